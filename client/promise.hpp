@@ -16,6 +16,7 @@ public:
   /// False if it comes too late.
   bool try_settle(result<T> outcome) const { return state_->settle(std::move(outcome)); }
   bool is_settled() const { return state_->is_settled(); }
+  bool settles(const detail::future_core& other) const { return state_.get() == &other; }
 
   /// `release` runs if the future is cancelled or expires first.
   void when_abandoned(std::function<void(const error&)> release) const {

@@ -103,10 +103,10 @@ void grain_strand::look_for_cycles(std::chrono::milliseconds waited) {
   }
   watch_for_cycles(std::min(2 * waited, longest_probe_delay));
   pass_on({.first = stamp_}, [](const detail::grain_wait& wait, std::vector<std::string> path) {
-    wait.waiting->abandon({errc::call_cycle,
-                           fmt::format("the calls form a cycle: {}", fmt::join(path, " -> ")),
-                           {},
-                           outcome::unknown});
+    wait.grain->recall(wait, {errc::call_cycle,
+                              fmt::format("the calls form a cycle: {}", fmt::join(path, " -> ")),
+                              {},
+                              outcome::unknown});
   });
 }
 

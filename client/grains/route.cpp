@@ -120,6 +120,20 @@ future<messages::found_cycle> grain_route::probe(messages::probe_grain search) {
               : future<messages::found_cycle>(messages::found_cycle{});
 }
 
+void grain_route::recall(const detail::grain_wait& wait, const error& cause) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = calls_.find(wait.call); found != calls_.end()) {
+    if (auto& call = found->second;
+        call.is_sent && call.answer && call.answer->settles(*wait.waiting)) {
+      call.recalled_for = std::make_unique<error>(cause);
+      ask_to_drop(call, lock);
+      return;
+    }
+  }
+  lock.unlock();
+  wait.waiting->abandon(cause);
+}
+
 bool grain_route::is_disposable() {
   const std::scoped_lock lock(mutex_);
   return calls_.empty() && !one_way_failure_ && !needs_fence_;
@@ -160,10 +174,16 @@ void grain_route::abandon(std::uint64_t number) {
     return;
   }
   // The call stays in flight until the node has answered, so that no later one can pass it.
-  const messages::cancel_request cancel{call->second.request};
-  const auto node = node_;
-  lock.unlock();
-  node->wire().send(cancel, net::urgency::immediate);
+  ask_to_drop(call->second, lock);
+}
+
+void grain_route::ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const {
+  if (const messages::cancel_request cancel{call.request}; cancel.id != 0) {
+    const auto node = node_;
+    lock.unlock();
+    node->wire().send(cancel, net::urgency::immediate);
+    lock.lock();
+  }
 }
 
 void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connection>& node,
@@ -181,6 +201,8 @@ void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connecti
     needs_fence_ = true;
     answer.error().work = outcome::unknown;
     end(call, fail(std::move(answer.error())));
+  } else if (!answer && call->second.recalled_for) {
+    end(call, fail(*call->second.recalled_for));
   } else {
     setbacks_ = 0;
     detour_ = 0;
@@ -200,6 +222,8 @@ void grain_route::put_back(call_map::iterator call, const error& cause) {
   if (call->second.is_abandoned) {
     call->second.answer.reset();
     end(call, {});
+  } else if (call->second.recalled_for) {
+    end(call, fail(*call->second.recalled_for));
   } else if (in_flight_ == 0) {
     end_overdue(cause);
   }
@@ -292,6 +316,9 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
     put_back(sent, {errc::unavailable, "its node has gone", {}});
   } else if (sent != calls_.end()) {
     sent->second.request = request;
+    if (sent->second.is_sent && (sent->second.is_abandoned || sent->second.recalled_for)) {
+      ask_to_drop(sent->second, lock);
+    }
   }
   return true;
 }

@@ -52,6 +52,10 @@ public:
   /// Sends `search` to the grain's node; the answer is empty if that is not known just now.
   future<messages::found_cycle> probe(messages::probe_grain search);
 
+  /// Fails `wait`, which is one for this grain. If it is for a call, that first leaves the grain's
+  /// inbox: the failure may free the grain, which would then run it.
+  void recall(const detail::grain_wait& wait, const error& cause);
+
   /// Whether a new route would do as well.
   bool is_disposable();
 
@@ -69,7 +73,9 @@ private:
     time_point made_at = std::chrono::steady_clock::now();
     bool is_sent = false;
     bool is_abandoned = false;
+    /// 0 while it is being sent.
     messages::request_id request = 0;
+    std::unique_ptr<error> recalled_for{};
   };
   using call_map = std::map<std::uint64_t, outgoing_call>;
 
@@ -82,6 +88,8 @@ private:
   void on_found(grain_locator::outcome found);
 
   // With the lock held.
+  /// Releases the lock meanwhile.
+  void ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const;
   void put_back(call_map::iterator call, const error& cause);
   void end(call_map::iterator call, result<bytes> outcome);
   void end_overdue(const error& cause);

@@ -200,6 +200,29 @@ TEST_CASE_FIXTURE(grain_nodes, "a cycle of calls is an error, and a long wait is
   CHECK(must(when_all(std::move(chains)).get()) == std::vector{3, 2, 1});
 }
 
+TEST_CASE_FIXTURE(grain_nodes, "the call that closes a cycle does not run once the cycle is gone") {
+  // Between nodes, its failure can go round the cycle faster than word gets to its grain.
+  options.placement = placement::by_hash();
+  add();
+  add();
+  add();
+  const auto client = connect();
+  std::vector<std::pair<std::string, future<int>>> cycles;
+  for (int cycle = 0; cycle < 400; ++cycle) {
+    const auto key = std::to_string(cycle);
+    const names onwards{"subject/b" + key, "subject/c" + key, "subject/" + key};
+    cycles.emplace_back(key, client.grain<subject>(key).call<&subject::relay>(onwards));
+  }
+  for (auto& [key, relayed] : cycles) {
+    check_error(relayed.get(), errc::call_cycle);
+  }
+  seen->release();
+  for (const auto& [key, relayed] : cycles) {
+    must(client.grain<subject>(key).call<&subject::add>(0).get());
+    CHECK(seen->count("hold " + key) == 0);
+  }
+}
+
 TEST_CASE_FIXTURE(grain_nodes, "timers run between calls, and do not keep a grain active") {
   options.idle_time = 500ms;
   const auto grain = connect().grain<subject>("k");
