@@ -9,6 +9,7 @@ gpubridge_add_library(actors
     file_agent.cpp
     grains/activation.cpp
     grains/compiler_grain.cpp
+    grains/cycle_search.cpp
     grains/departure.cpp
     grains/device_seat.cpp
     grains/evictor.cpp

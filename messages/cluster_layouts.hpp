@@ -57,12 +57,14 @@ inline constexpr auto wire_members<grain_answer> =
     std::tuple{&grain_answer::value, &grain_answer::failure, &grain_answer::is_bounced};
 template <>
 inline constexpr auto wire_members<wait_stamp> =
-    std::tuple{&wait_stamp::since_ns, &wait_stamp::tie_breaker};
+    std::tuple{&wait_stamp::since_ns, &wait_stamp::identity};
 template <>
 inline constexpr auto wire_members<probe_grain> =
-    std::tuple{&probe_grain::entry, &probe_grain::call, &probe_grain::path, &probe_grain::first};
+    std::tuple{&probe_grain::entry, &probe_grain::call, &probe_grain::path, &probe_grain::first,
+               &probe_grain::visited};
 template <>
-inline constexpr auto wire_members<found_cycle> = std::tuple{&found_cycle::path};
+inline constexpr auto wire_members<found_cycle> =
+    std::tuple{&found_cycle::path, &found_cycle::is_stuck};
 template <>
 inline constexpr auto wire_members<grains_closed> = std::tuple{};
 

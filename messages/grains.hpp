@@ -84,7 +84,8 @@ struct grain_answer {
 /// When a grain began to wait. Clocks need not agree: any order will do.
 struct wait_stamp {
   std::int64_t since_ns = 0;
-  std::uint64_t tie_breaker = 0;
+  /// The activation's, which no other in the cluster has.
+  std::uint64_t identity = 0;
 
   friend auto operator<=>(const wait_stamp&, const wait_stamp&) = default;
 };
@@ -98,11 +99,15 @@ struct probe_grain {
   std::uint64_t call = 0;
   std::vector<std::string> path{};
   wait_stamp first{};
+  /// The identities of those on `path`, and of the sets of workers that are being asked one by one.
+  std::vector<std::uint64_t> visited{};
 };
 
 struct found_cycle {
   /// Empty for none.
-  std::vector<std::string> path;
+  std::vector<std::string> path{};
+  /// The grain waits for one of the probe's `visited`, if not for the first.
+  bool is_stuck = false;
 };
 
 /// The node is about to close, and has answered each call that it has run or will run.

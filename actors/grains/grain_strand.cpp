@@ -102,35 +102,41 @@ void grain_strand::look_for_cycles(std::chrono::milliseconds waited) {
     return;
   }
   watch_for_cycles(std::min(2 * waited, longest_probe_delay));
-  pass_on({.first = stamp_}, [](const detail::grain_wait& wait, std::vector<std::string> path) {
-    wait.grain->recall(wait, {errc::call_cycle,
-                              fmt::format("the calls form a cycle: {}", fmt::join(path, " -> ")),
-                              {},
-                              outcome::unknown});
-  });
+  pass_on({.first = stamp_},
+          [](const detail::grain_wait& wait, const messages::found_cycle& found) {
+            if (!found.path.empty()) {
+              wait.grain->recall(
+                  wait, {errc::call_cycle,
+                         fmt::format("the calls form a cycle: {}", fmt::join(found.path, " -> ")),
+                         {},
+                         outcome::unknown});
+            }
+          });
 }
 
 void grain_strand::answer_probe(messages::probe_grain probe,
                                 const std::shared_ptr<probe_answer>& answer) {
   if (probe.first == stamp_) {
     probe.path.push_back(name_);
-    answer->give(std::move(probe.path));
-  } else if (stamp_ < probe.first && probe.path.size() < max_cycle_length &&
-             (probe.call == call_ || std::ranges::count(probe.path, name_) == 0)) {
-    pass_on(std::move(probe), [answer](const detail::grain_wait&, std::vector<std::string> path) {
-      answer->give(std::move(path));
+    answer->add({std::move(probe.path), true});
+  } else if (std::ranges::count(probe.visited, stamp_.identity) != 0) {
+    answer->add({.is_stuck = true});
+  } else if (stamp_ < probe.first && probe.path.size() < max_cycle_length) {
+    pass_on(std::move(probe), [answer](const detail::grain_wait&, messages::found_cycle found) {
+      answer->add(std::move(found));
     });
   }
 }
 
 void grain_strand::pass_on(messages::probe_grain probe, const cycle_handler& found) const {
   probe.path.push_back(name_);
+  probe.visited.push_back(stamp_.identity);
   for (const auto& wait : grain_waits()) {
     probe.call = wait.call;
     wait.grain->probe(probe).on_ready([wait, found](result<messages::found_cycle> cycle) {
       // The call's own answer, if there was one, came first on the same connection.
-      if (cycle && !cycle->path.empty() && !wait.waiting->is_settled()) {
-        found(wait, std::move(cycle->path));
+      if (cycle && cycle->is_stuck && !wait.waiting->is_settled()) {
+        found(wait, std::move(*cycle));
       }
     });
   }

@@ -2,12 +2,8 @@
 
 // Where one activation's code runs: one piece at a time, on any of the grains' threads.
 //
-// It knows what its tasks wait for, and so finds call cycles. A grain that has waited for another
-// for a while sends it a probe, which that one passes on to those that it waits for in turn. If the
-// probe comes back to its sender, the wait fails. A grain drops the probes of those that began
-// their turn before it did, so a cycle costs one call: the youngest's.
+// It knows what its tasks wait for, and so sends and passes on the probes of cycle_search.hpp.
 
-#include <atomic>
 #include <coroutine>
 #include <list>
 #include <memory>
@@ -15,30 +11,11 @@
 #include <string>
 #include <vector>
 
+#include "actors/grains/cycle_search.hpp"
 #include "client/task_home.hpp"
 #include "cluster/actor.hpp"
-#include "cluster/channel.hpp"
 
 namespace gpubridge::actors {
-
-/// Answers a probe once: with the first cycle, or with none when its last owner lets go.
-class probe_answer {
-public:
-  explicit probe_answer(net::channel::reply_handler respond) : respond_(std::move(respond)) {}
-  probe_answer(const probe_answer&) = delete;
-  probe_answer& operator=(const probe_answer&) = delete;
-  ~probe_answer() { give({}); }
-
-  void give(std::vector<std::string> path) {
-    if (!is_given_.exchange(true)) {
-      respond_(messages::found_cycle{std::move(path)});
-    }
-  }
-
-private:
-  net::channel::reply_handler respond_;
-  std::atomic<bool> is_given_ = false;
-};
 
 /// All but `post` is called from within it.
 class grain_strand final : public client::task_home,
@@ -85,14 +62,13 @@ public:
   void answer_probe(messages::probe_grain probe, const std::shared_ptr<probe_answer>& answer);
 
 private:
-  using cycle_handler =
-      std::function<void(const detail::grain_wait&, std::vector<std::string> path)>;
+  using cycle_handler = std::function<void(const detail::grain_wait&, messages::found_cycle)>;
 
   void enforce_abandonment(detail::future_core& awaited) const;
   std::vector<detail::grain_wait> grain_waits() const;
   void watch_for_cycles(std::chrono::milliseconds delay);
   void look_for_cycles(std::chrono::milliseconds waited);
-  /// Calls `found` for each wait that the probe comes back through, on any thread.
+  /// Calls `found` for each wait that is stuck, on any thread.
   void pass_on(messages::probe_grain probe, const cycle_handler& found) const;
 
   const std::shared_ptr<net::mailbox> mailbox_;

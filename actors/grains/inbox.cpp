@@ -75,8 +75,14 @@ std::list<waiting_call> grain_inbox::take() {
         });
     taken.splice(taken.end(), calls_, calls_.begin(), end);
     tally_ -= taken.size();
+    calls_taken_ += taken.size();
   }
   return taken;
+}
+
+std::uint64_t grain_inbox::calls_taken() const {
+  const std::scoped_lock lock(mutex_);
+  return calls_taken_;
 }
 
 void grain_inbox::seal() {

@@ -47,6 +47,7 @@ public:
   bool poll(const std::shared_ptr<taker>& idle);
   /// The first call, and if its method takes a span, those of that method that follow it.
   std::list<waiting_call> take();
+  std::uint64_t calls_taken() const;
 
   /// Bounces new calls from now on.
   void seal();
@@ -63,6 +64,7 @@ private:
   std::list<waiting_call> calls_;
   std::vector<std::weak_ptr<taker>> idle_;
   std::uint64_t round_ = 0;
+  std::uint64_t calls_taken_ = 0;
   bool is_sealed_ = false;
 };
 

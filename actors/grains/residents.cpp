@@ -66,7 +66,9 @@ residents::move_in(const grain_type& type, std::uint32_t device, const std::stri
   ++kind.active;
   ++kind.activations;
   const auto inbox = std::make_shared<grain_inbox>(node_.limits.waiting_calls, where.waiting_calls);
-  const auto grain = std::make_shared<residence>(residence{type, device, ++last_entry_, inbox});
+  const auto entry = ++last_entry_;
+  const auto grain =
+      std::make_shared<residence>(residence{type, device, entry, incarnation_ + entry, inbox});
   while (grain->members.size() < std::max(type.options.workers, 1U)) {
     grain->members.push_back(std::make_shared<activation>(
         node_, activation::placing{type, where, kind.counts, inbox, term}, name,

@@ -72,9 +72,7 @@ void ticket_office::probe(const messages::probe_grain& search,
                           const net::channel::reply_handler& respond) const {
   const auto answer = std::make_shared<probe_answer>(respond);
   if (const auto grain = find(search.entry)) {
-    for (const auto& member : grain->members) {
-      member->probe(search, grain->members.size() > 1, answer);
-    }
+    search_for_cycle(grain, search, answer);
   }
 }
 

@@ -16,6 +16,8 @@ struct residence {
   std::uint32_t device = 0;
   /// As in its tickets.
   std::uint64_t entry = 0;
+  /// Like an activation's, it is the only one in the cluster.
+  std::uint64_t identity = 0;
   std::shared_ptr<grain_inbox> inbox;
   std::vector<std::shared_ptr<activation>> members{};
 };

@@ -223,6 +223,31 @@ TEST_CASE_FIXTURE(grain_nodes, "the call that closes a cycle does not run once t
   }
 }
 
+TEST_CASE_FIXTURE(grain_nodes, "workers that all wait for a worker are a cycle") {
+  const auto client = connect();
+  const auto relay = [&](const char* type, const char* key, const names& onwards) {
+    return grain_ref<subject>(client.grain(type, key)).call<&subject::relay>(onwards).within(20s);
+  };
+  const names three_deep{"worker/", "worker/", "worker/"};
+
+  SUBCASE("by themselves") {
+    check_error(relay("worker", "", three_deep).get(), errc::call_cycle, "worker/0 -> worker/0");
+  }
+  SUBCASE("through grains") {
+    const names onwards{"subject/a", "worker/", "subject/b", "worker/", "subject/c", "worker/"};
+    check_error(relay("worker", "", onwards).get(), errc::call_cycle, "subject/c -> worker/0");
+  }
+  SUBCASE("but not while one of them waits for something else") {
+    auto held = relay("worker", "", {"subject/slow"});
+    seen->await("hold slow");
+    auto chain = relay("worker", "", {"worker/", "worker/"});
+    std::this_thread::sleep_for(800ms);
+    seen->release();
+    CHECK(must(held.get()) == 1);
+    CHECK(must(chain.get()) == 2);
+  }
+}
+
 TEST_CASE_FIXTURE(grain_nodes, "timers run between calls, and do not keep a grain active") {
   options.idle_time = 500ms;
   const auto grain = connect().grain<subject>("k");
