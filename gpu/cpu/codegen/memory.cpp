@@ -147,17 +147,18 @@ private:
 
   /// Warps stream through memory in bursts, which the processor's own prefetcher lags behind.
   void prefetch_beyond(const value& address) {
-    // With a power of two, the lines would compete for one set of the cache with the rows around.
-    constexpr unsigned distance_bytes = 640;
+    // Any nearer, and these requests get in the way of the processor's own. With a power of two,
+    // the lines would compete for one set of the cache with the rows around.
+    constexpr unsigned distance_bytes = 8320;
     constexpr unsigned line_bytes = 64;
     if (step_.where > space::global) {
       return;
     }
     for (unsigned line = 0; line < site_.size_bytes() * out_.width(); line += line_bytes) {
-      // The constants ask to read, to keep it close, and for data.
+      // The constants ask to read, into the second cache, and for data.
       out_.call_intrinsic("llvm.prefetch", {address.type()},
                           {out_.offset(address, distance_bytes + line), out_.constant(32, 0),
-                           out_.constant(32, 3), out_.constant(32, 1)});
+                           out_.constant(32, 2), out_.constant(32, 1)});
     }
   }
 

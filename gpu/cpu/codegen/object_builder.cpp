@@ -1,9 +1,12 @@
 #include "gpu/cpu/codegen/object_builder.hpp"
 
+#include <array>
 #include <memory>
+#include <mutex>
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -20,6 +23,16 @@ constexpr const char* usual_passes =
     "early-cse<memssa>,loop-mssa(licm),gvn,dse,instcombine<no-verify-fixpoint>,adce,simplifycfg),"
     "always-inline,function(jump-threading,simplifycfg,loop-mssa(licm),early-cse)";
 
+/// Each access's check ends a basic block. LLVM would sink an unrolled loop's arithmetic past them
+/// all, and spill what each load gave until then. Only a switch for the whole process stops that.
+void keep_instructions_in_place() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const std::array words{"gpubridge", "-disable-machine-sink"};
+    LLVMParseCommandLineOptions(words.size(), words.data(), nullptr);
+  });
+}
+
 template <class T>
 auto own(T* object, void (*dispose)(T*)) {
   return std::unique_ptr<T, void (*)(T*)>(object, dispose);
@@ -30,6 +43,7 @@ auto own(T* object, void (*dispose)(T*)) {
 object_builder::object_builder()
     : context_(LLVMContextCreate()), module_(LLVMModuleCreateWithNameInContext("ptx", context_)) {
   initialize_llvm();
+  keep_instructions_in_place();
 }
 
 object_builder::~object_builder() {

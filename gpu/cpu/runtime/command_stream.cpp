@@ -27,7 +27,8 @@ public:
 
   /// The first and the end; equal once none is left.
   std::pair<std::uint64_t, std::uint64_t> take() {
-    constexpr std::uint64_t max_share = 64;
+    // Each share starts with nothing prefetched.
+    constexpr std::uint64_t max_share = 1024;
     const auto left = count_ - std::min(next_.load(std::memory_order_relaxed), count_);
     const auto share = std::clamp<std::uint64_t>(left / threads_ / 8, 1, max_share);
     const auto first = next_.fetch_add(share, std::memory_order_relaxed);
