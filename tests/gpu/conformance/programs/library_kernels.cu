@@ -110,7 +110,11 @@ KERNEL wait_in_turn(unsigned* out) {
 
 KERNEL change_each_width(unsigned* out) {
   using cuda::atomic_ref;
+#if CCCL_MAJOR_VERSION >= 3
   atomic_ref<unsigned char>(reinterpret_cast<unsigned char*>(out)[threadIdx.x % 4]).fetch_add(1);
+#else // That of CUDA 12.6 does not compile for less than a word.
+  atomic_ref<unsigned>(out[0]).fetch_add(1U << threadIdx.x % 4 * 8);
+#endif
   atomic_ref<int>(reinterpret_cast<int*>(out)[1]).fetch_min(-int(threadIdx.x));
   atomic_ref<unsigned long long>(reinterpret_cast<unsigned long long*>(out)[1]).fetch_add(1U << 31);
   atomic_ref<float>(reinterpret_cast<float*>(out)[4]).fetch_add(0.5F);
