@@ -64,7 +64,7 @@ inline constexpr auto wire_members<probe_grain> =
                &probe_grain::visited};
 template <>
 inline constexpr auto wire_members<found_cycle> =
-    std::tuple{&found_cycle::path, &found_cycle::is_stuck};
+    std::tuple{&found_cycle::path, &found_cycle::is_stuck, &found_cycle::stuck_workers};
 template <>
 inline constexpr auto wire_members<grains_closed> = std::tuple{};
 

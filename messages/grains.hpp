@@ -99,7 +99,7 @@ struct probe_grain {
   std::uint64_t call = 0;
   std::vector<std::string> path{};
   wait_stamp first{};
-  /// The identities of those on `path`, and of the sets of workers that are being asked one by one.
+  /// The identities of those on `path`, and of the sets of workers that need not be asked again.
   std::vector<std::uint64_t> visited{};
 };
 
@@ -108,6 +108,8 @@ struct found_cycle {
   std::vector<std::string> path{};
   /// The grain waits for one of the probe's `visited`, if not for the first.
   bool is_stuck = false;
+  /// The identities of the sets of workers that were found to be stuck on the way.
+  std::vector<std::uint64_t> stuck_workers{};
 };
 
 /// The node is about to close, and has answered each call that it has run or will run.

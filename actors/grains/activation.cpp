@@ -1,5 +1,7 @@
 #include "actors/grains/activation.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "os/log.hpp"
@@ -82,12 +84,24 @@ void activation::abort(error cause) {
   });
 }
 
-void activation::probe(messages::probe_grain search, bool only_if_running,
-                       std::shared_ptr<probe_answer> answer) {
-  strand_->post([strand = strand_.get(), search = std::move(search), only_if_running,
-                 answer = std::move(answer)] {
-    if (!only_if_running || strand->running_call() == search.call) {
-      strand->answer_probe(search, answer);
+void activation::probe(messages::probe_grain search, std::shared_ptr<probe_answer> answer) {
+  strand_->post([strand = strand_.get(), search = std::move(search), answer = std::move(answer)] {
+    strand->answer_probe(search, answer);
+  });
+}
+
+void activation::probe_if_running(messages::probe_grain search,
+                                  std::shared_ptr<probe_answer> answer,
+                                  std::function<void()> otherwise) {
+  strand_->post([self = shared_from_this(), search = std::move(search), answer = std::move(answer),
+                 otherwise = std::move(otherwise)] {
+    const auto is_probed = [&](const waiting_call& call) {
+      return call.message.number == search.call;
+    };
+    if (self->running_calls_ != nullptr && std::ranges::any_of(*self->running_calls_, is_probed)) {
+      self->strand_->answer_probe(search, answer);
+    } else {
+      otherwise();
     }
   });
 }
@@ -273,8 +287,9 @@ task<void> activation::serve(std::list<waiting_call> calls) {
   if (setback) {
     whole = fail(*setback);
   } else {
-    strand_->begin_turn(calls.front().message.number);
+    running_calls_ = &calls;
     whole = co_await grain_->run_method(method, invocations);
+    running_calls_ = nullptr;
     if (!whole) {
       whole.error().work = outcome::unknown;
     }

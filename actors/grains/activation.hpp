@@ -75,9 +75,10 @@ public:
   /// Its code waits for nothing more, and it ends unsaved.
   void abort(error cause);
 
-  /// With `only_if_running`, it does nothing unless this one runs the probe's call.
-  void probe(messages::probe_grain search, bool only_if_running,
-             std::shared_ptr<probe_answer> answer);
+  void probe(messages::probe_grain search, std::shared_ptr<probe_answer> answer);
+  /// The same if this one runs the probe's call, alone or in a span.
+  void probe_if_running(messages::probe_grain search, std::shared_ptr<probe_answer> answer,
+                        std::function<void()> otherwise);
 
   /// Since its last call; `time_point::max()` while it is at work, or could not save just now.
   time_point idle_since() const { return idle_since_; }
@@ -113,6 +114,8 @@ private:
   const std::shared_ptr<grain_strand> strand_;
   std::optional<grain_state> state_;
   std::unique_ptr<live_grain> grain_;
+  /// Null unless a method is running.
+  const std::list<waiting_call>* running_calls_ = nullptr;
 
   /// For the next call, which would not know otherwise that the grain has lost its last changes.
   std::unique_ptr<error> setback_;

@@ -9,7 +9,8 @@
 //
 // A call to stateless workers is held up by the one that runs it, or else by all of them together.
 // So one of them must lead back to the sender, and each of the others at least to somewhere that
-// the probe has been.
+// the probe has been. Workers that are found to be stuck count as such a place from then on, which
+// keeps the search linear where several sets wait for each other.
 
 #include <atomic>
 #include <memory>
@@ -35,6 +36,8 @@ public:
 
 private:
   handler respond_;
+  /// The first that is stuck without a cycle.
+  messages::found_cycle stuck_;
   std::atomic<bool> is_stuck_ = false;
   std::atomic<bool> is_given_ = false;
 };

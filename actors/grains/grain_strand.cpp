@@ -53,10 +53,9 @@ void grain_strand::resume_after(std::shared_ptr<detail::future_core> awaited,
   }
 }
 
-void grain_strand::begin_turn(std::uint64_t call) {
+void grain_strand::begin_turn() {
   stamp_.since_ns =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-  call_ = call;
 }
 
 void grain_strand::abandon_grain_waits(const error& cause) {

@@ -41,9 +41,7 @@ public:
     return awaiter{{}, this};
   }
 
-  /// `call` is the number of the call that the turn serves, if any.
-  void begin_turn(std::uint64_t call = 0);
-  std::uint64_t running_call() const { return call_; }
+  void begin_turn();
 
   /// To be awaited: the end of all the other tasks.
   auto others() {
@@ -76,7 +74,6 @@ private:
   std::list<std::shared_ptr<detail::future_core>> awaited_;
   std::coroutine_handle<> joiner_;
   messages::wait_stamp stamp_;
-  std::uint64_t call_ = 0;
   std::unique_ptr<error> abandoned_by_;
   bool abandons_all_ = false;
   bool is_watching_ = false;

@@ -98,6 +98,10 @@ task<int> subject::relay(grain_context& self, std::vector<std::string> names) co
     unwrap(co_await hold(self));
     co_return 0;
   }
+  if (names.front() == "hold") {
+    unwrap(co_await hold(self));
+    names.erase(names.begin());
+  }
   const auto slash = names.front().find('/');
   const grain_ref<subject> next(
       self.cluster().grain(names.front().substr(0, slash), names.front().substr(slash + 1)));

@@ -59,7 +59,7 @@ struct subject {
   std::uint64_t epoch(grain_context& self) const { return self.epoch(); }
 
   /// Calls `relay` on the first of `names`, each "TYPE/KEY", with the others. The last waits to be
-  /// released.
+  /// released, and so does one that finds "hold" before the next name.
   task<int> relay(grain_context& self, std::vector<std::string> names) const;
   /// One-way calls of `add`.
   task<void> flood(grain_context& self, std::string key, int calls, bool awaits_credit) const;
