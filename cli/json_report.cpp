@@ -72,7 +72,8 @@ json describe(const extended_metadata& extended) {
           {"stack_bytes", extended.stack_bytes},
           {"resident_blocks", extended.resident_blocks},
           {"occupancy_percent", extended.occupancy_percent},
-          {"parameters", describe_all(extended.parameters)}};
+          {"parameters", describe_all(extended.parameters)},
+          {"synchronises_grid", extended.synchronises_grid}};
 }
 
 json describe(const kernel_metadata& metadata) {

@@ -78,7 +78,8 @@ std::string features_used(const kernel_metadata& metadata) {
   for (const auto& [is_used, name] :
        {std::pair{metadata.uses_atomics, "atomics"},
         std::pair{metadata.uses_shared_memory, "shared memory"},
-        std::pair{metadata.uses_dynamic_parallelism, "dynamic parallelism"}}) {
+        std::pair{metadata.uses_dynamic_parallelism, "dynamic parallelism"},
+        std::pair{metadata.extended.synchronises_grid, "grid synchronisation"}}) {
     if (is_used) {
       used.emplace_back(name);
     }

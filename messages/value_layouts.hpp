@@ -57,7 +57,8 @@ inline constexpr auto wire_members<extended_metadata> =
                &extended_metadata::stack_bytes,
                &extended_metadata::resident_blocks,
                &extended_metadata::occupancy_percent,
-               &extended_metadata::parameters};
+               &extended_metadata::parameters,
+               &extended_metadata::synchronises_grid};
 
 template <>
 inline constexpr auto wire_members<kernel_metadata> =

@@ -30,6 +30,7 @@
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuInit)                                                                                        \
+  X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
   X(cuMemAllocFromPoolAsync)                                                                       \
   X(cuMemFreeAsync)                                                                                \

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include <fmt/core.h>
+
 #include "gpu/cuda/module.hpp"
 #include "gpu/host_bytes.hpp"
 
@@ -15,6 +17,16 @@ constexpr std::size_t max_calls_in_flight = 128;
 constexpr std::size_t max_slots_held = 4;
 constexpr std::size_t staging_alignment = 256;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
+
+std::string refused_launch(const kernel_info& kernel, CUresult status, const device_info& device) {
+  if (status != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+    return "launch " + kernel.name;
+  }
+  return fmt::format("launch {}, which synchronises its grid, with more blocks than it runs at "
+                     "once ({} of {} threads, without dynamic shared memory)",
+                     kernel.name, kernel.metadata.extended.resident_blocks * device.compute_units,
+                     kernel.metadata.preferred_block_size);
+}
 
 } // namespace
 
@@ -273,12 +285,17 @@ result<pipeline::step> pipeline::add(segment& next, const launch_operation& laun
     argument_pointers_.push_back(argument);
     argument += each.size_bytes;
   }
-  const CUresult status = gpu_.api().cuLaunchKernel(
-      code.function(launch.kernel), launch.grid.x, launch.grid.y, launch.grid.z, launch.block.x,
-      launch.block.y, launch.block.z, launch.dynamic_shared_bytes, stream_,
-      argument_pointers_.empty() ? nullptr : argument_pointers_.data(), nullptr);
+  const auto start = [&](auto driver_call, auto... extra) {
+    return driver_call(code.function(launch.kernel), launch.grid.x, launch.grid.y, launch.grid.z,
+                       launch.block.x, launch.block.y, launch.block.z, launch.dynamic_shared_bytes,
+                       stream_, argument_pointers_.empty() ? nullptr : argument_pointers_.data(),
+                       extra...);
+  };
+  const CUresult status = kernel.metadata.extended.synchronises_grid
+                              ? start(gpu_.api().cuLaunchCooperativeKernel)
+                              : start(gpu_.api().cuLaunchKernel, nullptr);
   if (status != CUDA_SUCCESS) {
-    return gpu_.failure(status, "launch " + kernel.name, errc::invalid_launch);
+    return gpu_.failure(status, refused_launch(kernel, status, gpu_.info()), errc::invalid_launch);
   }
   ++next.calls;
   ++next.launches;

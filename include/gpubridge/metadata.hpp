@@ -41,6 +41,8 @@ struct extended_metadata {
   /// The share of a multiprocessor's warps that those blocks fill.
   std::uint32_t occupancy_percent = 0;
   std::vector<parameter> parameters{};
+  /// A GPU then runs all blocks of a launch at once, and refuses more than it can hold.
+  bool synchronises_grid = false;
 
   friend bool operator==(const extended_metadata&, const extended_metadata&) = default;
 };

@@ -33,6 +33,7 @@ TEST_CASE_FIXTURE(workspace, "resources and occupancy for a GPU that need not be
     assert f"Used {tally['required_registers']} registers" in found['resource_report']
     assert 0 < tally['extended']['occupancy_percent'] <= 100
     assert [each['size_bytes'] for each in kernels['fill']['extended']['parameters']] == [8, 4]
+    assert tally['extended']['synchronises_grid'] is False
     assert '.target sm_90' in open('k.ptx').read()
     cubin = open('k.cubin', 'rb').read()
     assert cubin.startswith(b'\x7fELF') and len(cubin) == found['binary_bytes'])");

@@ -61,6 +61,7 @@ void list_from_ptx(compiled_code& code) {
       metadata.uses_atomics = usage.atomics;
       metadata.uses_shared_memory = usage.shared_memory;
       metadata.uses_dynamic_parallelism = usage.child_launches;
+      metadata.extended.synchronises_grid = usage.grid_sync;
       set_thread_limits(metadata, item.bounds);
     }
   }

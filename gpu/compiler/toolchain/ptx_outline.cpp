@@ -109,6 +109,8 @@ void read_body(ptx_tokens& tokens, ptx_item& function,
   read_group(tokens, "{", "}", [&](std::string_view token) {
     function.uses_atomics |= is_atomic(token);
     function.declares_shared_memory |= token == ".shared";
+    function.reads_grid_workspace |= token == "%envreg1";
+    function.traps |= token == "trap";
     if (token == "ld.param.u64" || token == "ld.param.b64" || token == "cvta.to.global.u64") {
       auto ahead = tokens;
       const auto output = ahead.next();
@@ -208,10 +210,14 @@ ptx_outline::ptx_outline(std::string_view text) {
 
 ptx_usage ptx_outline::usage_of(const ptx_item& kernel) const {
   ptx_usage usage;
+  bool reads_grid_workspace = false;
+  bool traps = false;
   std::set<std::size_t> reached;
   for (std::vector<const ptx_item*> waiting{&kernel}; !waiting.empty();) {
     const auto& item = *waiting.back();
     waiting.pop_back();
+    reads_grid_workspace |= item.reads_grid_workspace;
+    traps |= item.traps;
     usage.atomics |= item.uses_atomics;
     usage.shared_memory |= item.declares_shared_memory || item.is == kind::shared_variable;
     usage.child_launches |= item.name.starts_with("__cudaCDP2LaunchDevice") ||
@@ -225,6 +231,9 @@ ptx_usage ptx_outline::usage_of(const ptx_item& kernel) const {
       }
     }
   }
+  // A grid's barrier traps unless the launch gave it a workspace. Reading alone is no sign of one:
+  // unoptimised code does that for every `this_grid()`.
+  usage.grid_sync = reads_grid_workspace && traps;
   return usage;
 }
 

@@ -31,6 +31,8 @@ struct ptx_item {
   /// For its own body alone.
   bool uses_atomics = false;
   bool declares_shared_memory = false;
+  bool reads_grid_workspace = false;
+  bool traps = false;
   /// The names in its body or initialiser.
   std::vector<std::string_view> mentions{};
 };
@@ -40,6 +42,7 @@ struct ptx_usage {
   bool atomics = false;
   bool shared_memory = false;
   bool child_launches = false;
+  bool grid_sync = false;
 };
 
 /// The top level of a PTX module, pointing into its text. Reading never fails: judging the text is

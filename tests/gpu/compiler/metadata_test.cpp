@@ -182,6 +182,25 @@ TEST_CASE("parameters have the types that the code records") {
         std::vector<parameter>{{8, pointer, dtype::u8}, {4, integer, dtype::i32}});
 }
 
+TEST_CASE("a grid's barrier is found wherever a kernel reaches it, and nowhere else") {
+  for (const bool debug_info : {false, true}) {
+    const auto code = compile(R"(
+      #include <cooperative_groups.h>
+      using cooperative_groups::this_grid;
+      __device__ __noinline__ void meet() { this_grid().sync(); }
+      __global__ void direct() { this_grid().sync(); }
+      __global__ void indirect() { meet(); }
+      __global__ void ranks(int* bins) { atomicAdd(bins + this_grid().thread_rank(), 1); }
+      __global__ void gives_up() { __trap(); }
+    )",
+                              sm_90, {}, {.debug_info = debug_info});
+    CHECK(kernel_named(*code, "direct").metadata.extended.synchronises_grid);
+    CHECK(kernel_named(*code, "indirect").metadata.extended.synchronises_grid);
+    CHECK_FALSE(kernel_named(*code, "ranks").metadata.extended.synchronises_grid);
+    CHECK_FALSE(kernel_named(*code, "gives_up").metadata.extended.synchronises_grid);
+  }
+}
+
 TEST_CASE("a kernel that launches kernels is linked with the device runtime") {
   const auto code = compile(R"(
     static __device__ int launches;

@@ -252,6 +252,24 @@ TEST_CASE("the batches ahead of a refused launch still succeed") {
   CHECK(on.download(state)[0] == 33);
 }
 
+TEST_CASE("a kernel that synchronises its grid is launched cooperatively, if its blocks fit") {
+  rig on(open_first);
+  // The stand-in cannot run a grid's barrier, so a plain kernel is given out as having one.
+  const auto code = std::make_shared<compiled_code>(*on.build(on.controls()));
+  for (kernel_info& kernel : code->kernels) {
+    kernel.metadata.extended.synchronises_grid = true;
+  }
+  const program_on_device program(code, must(on.try_load(code)));
+  const memory_ptr state = on.upload({1});
+  const std::uint64_t before = calls("cuLaunchCooperativeKernel");
+  const auto crowded = program.launch("fold", {17}, {256}, state, 5U);
+  check_error(submit(*on.device().open_stream(), {crowded}).get(), errc::invalid_launch,
+              "synchronises its grid, with more blocks than it runs at once (16 of 256 threads");
+  must(on.run({program.launch("fold", {}, {}, state, 2U)}));
+  CHECK(on.download(state)[0] == 33);
+  CHECK(calls("cuLaunchCooperativeKernel") == before + 2);
+}
+
 TEST_CASE("a sticky error fails the work of every stream, and the GPU does not open again") {
   if (ran_with_failures("cuMemAllocFromPoolAsync:214:2")) {
     return;

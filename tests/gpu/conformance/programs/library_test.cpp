@@ -182,6 +182,33 @@ TEST_CASE("cooperative groups") {
              tabulate(128, [](u32 i) { return 2016 + i / 64 * 4096; }));
 }
 
+TEST_CASE("a grid's barrier holds on a GPU, and is refused on the CPU") {
+  constexpr std::string_view text = R"(
+    #include <cooperative_groups.h>
+    extern "C" __global__ void reverse(unsigned* out, unsigned* ranks) {
+      const auto grid = cooperative_groups::this_grid();
+      ranks[grid.thread_rank()] = grid.thread_rank();
+      grid.sync();
+      out[grid.thread_rank()] = ranks[grid.size() - 1 - grid.thread_rank()];
+    })";
+  workbench on(text);
+  const device_info& device = on.device().info();
+  const kernel_info kernel = on.build(text)->kernels.at(0);
+  if (device.target.architecture == "cpu") {
+    CHECK(kernel.unsupported == std::vector<std::string>{"grid synchronisation (%envreg1)",
+                                                         "grid synchronisation (%envreg2)"});
+    return;
+  }
+  const u32 blocks = kernel.metadata.extended.resident_blocks * device.compute_units;
+  const u32 threads = kernel.metadata.preferred_block_size;
+  const u32 count = blocks * threads;
+  const auto out = on.zeros(count);
+  on.launch("reverse", {blocks}, {threads}, out, on.zeros(count));
+  check_same(on.download(out), tabulate(count, [&](u32 i) { return count - 1 - i; }));
+  check_error(on.run({on.program().launch("reverse", {blocks + 1}, {threads}, out, out)}),
+              errc::invalid_launch, "synchronises its grid");
+}
+
 TEST_CASE("libcu++'s atomics") {
   workbench on(library_kernels());
   CHECK(on.run_block("standard_atomics", {100})[0] == 300);

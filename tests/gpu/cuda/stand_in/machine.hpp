@@ -36,6 +36,7 @@ namespace gpubridge::test::stand_in {
 using machine_lock = std::unique_lock<std::mutex>;
 
 inline constexpr int max_shared_bytes = 64 * 1024;
+inline constexpr int multiprocessors = 4;
 
 /// What a handle points to.
 struct object : gpu::resource {

@@ -85,6 +85,33 @@ bytes gather(const std::vector<parameter>& parameters, void* const* pointers) {
   return packed;
 }
 
+/// A multiprocessor of sm_75 holds 32 warps in at most 16 blocks. Registers are not modelled.
+std::uint64_t resident_blocks(extent block) {
+  const std::uint64_t warps = (std::uint64_t{block.x} * block.y * block.z + 31) / 32;
+  return 32 / std::max<std::uint64_t>(warps, 2) * multiprocessors;
+}
+
+CUresult launch(machine_lock& lock, CUfunction handle, extent grid, extent block,
+                unsigned shared_bytes, CUstream stream, void* const* arguments) {
+  const auto function = find<function_object>(handle);
+  const auto& parameters = function->metadata.extended.parameters;
+  if (arguments == nullptr && !parameters.empty()) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (const CUresult status = check_launch(*function, grid, block, shared_bytes);
+      status != CUDA_SUCCESS) {
+    return status;
+  }
+  return enqueue(lock, *find<stream_object>(stream), [=, packed = gather(parameters, arguments)] {
+    const auto owner = function->owner.lock();
+    if (!owner) {
+      undefined_behaviour("a module was unloaded under a launch in flight");
+    }
+    return gpu::launch_operation{owner->loaded, function->index, grid, block,
+                                 shared_bytes,  packed,          {}};
+  });
+}
+
 } // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
@@ -179,25 +206,25 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** extra) {
   return call(needs::context, [&](machine_lock& lock) {
-    const auto function = find<function_object>(handle);
-    const auto& parameters = function->metadata.extended.parameters;
-    const extent grid{grid_x, grid_y, grid_z};
-    const extent block{block_x, block_y, block_z};
-    if (extra != nullptr || (arguments == nullptr && !parameters.empty())) {
+    if (extra != nullptr) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if (const CUresult status = check_launch(*function, grid, block, shared_bytes);
-        status != CUDA_SUCCESS) {
-      return status;
+    return launch(lock, handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
+                  stream, arguments);
+  });
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
+                                   unsigned grid_z, unsigned block_x, unsigned block_y,
+                                   unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                   void** arguments) {
+  return call(needs::context, [&](machine_lock& lock) {
+    const extent grid{grid_x, grid_y, grid_z};
+    const extent block{block_x, block_y, block_z};
+    if (std::uint64_t{grid.x} * grid.y * grid.z > resident_blocks(block)) {
+      return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     }
-    return enqueue(lock, *find<stream_object>(stream), [=, packed = gather(parameters, arguments)] {
-      const auto owner = function->owner.lock();
-      if (!owner) {
-        undefined_behaviour("a module was unloaded under a launch in flight");
-      }
-      return gpu::launch_operation{owner->loaded, function->index, grid, block,
-                                   shared_bytes,  packed,          {}};
-    });
+    return launch(lock, handle, grid, block, shared_bytes, stream, arguments);
   });
 }
 
