@@ -51,13 +51,13 @@ void give_up(const caf::error& failed) {
   std::_Exit(1);
 }
 
-caf::behavior auditor(actor* self) {
-  return {[self](const order& given) {
+caf::behavior auditor(actor* self, std::chrono::minutes timeout) {
+  return {[self, timeout](const order& given) {
     auto total = self->make_response_promise();
-    self->request(given.device, patience, msg::adopt{given.values})
+    self->request(given.device, timeout, msg::adopt{given.values})
         .then(
-            [self, total, device = given.device](const msg::buffer_handle& x) {
-              self->request(device, patience, msg::download{x})
+            [self, timeout, total, device = given.device](const msg::buffer_handle& x) {
+              self->request(device, timeout, msg::download{x})
                   .then(
                       [total](const msg::data& values) mutable {
                         const auto numbers = values.as<int>();
@@ -126,7 +126,7 @@ int main(int argc, char** argv) {
   caf::actor_system third(configs[2]);
 
   const auto device = msg::spawn_device(first, argc > 1 ? gb::connect(argv[1]) : gb::embedded());
-  const auto audit = third.spawn(auditor);
+  const auto audit = third.spawn(auditor, patience);
   second.spawn(worker, seen_from(second, device), seen_from(second, audit));
   second.await_all_actors_done();
 

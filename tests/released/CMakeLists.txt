@@ -4,6 +4,8 @@
 gpubridge_add_test(released_api
   SOURCES 1/arrays.cpp 1/grains.cpp 1/messages.cpp 1/programs.cpp 1/queues.cpp 1/values.cpp
   LINK gpubridge::node gpubridge_caf)
+# It spawns a function without arguments, for which CAF 0.17 dereferences a null pointer to nothing.
+set_source_files_properties(1/messages.cpp PROPERTIES COMPILE_OPTIONS -U_GLIBCXX_ASSERTIONS)
 set_tests_properties(released_api PROPERTIES
   ENVIRONMENT GPUBRIDGE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache
   WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -28,8 +28,8 @@ int main() {
   const auto cluster = gb::embedded({.devices = {"cpu"}});
   const auto array = cluster.scatter(values);
   int status = 1;
-  system.spawn([&](caf::event_based_actor* self) {
-    array.reduce(gb::sum).then(self, [&](const gb::result<std::int64_t>& sum) {
+  const auto add_up = [&](caf::event_based_actor* self, const gb::sharded<int>& numbers) {
+    numbers.reduce(gb::sum).then(self, [&](const gb::result<std::int64_t>& sum) {
       if (sum) {
         std::cout << *sum << '\n';
         status = 0;
@@ -37,7 +37,8 @@ int main() {
         std::cerr << to_string(sum.error()) << '\n';
       }
     });
-  });
+  };
+  system.spawn(add_up, array);
   system.await_all_actors_done();
   return status;
 }

@@ -28,7 +28,7 @@ struct application {
 
   /// Runs `body` in a new actor, and waits until that has ended.
   void in_an_actor(const std::function<void(actor*)>& body) {
-    system.spawn([&](actor* self) { body(self); });
+    system.spawn([](actor* self, const std::function<void(actor*)>& run) { run(self); }, body);
     system.await_all_actors_done();
   }
 
