@@ -1,6 +1,7 @@
 #pragma once
 
-// The envelope of every file that gpubridge reads back: one line of text, then the payload.
+// The envelope of every file that gpubridge reads back, and of a UCX address: one line of text,
+// then the payload.
 //
 //   gpubridge KIND VERSION SHA256-OF-PAYLOAD\n
 

@@ -1,10 +1,13 @@
 #include "cluster/ucx/library.hpp"
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <vector>
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <fmt/core.h>
 #include <ucs/debug/log_def.h>
@@ -17,6 +20,25 @@ namespace {
 
 constexpr const char* library_name = "libucp.so.0";
 
+/// As UCX loads, it overwrites the C library's memory calls with hooks, and tries them out by
+/// moving the end of the heap, which corrupts it if another thread allocates. Only its variables
+/// and files can forbid that. `setenv` could free the array that another thread's `getenv` is
+/// reading, so a longer copy stands in for the environment meanwhile, and is never freed.
+void* open_without_hooks() {
+  static auto* const amended = new std::vector<char*>{const_cast<char*>("UCX_MEM_EVENTS=no")};
+  const std::atomic_ref environment(environ);
+  char** const original = environment.load();
+  for (char** entry = original; entry != nullptr && *entry != nullptr; ++entry) {
+    amended->push_back(*entry);
+  }
+  amended->push_back(nullptr);
+  environment.store(amended->data());
+  void* const handle = ::dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  char** unchanged = amended->data();
+  environment.compare_exchange_strong(unchanged, original);
+  return handle;
+}
+
 /// Loading UCX gives these signals handlers of its own, in place of the application's.
 void* open_keeping_signals() {
   constexpr std::array signals{SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGHUP};
@@ -24,7 +46,7 @@ void* open_keeping_signals() {
   for (std::size_t index = 0; index < signals.size(); ++index) {
     ::sigaction(signals[index], nullptr, &before[index]);
   }
-  void* const handle = ::dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  void* const handle = open_without_hooks();
   for (std::size_t index = 0; index < signals.size(); ++index) {
     ::sigaction(signals[index], &before[index], nullptr);
   }

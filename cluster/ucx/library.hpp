@@ -12,6 +12,8 @@
   X(ucp_ep_close_nbx)                                                                              \
   X(ucp_ep_create)                                                                                 \
   X(ucp_init_version)                                                                              \
+  X(ucp_mem_map)                                                                                   \
+  X(ucp_mem_unmap)                                                                                 \
   X(ucp_request_check_status)                                                                      \
   X(ucp_request_free)                                                                              \
   X(ucp_tag_msg_recv_nbx)                                                                          \

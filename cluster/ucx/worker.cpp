@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "messages/chunk_memory.hpp"
+#include "os/sealed.hpp"
 
 namespace gpubridge::net::ucx {
 
@@ -16,18 +17,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::array<std::pair<const char*, const char*>, 6> settings{{
+struct setting {
+  /// Older releases of UCX know the setting only without this before its name, and newer ones only
+  /// with it. So both are tried, and a refusal is no failure: the transport may be absent, too.
+  std::string_view transport;
+  const char* name;
+  const char* value;
+};
+
+constexpr std::array<setting, 7> settings{{
     // Without these two, UCX leaves shared memory out of an endpoint that must survive its peer.
-    {"MM_ERROR_HANDLING", "y"},
-    {"MEMORY_INVALIDATE", "y"},
+    {"", "MM_ERROR_HANDLING", "y"},
+    {"CMA_", "MEMORY_INVALIDATE", "y"},
     // Otherwise a TCP connect blocks the thread, and with it the end of the process.
-    {"CONN_NB", "y"},
+    {"TCP_", "CONN_NB", "y"},
     // The receiver fetches each payload once it has memory for it, so UCX buffers none.
-    {"RNDV_THRESH", "32K"},
+    {"", "RNDV_THRESH", "32K"},
+    // No sends straight from our memory over TCP. If the peer hangs up in the middle of one, UCX
+    // completes it twice, and aborts.
+    {"TCP_", "MAX_IOV", "0"},
     // Over TCP, a chunk in one segment instead of several.
-    {"TX_SEG_SIZE", "264K"},
-    {"RX_SEG_SIZE", "264K"},
+    {"TCP_", "TX_SEG_SIZE", "264K"},
+    {"TCP_", "RX_SEG_SIZE", "264K"},
 }};
+
+/// UCX takes an address without its length, and aborts on one that it cannot parse.
+constexpr os::file_format address_format{"address", 1};
 
 constexpr unsigned max_refusals_to_sleep = 64;
 constexpr auto close_patience = 1s;
@@ -56,8 +71,13 @@ bool worker::open_context(const std::string& devices) {
     return false;
   }
   check(api_.ucp_config_modify(config, "NET_DEVICES", devices.c_str()), "keep to one interface");
-  for (const auto& [name, value] : settings) {
-    check(api_.ucp_config_modify(config, name, value), "take a setting");
+  for (const auto& [transport, name, value] : settings) {
+    const auto status = api_.ucp_config_modify(config, name, value);
+    if (transport.empty()) {
+      check(status, "take a setting");
+    } else {
+      api_.ucp_config_modify(config, (std::string(transport) + name).c_str(), value);
+    }
   }
   ucp_params_t wanted{};
   wanted.field_mask = UCP_PARAM_FIELD_FEATURES;
@@ -79,8 +99,9 @@ worker::~worker() {
   if (endpoint_ != nullptr) {
     // UCX aborts the process if it destroys an endpoint that has such a copy scheduled.
     finish_local_work();
+    // No progress after this. The closed endpoint's socket lingers, and UCX frees it at the peer's
+    // farewell and then goes on to write to it.
     disconnect();
-    finish_local_work();
   }
   for (const auto* transfers : {&sends_, &receives_}) {
     for (const auto& unfinished : *transfers) {
@@ -91,6 +112,11 @@ worker::~worker() {
   }
   if (worker_ != nullptr) {
     api_.ucp_worker_destroy(worker_);
+  }
+  for (const auto* transfers : {&sends_, &receives_}) {
+    for (const auto& unfinished : *transfers) {
+      api_.ucp_mem_unmap(context_, unfinished.registration);
+    }
   }
   if (context_ != nullptr) {
     api_.ucp_cleanup(context_);
@@ -138,16 +164,21 @@ result<std::string> worker::address() const {
     return fail(errc::unsupported,
                 fmt::format("UCX has no address: {}", api_.ucs_status_string(status)));
   }
-  std::string copy(reinterpret_cast<const char*>(packed), size);
+  auto sealed = os::seal(address_format, {reinterpret_cast<const std::byte*>(packed), size});
   api_.ucp_worker_release_address(worker_, packed);
-  return copy;
+  return sealed;
 }
 
 void worker::connect(const std::string& peer_address) {
+  const auto packed = os::unseal(address_format, peer_address);
+  if (!packed) {
+    failure_ = {errc::protocol, "the peer's UCX address is damaged, or of a later format", {}};
+    return;
+  }
   ucp_ep_params_t wanted{};
   wanted.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER;
-  wanted.address = reinterpret_cast<const ucp_address_t*>(peer_address.data());
+  wanted.address = reinterpret_cast<const ucp_address_t*>(packed->data());
   wanted.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   wanted.err_handler.arg = this;
   wanted.err_handler.cb = [](void* self, ucp_ep_h, ucs_status_t status) {
@@ -157,25 +188,43 @@ void worker::connect(const std::string& peer_address) {
 }
 
 void worker::send(shared_bytes payload) {
-  const ucp_request_param_t defaults{};
   const auto data = payload.span();
-  track(sends_, api_.ucp_tag_send_nbx(endpoint_, data.data(), data.size(), 0, &defaults),
-        std::move(payload));
+  start(sends_, std::move(payload), [&](const ucp_request_param_t& how) {
+    return api_.ucp_tag_send_nbx(endpoint_, data.data(), data.size(), 0, &how);
+  });
 }
 
-void worker::receive(ucp_tag_message_h message, std::size_t size_bytes) {
-  const ucp_request_param_t defaults{};
+/// A message that a probe removes from UCX's queue must be received, or its memory is lost.
+void worker::receive_next(std::size_t size_bytes) {
   const auto storage = messages::allocate_chunk(size_bytes);
-  track(receives_,
-        api_.ucp_tag_msg_recv_nbx(worker_, storage.get(), size_bytes, message, &defaults),
-        {storage, {storage.get(), size_bytes}});
+  start(receives_, {storage, {storage.get(), size_bytes}}, [&](const ucp_request_param_t& how) {
+    ucp_tag_recv_info_t offered{};
+    auto* const message = api_.ucp_tag_probe_nb(worker_, 0, 0, 1, &offered);
+    return api_.ucp_tag_msg_recv_nbx(worker_, storage.get(), size_bytes, message, &how);
+  });
 }
 
-void worker::track(std::deque<transfer>& transfers, ucs_status_ptr_t started, shared_bytes data) {
-  if (UCS_PTR_IS_ERR(started)) {
+/// The memory is registered here, since without its hooks UCX has no cache of registrations. Some
+/// releases before 1.22 then crash when a transfer fails whose memory they registered themselves.
+template <class Begin>
+void worker::start(std::deque<transfer>& transfers, shared_bytes data, Begin begin) {
+  ucp_mem_map_params_t region{};
+  region.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+  region.address = const_cast<std::byte*>(data.span().data());
+  region.length = data.size();
+  region.memory_type = UCS_MEMORY_TYPE_HOST;
+  ucp_request_param_t how{};
+  how.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  how.memory_type = UCS_MEMORY_TYPE_HOST;
+  if (!check(api_.ucp_mem_map(context_, &region, &how.memh), "register memory")) {
+    return;
+  }
+  transfers.push_back({nullptr, how.memh, std::move(data)});
+  if (void* const started = begin(how); UCS_PTR_IS_ERR(started)) {
     check(UCS_PTR_RAW_STATUS(started), "start a transfer");
   } else {
-    transfers.push_back({started, std::move(data)});
+    transfers.back().request = started;
   }
 }
 
@@ -185,12 +234,11 @@ bool worker::progress(const std::function<result<void>(std::size_t)>& admit,
   // Fetching a payload before `connect` would have UCX make an endpoint that has no error handler.
   while (endpoint_ != nullptr && !failure_) {
     ucp_tag_recv_info_t offered{};
-    auto* const message = api_.ucp_tag_probe_nb(worker_, 0, 0, 1, &offered);
-    if (message == nullptr) {
+    if (api_.ucp_tag_probe_nb(worker_, 0, 0, 0, &offered) == nullptr) {
       break;
     }
     if (auto admitted = admit(offered.length)) {
-      receive(message, offered.length);
+      receive_next(offered.length);
     } else {
       failure_ = std::move(admitted.error());
     }
@@ -218,6 +266,7 @@ std::optional<shared_bytes> worker::take_finished(std::deque<transfer>& transfer
     }
     api_.ucp_request_free(request);
   }
+  api_.ucp_mem_unmap(context_, transfers.front().registration);
   auto data = std::move(transfers.front().data);
   transfers.pop_front();
   return data;

@@ -50,14 +50,16 @@ private:
   struct transfer {
     /// Null if it ended at once.
     void* request = nullptr;
+    ucp_mem_h registration = nullptr;
     shared_bytes data;
   };
 
   bool check(ucs_status_t status, const char* action);
   bool open_context(const std::string& devices);
   bool open_worker();
-  void receive(ucp_tag_message_h message, std::size_t size_bytes);
-  void track(std::deque<transfer>& transfers, ucs_status_ptr_t started, shared_bytes data);
+  void receive_next(std::size_t size_bytes);
+  template <class Begin>
+  void start(std::deque<transfer>& transfers, shared_bytes data, Begin begin);
   /// The data of the oldest transfer, if that has succeeded.
   std::optional<shared_bytes> take_finished(std::deque<transfer>& transfers);
   bool find_work();

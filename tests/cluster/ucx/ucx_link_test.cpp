@@ -311,6 +311,25 @@ TEST_CASE("closing with transfers in flight frees both ends, and leaves other li
   CHECK(bystander.echo_a_chunk());
 }
 
+TEST_CASE("both ends outlive many hang-ups in the middle of TCP transfers") {
+  // UCX has races here that show about once in a hundred times.
+  const scoped_variable transports("UCX_TLS", "tcp");
+  auto peer = start_echo();
+  for (int round = 0; round < 300; ++round) {
+    const caller client(peer);
+    client.await_ucx();
+    client.flood();
+    for (int index = 0; index <= round % 16; ++index) {
+      client.heard->next();
+    }
+    client.wire->close({errc::cancelled, "enough", {}});
+    client.heard->end();
+  }
+  check_lanes_end(::getpid());
+  check_lanes_end(peer.id());
+  CHECK(is_running(peer.id()));
+}
+
 TEST_CASE("a signal out of turn ends the link") {
   auto peer = start_echo();
   for (const auto what : {word::offer, word::address, word::greeted, word::payload, word{99}}) {
@@ -319,6 +338,21 @@ TEST_CASE("a signal out of turn ends the link") {
     check_error(client.heard->end(), errc::protocol, "out of turn");
   }
   CHECK_FALSE(has_loaded_ucx(peer.id()));
+}
+
+TEST_CASE("an address that is not UCX's, or is cut off, leaves the link on the socket") {
+  auto peer = start_echo();
+  manual_caller donor(peer);
+  donor.send_address();
+  const auto sound = donor.expect(word::address);
+  for (const auto& address : {std::string("?"), sound.substr(0, sound.size() - 20)}) {
+    const manual_caller client(peer);
+    client.wire->send(ucx_signal{word::address, address}, urgency::immediate);
+    client.expect(word::address);
+    check_holds(client.expect(word::decline), "the peer's UCX address is damaged");
+    client.wire->send(read_data{1, zeros(chunk_bytes)}, urgency::immediate);
+    CHECK(std::get<read_data>(client.heard->next()).data.size() == chunk_bytes);
+  }
 }
 
 TEST_CASE("a lane that brings nothing is given up, though heartbeats go on") {
