@@ -52,6 +52,9 @@ error refusal_in(const httplib::Response& answer) {
   if (says("etcdserver: no leader")) {
     return {errc::unavailable, "it has no leader", {}};
   }
+  if (answer.status == 404) {
+    return {errc::io, "it answered 404: this is not etcd, or its enable-grpc-gateway is off", {}};
+  }
   const bool may_pass = answer.status >= 500 || answer.status == 408 || says("too many requests");
   return {may_pass ? errc::unavailable : errc::io,
           fmt::format("it answered {} {}", answer.status, answer.body.substr(0, max_quoted_bytes)),

@@ -102,6 +102,11 @@ messages::store_view read_view(const json& answer, messages::revision at,
   return view;
 }
 
+/// The gateway wraps each answer of a stream, such as a renewal's.
+const json& unwrapped(const json& whole) {
+  return whole.contains("header") ? whole : whole.at("result");
+}
+
 template <class Read>
 auto reading(std::string_view answer, Read read) -> result<decltype(read(json()))> {
   try {
@@ -150,8 +155,14 @@ std::string write_lease_request(const messages::lease_request& wanted) {
 
 result<messages::lease_status> read_lease_status(std::string_view answer) {
   return reading(answer, [](const json& whole) {
-    const auto& lease = whole.contains("header") ? whole : whole.at("result");
+    const auto& lease = unwrapped(whole);
     return messages::lease_status{number_in(lease, "TTL") > 0 ? number_in(lease, "ID") : 0};
+  });
+}
+
+result<std::int64_t> read_term(std::string_view answer) {
+  return reading(answer, [](const json& whole) -> std::int64_t {
+    return std::stoll(unwrapped(whole).at("header").at("raft_term").get<std::string>());
   });
 }
 

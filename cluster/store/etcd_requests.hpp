@@ -23,6 +23,9 @@ result<std::vector<messages::store_view>> read_views(std::string_view answer, st
 std::string write_lease_request(const messages::lease_request& wanted);
 result<messages::lease_status> read_lease_status(std::string_view answer);
 
+/// Of any answer: the Raft term, which grows with each election.
+result<std::int64_t> read_term(std::string_view answer);
+
 std::string write_watch(const messages::watch_request& wanted, const std::string& prefix);
 
 } // namespace gpubridge::net::etcd

@@ -1,6 +1,7 @@
 #include "cluster/store/etcd_store.hpp"
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <csignal>
 #include <deque>
@@ -222,14 +223,42 @@ private:
   void send_lease_requests() {
     while (const auto next = take(leases_)) {
       const auto& [wanted, done] = *next;
-      const auto* path = wanted.wanted == lease_request::action::grant   ? "/v3/lease/grant"
-                         : wanted.wanted == lease_request::action::renew ? "/v3/lease/keepalive"
-                                                                         : "/v3/lease/revoke";
-      const auto status =
-          lease_gateway_.post(path, etcd::write_lease_request(wanted), repeatable::yes)
-              .and_then(etcd::read_lease_status);
+      const auto status = send(wanted);
       done(!status && status.error().code == errc::superseded ? lease_status{} : status);
     }
+  }
+
+  result<lease_status> send(const lease_request& wanted) {
+    const bool is_renewal = wanted.wanted == lease_request::action::renew;
+    const auto* path = wanted.wanted == lease_request::action::grant ? "/v3/lease/grant"
+                       : is_renewal                                  ? "/v3/lease/keepalive"
+                                                                     : "/v3/lease/revoke";
+    const auto answer =
+        lease_gateway_.post(path, etcd::write_lease_request(wanted), repeatable::yes);
+    auto status = answer.and_then(etcd::read_lease_status);
+    if (!is_renewal || !status || status->id == 0) {
+      return status;
+    }
+    return etcd::read_term(*answer)
+        .and_then([this](std::int64_t term) { return confirm_leader(term); })
+        .and_then([&] { return status; });
+  }
+
+  /// The leader renews a lease in its own memory, even if it has been replaced and does not know
+  /// yet. A read needs a majority, so one in the same term shows that it had not been. Any later
+  /// leader gives each lease its whole lifetime again.
+  result<void> confirm_leader(std::int64_t term) {
+    const std::array any_read{transaction{.reads = {"term"}}};
+    return lease_gateway_
+        .post("/v3/kv/txn", etcd::write_transactions(any_read, members_.settings.prefix),
+              repeatable::yes)
+        .and_then(etcd::read_term)
+        .and_then([term](std::int64_t now) -> result<void> {
+          if (now != term) {
+            return fail(errc::unavailable, "cannot use etcd: its leader changed during a renewal");
+          }
+          return {};
+        });
   }
 
   etcd_members members_;

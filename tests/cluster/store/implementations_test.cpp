@@ -1,4 +1,5 @@
 #include <csignal>
+#include <thread>
 
 #include "tests/cluster/store/waiting_store.hpp"
 #include "tests/support/etcd_cluster.hpp"
@@ -76,6 +77,41 @@ TEST_CASE("with three etcd members, leases and watches outlast the leader and a 
   auto next = store.watch("w/", resumed.at);
   store.put("w/d", "x");
   CHECK(keys_of(must(next.get())).back() == "w/d");
+}
+
+TEST_CASE("a renewal does not count if etcd's leader has lost its majority") {
+  const etcd_cluster etcd(3);
+  const auto leader = etcd.leader();
+  const auto opened =
+      must(net::open_etcd_store({.endpoints = {etcd.settings().endpoints[leader]}}));
+  const waiting_store store(*opened);
+  const auto lease = store.grant();
+  const auto signal_followers = [&](int number) {
+    etcd.signal((leader + 1) % 3, number);
+    etcd.signal((leader + 2) % 3, number);
+  };
+  signal_followers(SIGSTOP);
+  // Far sooner than the leader notices, and long enough for the followers to have stopped.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  check_error(store.lease({action::renew, lease}), errc::unavailable, "cannot use etcd");
+  signal_followers(SIGCONT);
+  CHECK(eventually([&] { return store.lease({action::renew, lease}).value_or(0) == lease; }));
+}
+
+TEST_CASE("an etcd without its JSON gateway is refused by that setting's name") {
+  const scratch_dir folder;
+  const auto url = "http://" + own_loopback_host() + ":23790";
+  const running_program etcd(split("etcd --enable-grpc-gateway=false") +
+                             words{"--listen-client-urls", url, "--advertise-client-urls", url,
+                                   "--listen-peer-urls", "http://" + own_loopback_host() + ":23800",
+                                   "--data-dir", folder.path() / "data"});
+  const auto opened = must(net::open_etcd_store({.endpoints = {url}}));
+  const auto read = [&] { return waiting_store(*opened).run({.reads = {"k"}}); };
+  REQUIRE(eventually([&] {
+    const auto outcome = read();
+    return outcome || outcome.error().code != errc::unavailable;
+  }));
+  check_error(read(), errc::io, "enable-grpc-gateway is off");
 }
 
 TEST_CASE("etcd over TLS checks both ends, and prefixes keep clusters apart") {
