@@ -35,6 +35,14 @@ void ask_next(caf::event_based_actor* self, const caf::actor& server, int& left)
   }
 }
 
+/// A class, since CAF 0.17 trips checked containers when it spawns a function without arguments.
+struct echo_actor final : caf::event_based_actor {
+  using event_based_actor::event_based_actor;
+  caf::behavior make_behavior() override {
+    return {[](int value) { return value; }};
+  }
+};
+
 } // namespace
 
 struct plain_caf::client {
@@ -50,7 +58,7 @@ struct plain_caf::client {
 void plain_caf::serve() {
   tuned config;
   caf::actor_system system(config);
-  const auto echo = system.spawn([] { return caf::behavior{[](int value) { return value; }}; });
+  const auto echo = system.spawn<echo_actor>();
   announce_port(must(system.middleman().publish(echo, 0, "127.0.0.1")));
   system.await_all_actors_done();
 }
@@ -65,11 +73,12 @@ void plain_caf::round_trip() const {
 }
 
 void plain_caf::pipeline(int requests) const {
-  client_->caller->wait_for(client_->system.spawn([&](caf::event_based_actor* self) {
+  const auto ask_all = [&](caf::event_based_actor* self, const caf::actor& server) {
     for (int index = 0; index < in_flight; ++index) {
-      ask_next(self, client_->server, requests);
+      ask_next(self, server, requests);
     }
-  }));
+  };
+  client_->caller->wait_for(client_->system.spawn(ask_all, client_->server));
 }
 
 } // namespace gpubridge::bench
