@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include <pthread.h>
 #include <sys/eventfd.h>
@@ -183,30 +184,49 @@ public:
       return fail(errc::limit_exceeded,
                   fmt::format("a process has at most {} UCX connections", max_lanes));
     }
-    std::thread([this, entry = running_.insert(running_.end(), work)] {
+    roster joining(1);
+    joining.front().work = work;
+    joining.front().thread = std::jthread([this, own = joining.begin()] {
       ::pthread_setname_np(::pthread_self(), "gpubridge.ucx");
-      (*entry)->run();
-      std::list<std::shared_ptr<pump>> ended; // Outlives the lock: it may hold a user's data.
-      const std::scoped_lock ending(mutex_);
-      ended.splice(ended.end(), running_, entry);
-      changed_.notify_all();
-    }).detach();
+      own->work->run();
+      leave(own);
+    });
+    running_.splice(running_.end(), joining);
     return {};
   }
 
 private:
+  struct member {
+    std::shared_ptr<pump> work;
+    std::jthread thread;
+  };
+  using roster = std::list<member>;
+
+  /// A thread still has thread-local state to free after this, so it is joined: by the next to
+  /// leave, or at the exit.
+  void leave(roster::iterator own) {
+    member ended; // Outlives the lock: its work may hold a user's data.
+    const std::scoped_lock lock(mutex_);
+    ended = {std::move(own->work), std::exchange(last_to_leave_, std::move(own->thread))};
+    running_.erase(own);
+    changed_.notify_all();
+  }
+
   void dismiss() {
+    std::jthread last; // Joined once the lock is gone.
     std::unique_lock lock(mutex_);
     dismissed_ = true;
-    for (const auto& work : running_) {
-      work->stop();
+    for (const auto& each : running_) {
+      each.work->stop();
     }
     changed_.wait(lock, [this] { return running_.empty(); });
+    last = std::move(last_to_leave_);
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::list<std::shared_ptr<pump>> running_;
+  roster running_;
+  std::jthread last_to_leave_;
   bool dismissed_ = false;
 };
 
