@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -63,8 +64,19 @@ public:
   future<messages::reply_body> await(bool pin = false) const;
   future<void> ready() const;
 
+  // Of a buffer, so that a checkpoint can pass over one that has not changed.
+
+  /// A command that may write to it has been queued.
+  void note_write() { writes_.fetch_add(1, std::memory_order_relaxed); }
+  /// From now on it may be written by commands that do not name it, or by another client.
+  void expose() { is_exposed_ = true; }
+  /// Greater than before if it may have changed since.
+  std::uint64_t writes() { return is_exposed_ ? ++writes_ : writes_.load(); }
+
 private:
   std::shared_ptr<device_state> device_;
+  std::atomic<std::uint64_t> writes_ = 0;
+  std::atomic<bool> is_exposed_ = false;
   messages::resource_id id_ = next_resource_id();
 };
 

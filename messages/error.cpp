@@ -42,6 +42,7 @@ std::string_view to_string(errc code) {
   case errc::superseded: return "superseded";
   case errc::shard_lost: return "shard_lost";
   case errc::not_trusted: return "not_trusted";
+  case errc::rolled_back: return "rolled_back";
   }
   return "unknown"; // A later release's code.
 }

@@ -9,6 +9,10 @@
 // The caller waits for its other calls' answers, gets a new ticket, and sends the bounced ones
 // again in order. It never sends a call again whose connection was lost. As such a call may still
 // be under way, the caller then asks for a fence, which ends the older tickets.
+//
+// Each answer says how far the grain's changes had come. The caller shows that mark when it next
+// asks for a ticket, and is told if the grain has gone back to before it. A grain that goes back
+// ends all its tickets.
 
 #include <compare>
 #include <cstdint>
@@ -39,6 +43,15 @@ struct grain_ticket {
   std::uint64_t round = 0;
 };
 
+/// A point in a grain's changes. Later ones are greater, and the default is before all.
+struct change_mark {
+  /// That of the activation.
+  std::int64_t epoch = 0;
+  std::uint64_t count = 0;
+
+  friend auto operator<=>(const change_mark&, const change_mark&) = default;
+};
+
 struct device_place {
   std::uint64_t incarnation = 0;
   std::uint32_t index = 0;
@@ -53,6 +66,8 @@ struct locate_grain {
   bool fence = false;
   /// Placement has chosen this device of the receiver.
   std::optional<std::uint32_t> device{};
+  /// From the last answer that the caller had.
+  change_mark seen{};
 };
 
 /// Without a ticket, the node to ask next.
@@ -62,6 +77,8 @@ struct grain_location {
   std::optional<std::uint32_t> device{};
   grain_ticket ticket{};
   std::uint64_t message_limit_bytes = 0;
+  /// With a ticket: the change that the caller has seen is undone.
+  std::optional<error> rollback{};
 };
 
 /// Answered with `grain_answer`.
@@ -79,6 +96,8 @@ struct grain_answer {
   std::optional<error> failure{};
   /// The call has not run and will not; `failure` says why.
   bool is_bounced = false;
+  /// Where the call has run.
+  std::optional<change_mark> mark{};
 };
 
 /// When a grain began to wait. Clocks need not agree: any order will do.

@@ -34,6 +34,11 @@ struct grain_statistics {
   std::uint64_t activations = 0;
   std::uint64_t calls = 0;
   std::uint64_t failed_calls = 0;
+  std::uint64_t saves = 0;
+  std::uint64_t failed_saves = 0;
+  /// The active grains with a change that is not saved, and the age of the oldest such change.
+  std::uint64_t unsaved = 0;
+  std::chrono::nanoseconds oldest_unsaved{};
 };
 
 struct cache_statistics {

@@ -12,7 +12,8 @@ inline constexpr auto wire_members<os::kept_record> =
     std::tuple{&os::kept_record::time, &os::kept_record::kind, &os::kept_record::message};
 template <>
 inline constexpr auto wire_members<os::log_memory> =
-    std::tuple{&os::log_memory::warnings, &os::log_memory::errors, &os::log_memory::recent};
+    std::tuple{&os::log_memory::warnings, &os::log_memory::errors, &os::log_memory::recent,
+               &os::log_memory::dropped_lines};
 template <>
 inline constexpr auto wire_members<query_statistics> = std::tuple{};
 template <>
@@ -24,8 +25,11 @@ inline constexpr auto wire_members<device_statistics> =
                &device_statistics::grains,           &device_statistics::waiting_calls};
 template <>
 inline constexpr auto wire_members<grain_statistics> =
-    std::tuple{&grain_statistics::type, &grain_statistics::active, &grain_statistics::activations,
-               &grain_statistics::calls, &grain_statistics::failed_calls};
+    std::tuple{&grain_statistics::type,          &grain_statistics::active,
+               &grain_statistics::activations,   &grain_statistics::calls,
+               &grain_statistics::failed_calls,  &grain_statistics::saves,
+               &grain_statistics::failed_saves,  &grain_statistics::unsaved,
+               &grain_statistics::oldest_unsaved};
 template <>
 inline constexpr auto wire_members<cache_statistics> = std::tuple{
     &cache_statistics::answers, &cache_statistics::failures, &cache_statistics::memory_bytes};

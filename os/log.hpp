@@ -46,6 +46,8 @@ struct log_memory {
   std::uint64_t errors = 0;
   /// The last few of each kind, cut short, the oldest first.
   std::vector<kept_record> recent;
+  /// Those that stderr had no room for.
+  std::uint64_t dropped_lines = 0;
 };
 
 log_memory remembered_log();

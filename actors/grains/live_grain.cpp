@@ -215,7 +215,8 @@ any_kernel live_grain::shared_kernel(const source& code, const std::string& entr
   return seat_.kernel(type_.name, code, entry);
 }
 
-std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type) const {
+std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
+                                           std::size_t element_bytes, std::size_t count) const {
   const auto found = buffers_.find(name);
   if (found == buffers_.end()) {
     return std::nullopt;
@@ -224,6 +225,13 @@ std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type) 
     throw bad_result({errc::argument_mismatch,
                       fmt::format("the buffer '{}' holds {}, not {}", name,
                                   to_string(found->second.type()), to_string(type)),
+                      {}});
+  }
+  if (const auto held = found->second.size_bytes() / element_bytes; held < count) {
+    throw bad_result({errc::argument_mismatch,
+                      fmt::format("the buffer '{}' holds {} elements, and {} were asked for; to "
+                                  "grow it, copy it into a larger one and keep() that",
+                                  name, held, count),
                       {}});
   }
   return found->second;

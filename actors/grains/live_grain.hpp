@@ -52,6 +52,7 @@ public:
 
   const std::string& key() const override { return key_; }
   std::uint64_t epoch() const override { return state_ != nullptr ? state_->epoch() : 0; }
+  bool was_rolled_back() const override { return was_rolled_back_; }
   const gpubridge::cluster& cluster() const override { return seat_.client; }
   gpubridge::queue queue() override;
   void keep(const std::string& name, const any_buffer& memory) override;
@@ -73,7 +74,8 @@ private:
   };
 
   any_kernel shared_kernel(const source& code, const std::string& entry) override;
-  std::optional<any_buffer> kept(const std::string& name, dtype type) const override;
+  std::optional<any_buffer> kept(const std::string& name, dtype type, std::size_t element_bytes,
+                                 std::size_t count) const override;
   void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                  step action) override;
   bool can_have_state() const { return type_.behaviour.save_fields != nullptr || has_used_device_; }
@@ -91,6 +93,7 @@ private:
   std::unique_ptr<error> spoilt_by_;
   /// Another release of the application has saved them.
   bytes unknown_fields_;
+  bool was_rolled_back_ = false;
   bool has_used_device_ = false;
   /// A queue has failed since the named buffers were last known to exist.
   bool doubts_buffers_ = false;

@@ -123,7 +123,8 @@ void grain_runtime::find_file(const messages::find_state_file& wanted, responder
       });
 }
 
-result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves) {
+result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves,
+                                  const std::function<void(std::size_t)>& /*on_progress*/) {
   const auto host = parts_->host.ref();
   const auto verdict = std::make_shared<std::promise<result<void>>>();
   auto left = verdict->get_future();

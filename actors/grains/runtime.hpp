@@ -58,9 +58,12 @@ public:
   void probe(messages::probe_grain search, responder respond);
   void find_file(const messages::find_state_file& wanted, responder respond);
 
-  /// Has each grain finish its calls, save and leave, and waits for that; at half of `patience`,
-  /// the calls that have not started go back to their callers. It fails if any state is lost.
-  result<void> drain(std::chrono::milliseconds patience, bool saves);
+  /// Has each grain finish its calls, save and leave, and waits for that until nothing has been
+  /// saved for `patience`. At half of `patience`, the calls that have not started go back to their
+  /// callers. It calls `on_progress` on this thread, at most ten times a second, with the number of
+  /// grains that are left. It fails if any state is lost.
+  result<void> drain(std::chrono::milliseconds patience, bool saves,
+                     const std::function<void(std::size_t)>& on_progress = {});
   /// Whether no call is running or waiting.
   bool is_vacant() const;
   /// After `drain`. It waits for the application's code to return.

@@ -18,6 +18,8 @@ inline const std::string state_folder = "state-folder";
 inline const std::string members = "members/";
 /// By address, under the member's lease: its `node_load`.
 inline const std::string load = "load/";
+/// By incarnation, under its lease, with no value: each node that may be running its grains.
+inline const std::string running = "running/";
 /// By name, with no value: each grain type that a member has ever had.
 inline const std::string types = "types/";
 /// By the grain's name, under its node's lease: its `grain_owner`.

@@ -51,6 +51,7 @@ enum class errc : std::uint8_t {
   superseded = 36,  ///< The grain has, or may have, a later activation.
   shard_lost = 37,  ///< A part of an array went with its device, and cannot be made again.
   not_trusted = 38, ///< A certificate is missing or not accepted, or only one side speaks TLS.
+  rolled_back = 39, ///< A grain went back to a save from before a call that it had answered.
 };
 
 /// Whether the failed work may have had an effect, and so whether it is safe to send again.

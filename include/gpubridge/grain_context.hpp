@@ -27,6 +27,10 @@ public:
   /// Greater for each later activation of this grain, so that another system can fence its writes.
   virtual std::uint64_t epoch() const = 0;
 
+  /// Whether this object follows one that ended without its last save, as in a crash. Whatever
+  /// that one changed after its last checkpoint is undone.
+  virtual bool was_rolled_back() const = 0;
+
   /// A client of the grain's own cluster.
   virtual const gpubridge::cluster& cluster() const = 0;
 
@@ -47,10 +51,10 @@ public:
   }
 
   /// The buffer that is saved under `name`; if there is none yet, a new one of `count` zeros.
-  /// Throws `bad_result` if it holds another type.
+  /// Throws `bad_result` if it holds another type, or fewer than `count`.
   template <device_value T>
   gpubridge::buffer<T> buffer(const std::string& name, std::size_t count = 0) {
-    auto known = kept(name, dtype_of<T>);
+    auto known = kept(name, dtype_of<T>, sizeof(T), count);
     if (!known) {
       keep(name, known.emplace(queue().allocate<T>(count)));
     }
@@ -99,7 +103,8 @@ private:
   }
 
   virtual any_kernel shared_kernel(const source& code, const std::string& entry) = 0;
-  virtual std::optional<any_buffer> kept(const std::string& name, dtype type) const = 0;
+  virtual std::optional<any_buffer> kept(const std::string& name, dtype type,
+                                         std::size_t element_bytes, std::size_t count) const = 0;
   virtual void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                          step action) = 0;
 };

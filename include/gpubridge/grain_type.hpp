@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,6 +17,18 @@ namespace gpubridge {
 
 class grain_context;
 
+/// When the changes to a grain's fields and named buffers are committed.
+enum class saving : std::uint8_t {
+  /// By itself, between calls: within a second, or as soon as a tenth of the node's time allows.
+  checkpoints,
+  /// Before the call that made them is answered.
+  every_call,
+  /// By `grain_context::save`, on idleness and on a drain.
+  on_request,
+  /// Never: the type is a cache.
+  never,
+};
+
 /// How the grains of one type run. Give every node that hosts the type the same.
 struct grain_options {
   grain_needs needs{};
@@ -26,6 +39,7 @@ struct grain_options {
   /// Anything but 0 makes the type a stateless worker, with up to this many activations on each
   /// device. They take calls side by side whatever the key, and save nothing.
   unsigned workers = 0;
+  gpubridge::saving saving = gpubridge::saving::checkpoints;
 };
 
 namespace detail {
@@ -42,6 +56,7 @@ struct grain_method {
   /// Whether `run` takes more than one call.
   bool takes_span = false;
   task<void> (*run)(void* object, grain_context& self, std::span<invocation> calls) = nullptr;
+  bool is_const = false;
 };
 
 /// A grain's struct with its type erased. Any of these may throw; what the struct lacks is null.
@@ -53,6 +68,8 @@ struct grain_behaviour {
   /// Restoring gives the saved fields that the struct lacks, if any, and saving puts them back.
   result<bytes> (*save_fields)(const void* object, std::span<const std::byte> unknown) = nullptr;
   result<bytes> (*restore_fields)(void* object, std::span<const std::byte> saved) = nullptr;
+  /// The struct has data members, but neither converts to JSON nor says that it saves none.
+  bool would_lose_fields = false;
 };
 
 } // namespace detail

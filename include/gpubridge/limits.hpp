@@ -28,6 +28,8 @@ struct node_limits {
   std::uint64_t waiting_calls = 10'000;
   /// Nesting in a call's arguments; at most `max_json_depth`.
   unsigned json_depth = 128;
+  /// How long a cancelled kernel may go on running on a GPU before the GPU is given up.
+  std::chrono::milliseconds cancel_time = std::chrono::minutes(5);
 };
 
 } // namespace gpubridge

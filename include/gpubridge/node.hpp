@@ -23,10 +23,13 @@ struct embedded_options {
   node_limits limits{};
   /// Made by `host`.
   std::vector<grain_type> grains{};
-  /// The cluster store, with the grains' fields; empty for in memory.
+  /// The cluster store, with the grains' saves; empty for a folder named after the program, under
+  /// the XDG state folder. A node without grains needs none.
   std::filesystem::path data_dir{};
-  /// The grains' buffers; empty where none are to be saved.
+  /// The grains' large buffers; empty for a folder within `data_dir`.
   std::filesystem::path state_dir{};
+  /// Keeps the saves only while the node runs, in place of `data_dir`.
+  bool in_memory = false;
 };
 
 /// A cluster of one node inside this process, which opens no port. A GPU that it loses stays

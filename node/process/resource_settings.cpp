@@ -57,6 +57,8 @@ void add_resource_settings(command_line& line, embedded_options& resources) {
                "The calls that wait for one grain");
   line.setting("--json-depth N", binding(limits.json_depth, 1, max_json_depth),
                "Nesting in a call's arguments");
+  line.setting("--cancel-time DURATION", limits.cancel_time,
+               "A cancelled kernel that goes on running on a GPU");
 }
 
 } // namespace gpubridge::node

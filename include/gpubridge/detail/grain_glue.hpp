@@ -48,6 +48,13 @@ method_shape<Returned, Parameters...> shape_of(Returned (Grain::*)(Parameters...
 template <class Returned, class Grain, class... Parameters>
 method_shape<Returned, Parameters...> shape_of(Returned (Grain::*)(Parameters...) const);
 
+template <class Method>
+inline constexpr bool is_const_method = false;
+
+template <class Returned, class Grain, bool IsNoexcept, class... Parameters>
+inline constexpr bool
+    is_const_method<Returned (Grain::*)(Parameters...) const noexcept(IsNoexcept)> = true;
+
 template <auto Method>
 struct listed_method {
   using shape = decltype(shape_of(Method));
@@ -176,9 +183,9 @@ task<void> run_span(void* object, grain_context& self, std::span<invocation> cal
 template <class Grain, auto Method>
 grain_method erase_method(listed_method<Method> listed) {
   if constexpr (shape_for<Method>::takes_span) {
-    return {listed.name, true, &run_span<Grain, Method>};
+    return {listed.name, true, &run_span<Grain, Method>, is_const_method<decltype(Method)>};
   } else {
-    return {listed.name, false, &run_one<Grain, Method>};
+    return {listed.name, false, &run_one<Grain, Method>, is_const_method<decltype(Method)>};
   }
 }
 
