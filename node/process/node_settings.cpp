@@ -82,6 +82,8 @@ void add_node_settings(command_line& line, node_settings& settings) {
                "The first node's cluster store (default: in memory)");
   line.setting("--state-dir DIR", settings.resources.state_dir,
                "The grains' buffers; all nodes share it");
+  line.setting("--in-memory", settings.resources.in_memory,
+               "Keep the saves only while the first node runs");
   line.setting("--etcd URL,...", comma_list(settings.etcd.endpoints),
                "Keep the cluster store there, and not on a first node");
   line.setting("--etcd-prefix TEXT", settings.etcd.prefix, "Goes before this cluster's keys");

@@ -28,15 +28,15 @@ auto fields_of(auto& message) {
          drain_time, read_dir, resources, http, insecure_http, log] = settings;
   auto& [endpoints, prefix, authority, certificate, key] = etcd;
   // The grain types are the program's own.
-  auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir] = resources;
+  auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory] = resources;
   auto& [source, time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
-         waiting_calls, json_depth] = limits;
+         waiting_calls, json_depth, cancel_time] = limits;
   return std::tie(part, share.index, share.count, listen, advertise, tls_dir, join, endpoints,
                   prefix, authority, certificate, key, insecure, ucx, ports.first, ports.last,
                   node_timeout, join_time, drain_time, read_dir, devices, cache_dir, compilers,
-                  data_dir, state_dir, source, time, memory, frame, pending, memory_cache,
-                  disk_cache, loaded_code, client_memory, waiting_calls, json_depth, http,
-                  insecure_http, log.level, log.format);
+                  data_dir, state_dir, in_memory, source, time, memory, frame, pending,
+                  memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
+                  cancel_time, http, insecure_http, log.level, log.format);
 }
 
 void get_field(messages::reader& in, auto& field) {
