@@ -27,7 +27,10 @@ gpubridge_add_library(client
     grains/call_budget.cpp
     grains/cbor.cpp
     grains/cbor_nesting.cpp
+    grains/field_restore.cpp
+    grains/field_save.cpp
     grains/glue.cpp
+    grains/json_compare.cpp
     grains/locator.cpp
     grains/route.cpp
     grains/route_table.cpp

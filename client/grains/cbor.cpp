@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "client/grains/cbor_nesting.hpp"
+#include "client/grains/json_compare.hpp"
 
 namespace gpubridge::detail {
 
@@ -18,9 +19,9 @@ using nlohmann::json;
 constexpr std::size_t min_packed_elements = 8;
 
 /// The narrowest first.
-using element_types =
-    std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
-               std::uint64_t, std::int64_t, float, double>;
+using integer_types = std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t,
+                                 std::uint32_t, std::int32_t, std::uint64_t, std::int64_t>;
+using element_types = decltype(std::tuple_cat(integer_types{}, std::tuple<float, double>{}));
 
 template <class T>
 bool holds_exactly(const json& number) {
@@ -84,6 +85,39 @@ bool pack_arrays(json& value, unsigned depth_left) {
                      [&](json& each) { return pack_arrays(each, depth_left - 1); });
 }
 
+/// A conversion of the type's own may alter a number on purpose, as when it clamps one.
+bool is_cast_of(const json& given, const json& taken) {
+  if (!given.is_number() || !taken.is_number_integer() || client::identical(given, taken)) {
+    return false;
+  }
+  return given.is_number_float() ||
+         std::apply(
+             [&](auto... type) {
+               return (client::identical(given.get<decltype(type)>(), taken) || ...);
+             },
+             integer_types{});
+}
+
+void find_cast(json& given, const json& taken, const client::json_path& place) {
+  if (is_cast_of(given, taken)) {
+    throw std::out_of_range(fmt::format("{} is {}, but would become {}", place.quoted(),
+                                        client::brief(given), client::brief(taken)));
+  }
+  if (given.is_object() && taken.is_object()) {
+    for (auto& [key, value] : given.get_ref<json::object_t&>()) {
+      if (const auto same = taken.find(key); same != taken.end()) {
+        find_cast(value, *same, place.member(key));
+      }
+    }
+  } else if (given.is_array() && taken.is_array() && given.size() == taken.size() &&
+             !client::identical(given, taken)) {
+    client::align_elements(given, taken);
+    for (std::size_t index = 0; index < given.size(); ++index) {
+      find_cast(given[index], taken[index], place.element(index));
+    }
+  }
+}
+
 tl::unexpected<error> too_deep(unsigned limit) {
   return fail(errc::limit_exceeded,
               fmt::format("a value nests deeper than the limit json_depth of {}", limit));
@@ -140,6 +174,10 @@ void check_integer(const json& value, std::int64_t least, std::uint64_t most) {
                                         least, most,
                                         value.is_number() ? value.dump() : value.type_name()));
   }
+}
+
+void check_no_cast(json& given, const json& taken) {
+  find_cast(given, taken, {});
 }
 
 error conversion_failure(const std::exception& thrown) {

@@ -8,6 +8,7 @@
 #include <bit>
 #include <limits>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -45,6 +46,9 @@ result<nlohmann::json> read_cbor(std::span<const std::byte> encoded, unsigned ma
 void expand_arrays(nlohmann::json& value);
 /// Throws unless `value` is a whole number within the bounds.
 void check_integer(const nlohmann::json& value, std::int64_t least, std::uint64_t most);
+/// Throws if an integer in `taken` is what a cast made of another number in its place in `given`,
+/// which it may reorder.
+void check_no_cast(nlohmann::json& given, const nlohmann::json& taken);
 error conversion_failure(const std::exception& thrown);
 
 template <class T>
@@ -58,7 +62,21 @@ nlohmann::json to_value(const T& from) {
   }
 }
 
-/// Throws. Unlike `json::get`, it neither rounds nor wraps an integer.
+template <class T>
+constexpr bool may_hold_integers() {
+  if constexpr (std::is_same_v<T, nlohmann::json> || std::is_same_v<T, std::string> ||
+                std::is_same_v<T, bool> || std::is_floating_point_v<T>) {
+    return false;
+  } else if constexpr (requires {
+                         requires std::is_same_v<T, std::vector<typename T::value_type>>;
+                       }) {
+    return may_hold_integers<typename T::value_type>();
+  } else {
+    return true;
+  }
+}
+
+/// Throws. Unlike `json::get`, it neither rounds nor wraps an integer, at any depth.
 template <class T>
 T from_value(nlohmann::json& value) {
   static_assert(!std::is_same_v<T, std::string_view>, "a view would dangle; take a std::string");
@@ -82,6 +100,11 @@ T from_value(nlohmann::json& value) {
     check_integer(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
   } else {
     expand_arrays(value);
+    if constexpr (may_hold_integers<T>() && std::is_constructible_v<nlohmann::json, const T&>) {
+      auto taken = value.get<T>();
+      check_no_cast(value, taken);
+      return taken;
+    }
   }
   return value.get<T>();
 }

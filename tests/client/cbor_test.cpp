@@ -1,8 +1,9 @@
 #include <bit>
 #include <map>
 #include <random>
+#include <set>
 
-#include <gpubridge/detail/grain_glue.hpp>
+#include <gpubridge/cbor.hpp>
 
 #include "tests/support/check.hpp"
 
@@ -74,35 +75,26 @@ TEST_CASE("no nesting overflows the stack, and no bytes do worse than fail") {
   CHECK(refused > 100);
 }
 
-struct inner {
-  int kept = 0;
-  int added = 5;
+struct order {
+  std::uint8_t count = 0;
+  std::set<int> tags;
+  float weight = 0;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(inner, kept, added)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(order, count, tags, weight)
 
-struct outer {
-  inner nested;
-  std::map<std::string, int> table{{"preset", 1}};
-  int added = 9;
-};
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(outer, nested, table, added)
-
-/// What a grain saves after it has restored that.
-result<json> restored(const char* saved) {
-  outer grain;
-  return detail::restore_over(grain, must(to_cbor(json::parse(saved))),
-                              [&](const json& fields) { return json(fields.get_to(grain)); })
-      .and_then([&](const bytes& unknown) { return detail::save_with(grain, unknown); })
-      .and_then(from_cbor<json>);
-}
-
-TEST_CASE("fields that a save lacks keep their defaults, and those that the type lacks are kept") {
-  CHECK(
-      must(restored(R"({"nested": {"kept": 1, "added": 2}, "table": {}, "newer": [3]})")).dump() ==
-      R"({"added":9,"nested":{"added":2,"kept":1},"newer":[3],"table":{}})");
-  CHECK(must(restored(R"({"nested": {"kept": 1}})")).at("nested").dump() ==
-        R"({"added":5,"kept":1})");
-  check_error(restored(R"({"added": "text"})"), errc::corrupt, "do not fit its type");
+TEST_CASE("an integer within a struct or a container is neither wrapped nor rounded") {
+  const auto orders = [](const char* text) {
+    return converted<std::vector<order>>(json::parse(text));
+  };
+  check_error(orders(R"([{"count": 300, "tags": [], "weight": 1}])"), errc::argument_mismatch,
+              "'[0].count' is 300, but would become 44");
+  check_error(orders(R"([{"count": 2.5, "tags": [], "weight": 1}])"), errc::argument_mismatch,
+              "'[0].count' is 2.5");
+  check_error(converted<std::map<std::string, unsigned>>(json{{"a", -1}}), errc::argument_mismatch,
+              "'a' is -1");
+  const auto sound = must(orders(R"([{"count": 3.0, "tags": [256, 0], "weight": 0.1}])"));
+  CHECK(sound.at(0).count == 3);
+  CHECK(sound.at(0).tags == std::set{0, 256});
 }
 
 } // namespace

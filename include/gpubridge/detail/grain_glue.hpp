@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <gpubridge/cbor.hpp>
+#include <gpubridge/detail/grain_fields.hpp>
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
@@ -95,11 +96,6 @@ error bad_argument(std::size_t position, const std::exception& thrown);
 /// Gives `calls` in turn the `answers`, but for those that have one.
 void hand_out(std::span<invocation> calls, std::vector<result<bytes>> answers);
 result<bytes> no_answer();
-/// Has `assign` take the fields that were saved, over the `fresh` ones of a new grain, and say what
-/// the grain then has. Gives the others.
-result<bytes> restore_over(const nlohmann::json& fresh, std::span<const std::byte> saved,
-                           const std::function<nlohmann::json(const nlohmann::json&)>& assign);
-result<bytes> save_with(nlohmann::json fields, std::span<const std::byte> unknown);
 
 /// Answers the call itself if they do not fit.
 template <class... Parameters>
@@ -218,17 +214,7 @@ grain_behaviour behaviour_of(Factory factory) {
       requires(Grain& grain, grain_context& self) { grain.on_deactivate(self); }) {
     made.on_deactivate = &run_hook<Grain, &Grain::on_deactivate>;
   }
-  if constexpr (std::is_constructible_v<nlohmann::json, const Grain&>) {
-    made.save_fields = [](const void* object, std::span<const std::byte> unknown) {
-      return save_with(*static_cast<const Grain*>(object), unknown);
-    };
-    made.restore_fields = [](void* object, std::span<const std::byte> saved) {
-      auto& grain = *static_cast<Grain*>(object);
-      return restore_over(nlohmann::json(grain), saved, [&](const nlohmann::json& fields) {
-        return nlohmann::json(fields.get_to(grain));
-      });
-    };
-  }
+  add_fields<Grain>(made);
   return made;
 }
 

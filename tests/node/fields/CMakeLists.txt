@@ -1,0 +1,1 @@
+gpubridge_add_test(grain_upgrade SOURCES upgrade_test.cpp LINK gpubridge_test_nodes)
