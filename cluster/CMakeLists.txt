@@ -35,9 +35,12 @@ gpubridge_add_library(coordination
     placement.cpp
     placement_policies.cpp
     store/embedded_store.cpp
+    store/etcd_batch.cpp
     store/etcd_gateway.cpp
     store/etcd_requests.cpp
     store/etcd_store.cpp
+    store/etcd_upkeep.cpp
+    store/history.cpp
     store/lease_keeper.cpp
     store/remote_store.cpp
     store/sqlite.cpp

@@ -7,7 +7,7 @@ gpubridge_add_library(node_server
     reception.cpp
     server.cpp
     session.cpp
-  PUBLIC gpubridge_client gpubridge_coordination
+  PUBLIC gpubridge_client gpubridge_coordination gpubridge_node_folders
   PRIVATE
     gpubridge_actors
     gpubridge_compiler
@@ -19,6 +19,7 @@ set_property(SOURCE devices.cpp PROPERTY COMPILE_DEFINITIONS
   GPUBRIDGE_WITH_CUDA=$<TARGET_EXISTS:gpubridge_cuda>
   GPUBRIDGE_WITH_OPENCL=$<TARGET_EXISTS:gpubridge_opencl>)
 
+add_subdirectory(folders)
 add_subdirectory(http)
 add_subdirectory(process)
 

@@ -1,191 +1,202 @@
 #include "node/admission.hpp"
 
-#include <random>
 #include <thread>
 
 #include <fmt/core.h>
 
+#include "cluster/store/history.hpp"
 #include "cluster/store/keys.hpp"
-#include "cluster/store/values.hpp"
-#include "messages/value_layouts.hpp"
-#include "os/files.hpp"
-#include "os/system_error.hpp"
+#include "node/folders/format.hpp"
+#include "node/folders/marks.hpp"
+#include "node/folders/own_store.hpp"
+#include "node/folders/sharing.hpp"
 
 namespace gpubridge::node {
 
 namespace {
 
-namespace fs = std::filesystem;
+using medium = store_location::medium;
+using messages::store_entry;
 using messages::store_view;
 using net::remote_store;
+using net::store_history;
 
 constexpr std::chrono::milliseconds retry_interval{100};
 
-std::string random_name() {
-  std::random_device entropy;
-  std::uniform_int_distribution<std::uint64_t> any;
-  return fmt::format("{:016x}{:016x}", any(entropy), any(entropy));
-}
-
-result<store_view> run(net::store& shared, messages::transaction wanted) {
-  return outcome_of<store_view>([&](auto done) { shared.run(std::move(wanted), std::move(done)); })
-      .get();
-}
-
-/// The key's value, which is `value` unless it had one.
-result<std::string> agree_on(net::store& shared, const std::string& key, const std::string& value) {
-  return run(shared, {{{key, 0}}, {{key, value}}, {key}}).map([&](const store_view& view) {
-    return view.entries.empty() ? value : view.entries.front().value;
-  });
-}
-
-result<admission> open_store(const server_options& options, const node_info& self,
-                             net::runtime& actors, const remote_store::dialer& dial) {
-  if (!options.etcd.endpoints.empty()) {
-    return net::open_etcd_store(options.etcd).map([](auto store) {
-      return admission{std::move(store)};
-    });
+/// A copy of `options` with the folders that they mean, or what is wrong with them.
+result<server_options> settle_folders(server_options options) {
+  auto& resources = options.resources;
+  if (resources.in_memory && (!resources.data_dir.empty() || !options.etcd.endpoints.empty())) {
+    return fail(errc::invalid_argument, "--in-memory excludes --data-dir and --etcd");
   }
-  if (self.holds_store) {
-    return net::store_tables::open(options.resources.data_dir).map([&](auto tables) {
-      auto store = std::make_unique<net::embedded_store>(actors.spawn(), std::move(tables));
-      auto* const own = store.get();
-      return admission{std::move(store), own};
-    });
-  }
-  const auto is_self = [&](const std::string& address) -> result<std::string> {
-    if (address == self.address) {
-      return fail(errc::invalid_argument,
-                  "this node, at " + address +
-                      ", would hold the cluster store; start it without --join");
+  for (const auto& [name, folder] :
+       {std::pair{"data_dir", &resources.data_dir}, {"state_dir", &resources.state_dir}}) {
+    auto meant = path_as_meant(*folder);
+    if (!meant) {
+      return fail(errc::invalid_argument, fmt::format("{}: '{}' is not valid: {}", name,
+                                                      folder->string(), meant.error().message));
     }
-    return address;
-  };
-  return is_self(options.join)
-      .and_then(std::bind_front(remote_store::find_holder, dial))
-      .and_then(is_self)
-      .map([&](const std::string& holder) {
-        return admission{std::make_unique<remote_store>(dial, holder), nullptr, holder};
-      });
+    *folder = std::move(*meant);
+  }
+  return options;
 }
 
-result<void> check_format(net::store& shared) {
-  return agree_on(shared, net::keys::format, net::keys::format_version)
-      .and_then([](const std::string& found) -> result<void> {
-        if (found != net::keys::format_version) {
-          return fail(errc::unsupported,
-                      fmt::format("the cluster store has format {}, and this release reads {}",
-                                  found, net::keys::format_version));
-        }
-        return {};
-      });
-}
+/// One attempt.
+class applicant {
+public:
+  applicant(const server_options& options, const node_info& self, net::runtime& actors,
+            const remote_store::dialer& dial)
+      : options_(options), self_(self), actors_(actors), dial_(dial) {}
 
-result<void> record_types(net::store& shared, const node_info& self) {
-  for (const auto& type : self.grain_types) {
-    if (const auto recorded = agree_on(shared, net::keys::types + type, {}); !recorded) {
-      return fail(recorded.error());
-    }
+  result<admission> run() {
+    auto opened = self_.holds_store                 ? open_own()
+                  : options_.etcd.endpoints.empty() ? open_remote()
+                                                    : open_etcd();
+    return opened.and_then([this] { return share_folder(); })
+        .and_then([this] { return settle_format(store(), old_leases_); })
+        .and_then([this] { return record_types(); })
+        .map([this] { return std::move(gained_); });
   }
-  return {};
-}
 
-/// A copy of the folder, or a mount of another, has all the old files but not a new one.
-result<void> show_to_a_member(const actors::state_folder& folder, const store_view& members,
-                              const node_info& self, const remote_store::dialer& dial) {
-  const auto name = folder.cluster + "/" + random_name();
-  auto shown = os::write_file(folder.root / name, {});
-  for (auto next = members.entries.begin(); shown && next != members.entries.end(); ++next) {
-    const auto member = net::from_stored<node_info>(next->value);
-    if (!member || member->address == self.address) {
-      continue;
-    }
-    const auto seen = net::reply_as<messages::done>(
-        net::ask_once(dial(member->address), messages::find_state_file{name}));
-    if (seen) {
-      break;
-    }
-    if (seen.error().code == errc::io) {
-      shown = fail(
-          errc::io,
-          fmt::format("--state-dir {} is not shared with {}: this node wrote a file there, and {}",
-                      folder.root.string(), member->address, seen.error().message));
-    }
-  }
-  std::error_code ignored;
-  fs::remove(folder.root / name, ignored);
-  return shown;
-}
+private:
+  net::store& store() const { return *gained_.store; }
+  bool has_grains() const { return !options_.resources.grains.empty(); }
 
-result<std::string> found_state_folder(net::store& shared, const fs::path& root) {
-  const auto proposed = random_name();
-  std::error_code failure;
-  if (fs::create_directories(root / proposed, failure); failure) {
-    return os::system_failure("cannot make a folder in --state-dir " + root.string(),
-                              failure.value());
+  result<void> open_own() {
+    return open_own_store(options_.resources, options_.expects_grains, actors_)
+        .and_then([this](own_store opened) {
+          gained_.own_store = opened.store.get();
+          gained_.store = std::move(opened.store);
+          gained_.location = opened.location;
+          gained_.scratch.push_back(std::move(opened.scratch));
+          old_leases_ = std::move(opened.leases);
+          // Before anything can refuse this store, or it would pass at the second attempt.
+          return check_format(store()).and_then(
+              [&] { return record_opening({opened.ended, opened.resumed}); });
+        })
+        .and_then([this] { return check_for_old_members(store(), self_.address, dial_); });
   }
-  auto agreed = os::sync_folder(root).and_then(
-      [&] { return agree_on(shared, net::keys::state_folder, proposed); });
-  if (agreed && *agreed != proposed) {
-    fs::remove(root / proposed, failure);
-  }
-  return agreed;
-}
 
-result<actors::state_folder> prove_state_folder(net::store& shared, const server_options& options,
-                                                const node_info& self,
-                                                const remote_store::dialer& dial) {
-  const auto known = run(shared, {.reads = {net::keys::state_folder}});
-  if (!known) {
-    return fail(known.error());
+  result<void> record_opening(store_history::gap skipped) {
+    return agree_on_history()
+        .and_then([](const store_entry& entry) { return store_history::decode(entry.value); })
+        .and_then([&](store_history history) {
+          history.add(skipped);
+          return transact(store(),
+                          {.changes = {{net::keys::history, history.encode()},
+                                       {net::keys::location, net::to_stored(gained_.location)}}});
+        })
+        .map([](const store_view&) {});
   }
-  if (options.resources.state_dir.empty()) {
-    if (!known->entries.empty() && !options.resources.grains.empty()) {
-      return fail(
-          errc::invalid_argument,
-          "the cluster keeps grains' buffers in a folder, so a node with grains needs --state-dir");
+
+  result<store_entry> agree_on_history() const {
+    return agree_on(store(), net::keys::history, store_history{random_name()}.encode());
+  }
+
+  /// Checks the store that is open, and for a node with grains opens it again with a guard.
+  template <class Open>
+  result<void> join(Open open) {
+    const auto use = [this](std::unique_ptr<net::store> opened) {
+      gained_.store = std::move(opened);
+    };
+    return open(nullptr)
+        .map(use)
+        .and_then([this] { return check_format(store()); })
+        .and_then([this] { return check_for_old_members(store(), self_.address, dial_); })
+        .and_then([this] { return agree_on_history(); })
+        .and_then([&](const store_entry& entry) {
+          return store_history::decode(entry.value).and_then([&](store_history history) {
+            if (!has_grains()) {
+              return result<void>();
+            }
+            guard_ = std::make_shared<net::store_guard>(std::move(history), entry.changed);
+            return open(guard_).map(use);
+          });
+        });
+  }
+
+  result<void> open_etcd() {
+    return join([this](auto guard) { return net::open_etcd_store(options_.etcd, guard); })
+        .and_then([this] { return net::etcd_cluster_id(options_.etcd); })
+        .map([this](std::uint64_t id) {
+          gained_.location = {medium::etcd,
+                              fmt::format("'{}' in etcd {:x}", options_.etcd.prefix, id)};
+        });
+  }
+
+  result<void> open_remote() {
+    const auto is_self = [this](const std::string& address) -> result<std::string> {
+      if (address == self_.address) {
+        return fail(errc::invalid_argument,
+                    "this node, at " + address +
+                        ", would hold the cluster store; start it without --join");
+      }
+      return address;
+    };
+    return is_self(options_.join)
+        .and_then(std::bind_front(remote_store::find_holder, dial_))
+        .and_then(is_self)
+        .and_then([this](const std::string& holder) {
+          gained_.holder = holder;
+          return join([&](auto guard) -> result<std::unique_ptr<net::store>> {
+            return std::make_unique<remote_store>(dial_, holder, guard);
+          });
+        })
+        .and_then([this] { return transact(store(), {.reads = {net::keys::location}}); })
+        .and_then([](const store_view& view) {
+          return value_of<store_location>(
+              view.entries.empty() ? store_entry{net::keys::location, {}} : view.entries.front());
+        })
+        .map([this](store_location where) { gained_.location = std::move(where); });
+  }
+
+  result<void> share_folder() {
+    const auto& resources = options_.resources;
+    return share_state_folder(store(),
+                              {resources.state_dir, resources.data_dir, has_grains(), self_.address,
+                               gained_.location},
+                              dial_)
+        .map([this](actors::state_folder folder) {
+          if (self_.holds_store && gained_.location.kind == medium::memory &&
+              !folder.cluster.empty()) {
+            gained_.scratch.emplace_back(folder.root / folder.cluster);
+          }
+          if (guard_) {
+            guard_->use_folder(test_for(folder.root / folder.cluster));
+          }
+          gained_.folder = std::move(folder);
+        });
+  }
+
+  result<void> record_types() const {
+    for (const auto& type : self_.grain_types) {
+      if (const auto recorded = agree_on(store(), net::keys::types + type, {}); !recorded) {
+        return fail(recorded.error());
+      }
     }
     return {};
   }
-  std::error_code failure;
-  const auto root = fs::absolute(options.resources.state_dir, failure);
-  const auto name =
-      known->entries.empty() ? found_state_folder(shared, root) : known->entries.front().value;
-  if (!name) {
-    return fail(name.error());
-  }
-  if (!fs::is_directory(root / *name, failure)) {
-    return fail(errc::io, fmt::format("--state-dir {} is not the cluster's: it has no folder {}",
-                                      root.string(), *name));
-  }
-  actors::state_folder folder{root, *name};
-  return run(shared, {.prefixes = {net::keys::members}})
-      .and_then(
-          [&](const store_view& members) { return show_to_a_member(folder, members, self, dial); })
-      .map([&] { return folder; });
-}
 
-result<admission> try_admission(const server_options& options, const node_info& self,
-                                net::runtime& actors, const remote_store::dialer& dial) {
-  return open_store(options, self, actors, dial).and_then([&](admission gained) {
-    auto& shared = *gained.store;
-    return check_format(shared)
-        .and_then([&] { return prove_state_folder(shared, options, self, dial); })
-        .and_then([&](actors::state_folder folder) {
-          gained.folder = std::move(folder);
-          return record_types(shared, self);
-        })
-        .map([&] { return std::move(gained); });
-  });
-}
+  const server_options& options_;
+  const node_info& self_;
+  net::runtime& actors_;
+  const remote_store::dialer& dial_;
+  admission gained_{};
+  std::shared_ptr<net::store_guard> guard_;
+  std::vector<messages::lease_id> old_leases_;
+};
 
 } // namespace
 
 result<admission> gain_admission(const server_options& options, const node_info& self,
                                  net::runtime& actors, const remote_store::dialer& dial) {
+  const auto settled = settle_folders(options);
+  if (!settled) {
+    return fail(settled.error());
+  }
   const auto deadline = std::chrono::steady_clock::now() + options.join_time;
   for (;; std::this_thread::sleep_for(retry_interval)) {
-    auto gained = try_admission(options, self, actors, dial);
+    auto gained = applicant(*settled, self, actors, dial).run();
     if (gained || self.holds_store) {
       return gained;
     }

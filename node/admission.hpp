@@ -2,7 +2,6 @@
 
 // What a node settles with the cluster store before it serves. All of it blocks.
 
-#include <future>
 #include <memory>
 #include <string>
 
@@ -10,6 +9,9 @@
 #include "cluster/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "cluster/store/remote_store.hpp"
+#include "node/folders/location.hpp"
+#include "node/folders/paths.hpp"
+#include "node/folders/store_calls.hpp"
 #include "node/server.hpp"
 
 namespace gpubridge::node {
@@ -20,21 +22,16 @@ struct admission {
   net::embedded_store* own_store = nullptr;
   /// The address of the other node that holds it, if any.
   std::string holder{};
+  store_location location{};
   actors::state_folder folder{};
+  /// What ends with a store that this node holds in memory.
+  std::vector<temporary_folder> scratch{};
 };
 
-/// Opens or finds the store, checks its format, records the node's grain types there, and proves
-/// that its state folder is the others'.
+/// Opens or finds the store, proves that the state folder goes with it and is the others', brings
+/// the store to the present format, and records the node's grain types there. A node with grains
+/// will from then on use no other store, and no older copy of this one.
 result<admission> gain_admission(const server_options& options, const node_info& self,
                                  net::runtime& actors, const net::remote_store::dialer& dial);
-
-/// The outcome that `ask(handler)` gives the handler.
-template <class T, class Ask>
-std::future<result<T>> outcome_of(Ask ask) {
-  const auto answer = std::make_shared<std::promise<result<T>>>();
-  ask(net::store::handler<T>(
-      [answer](result<T> outcome) { answer->set_value(std::move(outcome)); }));
-  return answer->get_future();
-}
 
 } // namespace gpubridge::node

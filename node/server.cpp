@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -18,6 +19,7 @@
 #include "gpu/compiler/worker.hpp"
 #include "node/admission.hpp"
 #include "node/devices.hpp"
+#include "node/folders/save_recorder.hpp"
 #include "node/reception.hpp"
 #include "os/log.hpp"
 
@@ -118,13 +120,26 @@ struct agents {
   net::actor<actors::file_agent> files;
 };
 
+/// Null where there is nothing that a stale copy of the store could hide.
+std::unique_ptr<save_recorder> record_saves(net::store& shared, const admission& admitted,
+                                            const server_options& options) {
+  if (options.resources.grains.empty() ||
+      admitted.location.kind == store_location::medium::memory) {
+    return nullptr;
+  }
+  return std::make_unique<save_recorder>(shared, admitted.folder.root / admitted.folder.cluster,
+                                         admitted.location);
+}
+
 class wired_server final : public server {
 public:
   wired_server(const server_options& options, groundwork given)
       : drain_time_(options.drain_time),
-        keeps_saves_(!given.self.holds_store || !options.resources.data_dir.empty()),
-        runtime_(std::move(given.runtime)), store_(std::move(given.admitted.store)),
-        dial_(std::move(given.dial)),
+        keeps_saves_(!given.self.holds_store ||
+                     given.admitted.location.kind == store_location::medium::disk),
+        scratch_(std::move(given.admitted.scratch)), runtime_(std::move(given.runtime)),
+        store_(std::move(given.admitted.store)),
+        recorder_(record_saves(*store_, given.admitted, options)), dial_(std::move(given.dial)),
         view_(given.self,
               [this](const node_info& member) {
                 return member.incarnation == view_.self().incarnation ? connect_locally()
@@ -139,7 +154,7 @@ public:
               *traces_),
         cache_(runtime_->spawn(), *runtime_, view_, pool_.ref(), given.toolchain,
                cache_folder(options.resources), options.resources.limits, *traces_),
-        grains_(*runtime_, view_, *store_, std::move(given.grains)),
+        grains_(*runtime_, view_, recorder_ ? *recorder_ : *store_, std::move(given.grains)),
         losses_(std::move(given.devices.losses)),
         agents_(std::in_place, *runtime_, options.read_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {
@@ -175,9 +190,7 @@ public:
   }
 
   ~wired_server() override {
-    if (const auto drained = drain_grains(); !drained) {
-      os::log_error(drained.error().message);
-    }
+    drain_grains_or_log();
     losses_->listen(nullptr);
     const auto loss = losses_->total_loss(devices_.size());
     if (grains_.is_vacant()) {
@@ -245,17 +258,26 @@ public:
 
   cluster open_client() override { return own_client(actors::client_kind::other); }
 
-  result<void> drain() override {
+  result<void> drain(const std::function<void()>& on_progress) override {
     const auto began = steady_clock::now();
     for (auto& device : devices_) {
       device.ref().tell(&actors::device_grain::refuse_new_queues);
     }
-    auto drained = drain_grains();
-    while (steady_clock::now() < began + drain_time_ &&
-           (has_work() || is_needed_for_saves(steady_clock::now() - began))) {
+    auto drained = drain_grains(on_progress);
+    while (true) {
+      // Such a member gives up by itself, or else loses its lease.
+      if (is_needed_for_saves(steady_clock::now() - began)) {
+        on_progress();
+      } else if (steady_clock::now() >= began + drain_time_ || !has_work()) {
+        return drained;
+      }
       std::this_thread::sleep_for(drain_poll_interval);
     }
-    return drained;
+  }
+
+  void stop_grains() override {
+    drain_grains_or_log();
+    std::call_once(scratch_removed_, [this] { scratch_.clear(); });
   }
 
 private:
@@ -279,12 +301,24 @@ private:
     membership_.ref().tell(&net::membership::amend, std::move(change));
   }
 
-  result<void> drain_grains() {
-    if (std::exchange(has_drained_, true)) {
-      return {};
+  /// Only the first call does anything, or fails.
+  result<void> drain_grains(const std::function<void()>& on_progress) {
+    result<void> drained;
+    std::call_once(grains_drained_, [&] {
+      amend([](node_info& own) { own.is_draining = true; });
+      drained = grains_.drain(drain_time_, keeps_saves_, [&](std::size_t) { on_progress(); });
+      if (recorder_) {
+        on_progress();
+        recorder_->finish();
+      }
+    });
+    return drained;
+  }
+
+  void drain_grains_or_log() {
+    if (const auto drained = drain_grains([] {}); !drained) {
+      os::log_error(drained.error().message);
     }
-    amend([](node_info& own) { own.is_draining = true; });
-    return grains_.drain(drain_time_, keeps_saves_);
   }
 
   bool has_work() {
@@ -307,13 +341,16 @@ private:
 
   const std::chrono::milliseconds drain_time_;
   const bool keeps_saves_;
-  bool has_drained_ = false;
+  std::once_flag grains_drained_;
+  std::once_flag scratch_removed_;
   std::string bound_address_;
 
   // Each part uses those above it, and ends before them.
+  std::vector<temporary_folder> scratch_;
   const std::shared_ptr<actors::trace_desk> traces_ = std::make_shared<actors::trace_desk>();
   const std::unique_ptr<net::runtime> runtime_;
   const std::unique_ptr<net::store> store_;
+  const std::unique_ptr<save_recorder> recorder_;
   const std::shared_ptr<reception> reception_ = std::make_shared<reception>();
   const net::remote_store::dialer dial_;
   net::peers view_;
@@ -344,7 +381,7 @@ result<groundwork> lay_groundwork(const server_options& options, const frontage&
       options.resources.limits,
       {},
       options.resources.grains.empty() ? 1 : std::max(usable_cores(), 2U),
-      options.resources.state_dir.empty() ? 1 : state_file_threads};
+      options.resources.grains.empty() ? 1 : state_file_threads};
   grains.limits.json_depth = std::min(grains.limits.json_depth, max_json_depth);
   auto runtime = net::runtime::start(service_threads + grains.grain_threads + grains.disk_threads +
                                      static_cast<unsigned>(self.devices.size()));

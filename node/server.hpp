@@ -42,6 +42,10 @@ struct server_options {
   net::etcd_settings etcd;
   /// How long to keep trying either.
   std::chrono::milliseconds join_time{};
+  /// A first node without grains keeps its store as if it had some, for nodes that join with
+  /// theirs.
+  bool expects_grains = false;
+  /// How long a drain may go without progress.
   std::chrono::milliseconds drain_time = default_drain_time;
   /// The files that clients in other processes may have it read; empty for none.
   std::filesystem::path read_dir;
@@ -77,9 +81,15 @@ public:
   /// A client of the cluster that reaches this node in process, and does not outlive it.
   virtual cluster open_client() = 0;
 
-  /// Refuses new work, saves the grains and hands them over, and waits for the rest, all within
-  /// `drain_time`. It fails if a grain could not be saved.
-  virtual result<void> drain() = 0;
+  /// Refuses new work, and saves the grains and hands them over, for as long as that makes
+  /// progress. Other work gets `drain_time`. The first node then stays while others that drain need
+  /// it. It calls `on_progress` on this thread whenever the `drain_time` starts anew, and fails if
+  /// a grain could not be saved.
+  virtual result<void> drain(const std::function<void()>& on_progress) = 0;
+
+  /// For a node that does not listen: saves the grains, logs a failure, and removes the files of a
+  /// store in memory. Any threads may call it, and all return when the first has finished.
+  virtual void stop_grains() = 0;
 
 protected:
   server() = default;

@@ -52,6 +52,13 @@ error refusal_in(const httplib::Response& answer) {
   if (says("etcdserver: no leader")) {
     return {errc::unavailable, "it has no leader", {}};
   }
+  if (says("database space exceeded")) {
+    return {errc::limit_exceeded,
+            "its database is full; raise its --quota-backend-bytes, or if it is shared, run "
+            "etcdctl compact, etcdctl defrag --cluster and etcdctl alarm disarm",
+            {},
+            outcome::unknown};
+  }
   if (answer.status == 404) {
     return {errc::io, "it answered 404: this is not etcd, or its enable-grpc-gateway is off", {}};
   }

@@ -35,7 +35,8 @@ public:
   etcd_gateway& operator=(const etcd_gateway&) = delete;
   ~etcd_gateway();
 
-  /// The answer's body, from the first member that gives one.
+  /// The answer's body, from the first member that gives one. Only a database that is full fails
+  /// with `errc::limit_exceeded`.
   result<std::string> post(const std::string& path, const std::string& body, repeatable again);
 
   /// Hands `more` the answer in pieces, until it returns false, or the member fails or is silent.

@@ -40,7 +40,7 @@ std::int64_t number_in(const json& object, const char* name) {
 }
 
 const json& list_in(const json& object, const char* name) {
-  static const json none = json::array();
+  static const auto& none = *new json(json::array()); // Never destroyed: grains save at exit.
   const auto found = object.find(name);
   return found != object.end() ? *found : none;
 }
@@ -62,31 +62,64 @@ void append(std::string& list, const std::string& item) {
 }
 
 // Requests hold only numbers and base64, so they need no escaping.
-std::string write_transaction(const messages::transaction& wanted, const std::string& prefix) {
-  std::string conditions;
-  for (const auto& [key, changed] : wanted.conditions) {
-    append(conditions, "{" + key_member(prefix + key) + R"(,"target":"MOD","mod_revision":")" +
-                           std::to_string(changed) + "\"}");
-  }
-  std::string steps;
-  for (const auto& change : wanted.changes) {
-    const auto key = key_member(prefix + change.key);
-    append(steps, change.value
-                      ? R"({"request_put":{)" + key + R"(,"value":")" + to_base64(*change.value) +
-                            R"(","lease":")" + std::to_string(change.lease) + "\"}}"
-                      : R"({"request_delete_range":{)" + key + "}}");
-  }
-  std::string reads;
-  for (const auto& key : wanted.reads) {
-    append(reads, R"({"request_range":{)" + key_member(prefix + key) + "}}");
-  }
-  for (const auto& start : wanted.prefixes) {
-    append(reads, R"({"request_range":{)" + range_members(prefix + start) + "}}");
-  }
-  append(steps, reads);
-  return R"({"compare":[)" + conditions + R"(],"success":[)" + steps + R"(],"failure":[)" +
-         (conditions.empty() ? "" : reads) + "]}";
+
+std::string write_put(const std::string& key, const std::string& value, messages::lease_id lease) {
+  return R"({"request_put":{)" + key_member(key) + R"(,"value":")" + to_base64(value) +
+         (lease != 0 ? R"(","lease":")" + std::to_string(lease) : "") + "\"}}";
 }
+
+std::string write_read(const std::string& key) {
+  return R"({"request_range":{)" + key_member(key) + "}}";
+}
+
+/// The three lists of a transaction.
+struct transaction_text {
+  transaction_text() = default;
+
+  transaction_text(const messages::transaction& wanted, const std::string& prefix) {
+    for (const auto& [key, changed] : wanted.conditions) {
+      append(conditions, "{" + key_member(prefix + key) + R"(,"target":"MOD","mod_revision":")" +
+                             std::to_string(changed) + "\"}");
+    }
+    for (const auto& change : wanted.changes) {
+      append(success, change.value ? write_put(prefix + change.key, *change.value, change.lease)
+                                   : R"({"request_delete_range":{)" +
+                                         key_member(prefix + change.key) + "}}");
+    }
+    std::string reads;
+    for (const auto& key : wanted.reads) {
+      append(reads, write_read(prefix + key));
+    }
+    for (const auto& start : wanted.prefixes) {
+      append(reads, R"({"request_range":{)" + range_members(prefix + start) + "}}");
+    }
+    append(success, reads);
+    if (!conditions.empty()) {
+      failure = std::move(reads);
+    }
+  }
+
+  void add(const guard_key& guard, const std::string& prefix, bool has_changes) {
+    const auto key = key_member(prefix + guard.key);
+    append(conditions,
+           "{" + key + R"(,"target":"VALUE","value":")" + to_base64(guard.value) + "\"}");
+    append(conditions, "{" + key + R"(,"target":"MOD","result":"GREATER","mod_revision":")" +
+                           std::to_string(guard.changed - 1) + "\"}");
+    if (has_changes) {
+      append(success, write_put(prefix + guard.key, guard.value, 0));
+    }
+    append(failure, write_read(prefix + guard.key));
+  }
+
+  std::string joined() const {
+    return R"({"compare":[)" + conditions + R"(],"success":[)" + success + R"(],"failure":[)" +
+           failure + "]}";
+  }
+
+  std::string conditions;
+  std::string success;
+  std::string failure;
+};
 
 messages::store_view read_view(const json& answer, messages::revision at,
                                const std::string& prefix) {
@@ -120,28 +153,41 @@ auto reading(std::string_view answer, Read read) -> result<decltype(read(json())
 } // namespace
 
 std::string write_transactions(std::span<const messages::transaction> batch,
-                               const std::string& prefix) {
+                               const std::string& prefix, const std::optional<guard_key>& guard) {
+  transaction_text whole;
   if (batch.size() == 1) { // Unlike a nested one, it reaches no disk if it only reads.
-    return write_transaction(batch.front(), prefix);
+    whole = transaction_text(batch.front(), prefix);
+  } else {
+    for (const auto& wanted : batch) {
+      append(whole.success, R"({"request_txn":)" + transaction_text(wanted, prefix).joined() + "}");
+    }
   }
-  std::string nested;
-  for (const auto& wanted : batch) {
-    append(nested, R"({"request_txn":)" + write_transaction(wanted, prefix) + "}");
+  if (guard) {
+    whole.add(*guard, prefix,
+              std::ranges::any_of(batch, [](const auto& each) { return !each.changes.empty(); }));
   }
-  return R"({"success":[)" + nested + "]}";
+  return whole.joined();
 }
 
-result<std::vector<messages::store_view>> read_views(std::string_view answer, std::size_t count,
-                                                     const std::string& prefix) {
+result<outcomes> read_outcomes(std::string_view answer, std::size_t count,
+                               const std::string& prefix, const std::optional<guard_key>& guard) {
   return reading(answer, [&](const json& whole) {
     const auto at = number_in(whole.at("header"), "revision");
-    std::vector<messages::store_view> views;
-    views.reserve(count);
-    for (std::size_t index = 0; index < count; ++index) {
-      views.push_back(read_view(
-          count == 1 ? whole : whole.at("responses").at(index).at("response_txn"), at, prefix));
+    outcomes found;
+    found.guard_held = !guard || whole.value("succeeded", false);
+    if (count == 1 || !found.guard_held) {
+      auto& entries = found.views.emplace_back(read_view(whole, at, prefix)).entries;
+      if (!found.guard_held && !entries.empty() && entries.back().key == guard->key) {
+        found.guard_entry = std::move(entries.back());
+        entries.pop_back();
+      }
+      return found;
     }
-    return views;
+    for (std::size_t index = 0; index < count; ++index) {
+      found.views.push_back(
+          read_view(whole.at("responses").at(index).at("response_txn"), at, prefix));
+    }
+    return found;
   });
 }
 
@@ -169,6 +215,36 @@ result<std::int64_t> read_term(std::string_view answer) {
 std::string write_watch(const messages::watch_request& wanted, const std::string& prefix) {
   return R"({"create_request":{)" + range_members(prefix + wanted.prefix) +
          R"(,"start_revision":")" + std::to_string(wanted.after + 1) + "\"}}";
+}
+
+result<status> read_status(std::string_view answer) {
+  return reading(answer, [](const json& whole) {
+    const auto& header = whole.at("header");
+    return status{std::stoull(header.at("cluster_id").get<std::string>()),
+                  number_in(header, "revision"),
+                  static_cast<std::size_t>(number_in(whole, "dbSizeInUse"))};
+  });
+}
+
+std::string write_compaction(messages::revision before) {
+  return R"({"physical":true,"revision":")" + std::to_string(before) + "\"}";
+}
+
+result<std::vector<std::uint64_t>> read_full_members(std::string_view answer) {
+  return reading(answer, [](const json& whole) {
+    std::vector<std::uint64_t> members;
+    for (const auto& raised : list_in(whole, "alarms")) {
+      if (raised.value("alarm", "") == "NOSPACE") {
+        members.push_back(std::stoull(raised.value("memberID", "0")));
+      }
+    }
+    return members;
+  });
+}
+
+std::string write_disarming(std::uint64_t member) {
+  return R"({"action":"DEACTIVATE","alarm":"NOSPACE","memberID":")" + std::to_string(member) +
+         "\"}";
 }
 
 } // namespace gpubridge::net::etcd

@@ -9,6 +9,8 @@
 
 namespace gpubridge::net {
 
+class store_guard;
+
 struct etcd_settings {
   /// Each is http://HOST:PORT or https://HOST:PORT.
   std::vector<std::string> endpoints{};
@@ -18,9 +20,16 @@ struct etcd_settings {
   std::filesystem::path authority{};
   std::filesystem::path certificate{};
   std::filesystem::path key{};
+  /// Others need its history, so it is never compacted or defragmented from here.
+  bool is_shared = false;
 };
 
-/// The cluster store in etcd. Only the settings are checked here; nothing is connected yet.
-result<std::unique_ptr<store>> open_etcd_store(etcd_settings settings);
+/// The cluster store in etcd. Only the settings are checked here; nothing is connected yet. With a
+/// `guard`, each request has an effect only on the store that this knows.
+result<std::unique_ptr<store>> open_etcd_store(etcd_settings settings,
+                                               std::shared_ptr<store_guard> guard = {});
+
+/// The id that etcd's members share, and that a copy restored on other members lacks. It blocks.
+result<std::uint64_t> etcd_cluster_id(etcd_settings settings);
 
 } // namespace gpubridge::net

@@ -8,9 +8,15 @@ namespace gpubridge::net::keys {
 
 /// The version of this layout and of the values in it.
 inline const std::string format = "format";
-inline const std::string format_version = "1";
+inline const std::string format_version = "2";
 /// The name of the cluster's own folder under each node's state folder.
 inline const std::string state_folder = "state-folder";
+/// The mark that this folder must show; see node/folders/marks.hpp.
+inline const std::string state_mark = "state-mark";
+/// Its `store_history`.
+inline const std::string history = "history";
+/// Where the first node keeps the embedded store: a `store_location`.
+inline const std::string location = "location";
 
 // Prefixes.
 

@@ -6,7 +6,13 @@ gpubridge_add_library(command_line
     json_failure.cpp
     resource_settings.cpp
     suggestion.cpp
-  PRIVATE gpubridge_cluster gpubridge_os gpubridge_source CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE
+    gpubridge_cluster
+    gpubridge_node_paths
+    gpubridge_os
+    gpubridge_source
+    CLI11::CLI11
+    nlohmann_json::nlohmann_json)
 # Optimising CLI11 and the JSON parser triples their compile time, for code that runs once.
 target_compile_options(gpubridge_command_line PRIVATE -O0)
 
@@ -21,6 +27,7 @@ gpubridge_add_library(node_process
     owner_link.cpp
     restart_policy.cpp
     roles.cpp
+    service_manager.cpp
     shutdown_watch.cpp
     stop_flag.cpp
   PUBLIC gpubridge_command_line gpubridge_messages

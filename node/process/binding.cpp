@@ -7,6 +7,7 @@
 #include <span>
 
 #include "cluster/sockets.hpp"
+#include "node/folders/paths.hpp"
 
 namespace gpubridge::node {
 
@@ -131,6 +132,10 @@ binding byte_size(std::uint64_t& target, std::uint64_t least) {
     return size;
   };
   return binding(parsed_by(target, parse).set, print_quantity(target, byte_units));
+}
+
+binding path_setting(std::filesystem::path& target) {
+  return binding(parsed_by(target, path_as_meant).set, target.string());
 }
 
 binding address(std::string& target) {

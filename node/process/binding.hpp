@@ -75,6 +75,10 @@ struct binding {
 
 binding byte_size(std::uint64_t& target, std::uint64_t least = 0);
 
+/// A path that may come from a file or a variable, and so from no shell: `~` is the home folder,
+/// and a stray space, quote or line end is refused.
+binding path_setting(std::filesystem::path& target);
+
 /// HOST:PORT. The host is not looked up.
 binding address(std::string& target);
 

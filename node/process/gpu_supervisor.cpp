@@ -71,16 +71,27 @@ void gpu_supervisor::keep_running(const std::string& gpu, std::promise<result<vo
     }
     if (child) {
       policy.on_serving(steady_clock::now());
-      // A child that serves has only failure left to report.
-      if (const auto heard = child->next_report(until_stopped, &stop_); !heard) {
-        mark_down(gpu, heard.error());
-      }
-      if (const auto stopped = stop_.is_set() ? child->stop() : result<void>(); !stopped) {
-        const std::scoped_lock lock(mutex_);
-        last_words_ = fail(stopped.error().code, gpu + ": " + stopped.error().message);
-      }
+      watch_child(gpu, *child);
     }
   } while (!stop_.wait(policy.on_ended(steady_clock::now())));
+}
+
+/// Returns once it has ended.
+void gpu_supervisor::watch_child(const std::string& gpu, node_process& child) {
+  // A child that serves has only failure left to report.
+  const auto heard = child.next_report(until_stopped, &stop_);
+  const bool is_last = stop_.is_set();
+  if (!heard) {
+    mark_down(gpu, heard.error());
+  }
+  auto stopped = child.stop(options_.on_progress);
+  if (!heard && heard.error().code != errc::cancelled) {
+    stopped = fail(heard.error());
+  }
+  if (is_last && !stopped) {
+    const std::scoped_lock lock(mutex_);
+    last_words_ = fail(stopped.error().code, gpu + ": " + stopped.error().message);
+  }
 }
 
 result<node_process> gpu_supervisor::start_child(const std::string& gpu) {

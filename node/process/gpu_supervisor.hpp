@@ -25,6 +25,8 @@ public:
     bool required = false;
     /// Gets the GPUs that are out of service, with the reasons, whenever that list changes.
     std::function<void(std::vector<std::string>)> on_problems;
+    /// Called whenever a child that is stopping has made progress.
+    std::function<void()> on_progress;
   };
 
   /// Runs until `stop` is set, which the destructor does if nobody else has.
@@ -45,6 +47,7 @@ public:
 private:
   void keep_running(const std::string& gpu, std::promise<result<void>> first_start);
   result<node_process> start_child(const std::string& gpu);
+  void watch_child(const std::string& gpu, node_process& child);
   void mark_serving(const std::string& gpu);
   void mark_down(const std::string& gpu, const error& cause);
   void publish_problems() const;

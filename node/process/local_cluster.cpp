@@ -41,13 +41,15 @@ result<void> local_cluster::grow_to(unsigned count, const local_cluster_options&
                                 cause.message);
     return fail(std::move(cause));
   };
+  auto resources = options.resources;
+  resources.in_memory = resources.data_dir.empty();
   const auto serving = static_cast<unsigned>(size());
   for (auto node = serving; node < count; ++node) {
     const orders wanted{.settings = {.listen = "127.0.0.1:0",
                                      .join = node == 0 ? "" : address(0),
                                      .offers_ucx = options.offers_ucx,
                                      .node_timeout = options.node_timeout,
-                                     .resources = options.resources},
+                                     .resources = resources},
                         .share = {.index = node, .count = options.nodes}};
     auto process = node_process::start(options.command, wanted);
     if (!process) {

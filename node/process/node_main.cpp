@@ -11,12 +11,16 @@
 
 #include "node/process/json_failure.hpp"
 #include "node/process/roles.hpp"
+#include "node/process/service_manager.hpp"
 
 namespace gpubridge {
 
 namespace {
 
 using namespace node;
+
+/// So that a node that gives up does so by itself, and says why, before systemd kills it.
+constexpr std::chrono::seconds exit_margin{5};
 
 /// "myapp", or "gpubridge node" where `main` passed on the arguments from "node" onwards.
 std::string command_name(std::span<const std::string> words) {
@@ -33,11 +37,13 @@ void raise_open_files_limit() {
   }
 }
 
-result<void> run(const orders& wanted, int owner, const announcer& announce) {
+result<void> run(const orders& wanted, int owner, const announcer& announce,
+                 shutdown_watch::listener on_grace) {
   os::configure_log(wanted.settings.log);
   raise_open_files_limit();
-  return shutdown_watch::start(owner).and_then(
-      [&](const auto& shutdown) { return play_role(wanted, *shutdown, announce); });
+  return shutdown_watch::start(owner, std::move(on_grace)).and_then([&](const auto& shutdown) {
+    return play_role(wanted, *shutdown, announce);
+  });
 }
 
 std::string announcement(const report& serving, bool json) {
@@ -63,10 +69,10 @@ int report_failure(const std::string& name, const error& failure, bool json) {
 int run_for_user(std::span<const std::string> words, std::vector<grain_type> grains) {
   const auto name = command_name(words);
   const auto arguments = words.subspan(words.empty() ? 0 : 1);
-  command_line line(name, "Runs a node of a cluster until SIGINT or SIGTERM.");
+  command_line line(name, "Runs a node of a cluster until SIGINT, SIGTERM or SIGHUP.");
   bool json = asks_for_json(arguments);
   line.option("--json", json, "Print the address, or the failure, as one JSON object");
-  orders wanted;
+  orders wanted{.expects_grains = true};
   wanted.settings.resources.grains = std::move(grains);
   add_node_settings(line, wanted.settings);
   line.footer(fmt::format("Examples:\n"
@@ -81,9 +87,14 @@ int run_for_user(std::span<const std::string> words, std::vector<grain_type> gra
     if (auto sound = check_node_settings(wanted.settings); !sound) {
       return sound;
     }
-    return run(wanted, -1, [json](const result<report>& serving) {
-      std::cout << announcement(*serving, json) + "\n" << std::flush;
-    });
+    const service_manager manager;
+    return run(
+        wanted, -1,
+        [&](const result<report>& serving) {
+          manager.tell_ready();
+          std::cout << announcement(*serving, json) + "\n" << std::flush;
+        },
+        [&](std::chrono::milliseconds grace) { manager.tell_stopping(grace + exit_margin); });
   });
   return outcome ? EXIT_SUCCESS : report_failure(name, outcome.error(), json);
 }
@@ -95,8 +106,9 @@ int run_for_owner(const owner_link& owner, std::vector<grain_type> grains) {
     return exit_failed;
   }
   wanted->settings.resources.grains = std::move(grains);
-  const auto outcome =
-      run(*wanted, owner.descriptor(), [&](const result<report>& news) { owner.send(news); });
+  const auto outcome = run(
+      *wanted, owner.descriptor(), [&](const result<report>& news) { owner.send(news); },
+      [&](std::chrono::milliseconds) { owner.send(report{.is_progress = true}); });
   if (!outcome) {
     owner.send(fail(outcome.error()));
   }

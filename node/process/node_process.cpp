@@ -39,23 +39,28 @@ node_process::node_process(os::child_process process, owner_link link,
       exit_patience_(grace + std::chrono::seconds(2)) {}
 
 node_process::~node_process() {
-  ask_to_stop();
-  process_.wait(exit_patience_);
+  std::ignore = stop();
 }
 
 result<report> node_process::next_report(std::chrono::milliseconds patience,
                                          const stop_flag* stop) {
-  const auto ready =
-      wait_readable({stop != nullptr ? stop->descriptor() : -1, link_.descriptor()}, patience);
-  if (!ready) {
-    return fail(errc::timed_out, fmt::format("its process did not answer within {} s",
-                                             patience / std::chrono::seconds(1)));
-  }
-  if (*ready != link_.descriptor()) {
-    return fail(errc::cancelled, "the node is stopping");
-  }
-  if (auto heard = link_.receive_report()) {
-    return std::move(*heard);
+  while (true) {
+    const auto ready =
+        wait_readable({stop != nullptr ? stop->descriptor() : -1, link_.descriptor()}, patience);
+    if (!ready) {
+      return fail(errc::timed_out, fmt::format("its process did not answer within {} s",
+                                               patience / std::chrono::seconds(1)));
+    }
+    if (*ready != link_.descriptor()) {
+      return fail(errc::cancelled, "the node is stopping");
+    }
+    auto heard = link_.receive_report();
+    if (!heard) {
+      break;
+    }
+    if (!*heard || !(*heard)->is_progress) {
+      return std::move(*heard);
+    }
   }
   const auto status = process_.wait(exit_patience_);
   return fail(errc::node_lost,
@@ -67,12 +72,34 @@ void node_process::ask_to_stop() const {
   process_.signal(SIGCONT); // A suspended process would sit out its whole grace.
 }
 
-result<void> node_process::stop() {
+result<void> node_process::stop(const std::function<void()>& on_progress) {
   ask_to_stop();
-  if (!process_.wait(exit_patience_)) {
+  result<void> outcome;
+  bool is_silent = false;
+  while (true) {
+    const auto patience = process_.wait({}) ? std::chrono::milliseconds() : exit_patience_;
+    is_silent = !wait_readable({link_.descriptor()}, patience);
+    const auto heard = is_silent ? std::nullopt : link_.receive_report();
+    if (!heard) {
+      break;
+    }
+    if (*heard) {
+      on_progress();
+    } else if (outcome) {
+      outcome = fail(heard->error());
+    }
+  }
+  const auto status = process_.wait(is_silent ? std::chrono::milliseconds() : exit_patience_);
+  if (!status) {
     kill();
   }
-  return link_.receive_report().value_or(report{}).map([](const report&) {});
+  // The code is negative where the application has reaped the process itself.
+  if (outcome && (!status || status->signal != 0 || status->code > 0)) {
+    return fail(errc::node_lost,
+                fmt::format("its process {}, so its grains may not have been saved",
+                            status ? to_string(*status) : "hung while stopping"));
+  }
+  return outcome;
 }
 
 void node_process::kill() {

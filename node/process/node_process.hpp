@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,8 +15,8 @@ namespace gpubridge::node {
 /// a driver spends seconds on each GPU of the machine.
 inline constexpr std::chrono::seconds gpu_start_patience{120};
 
-/// How long a process in a role may take to stop before it gives up and exits. A parent waits
-/// for its children within its own.
+/// How long a process in a role may go on stopping without progress before it gives up and
+/// exits. A parent waits for its children within its own.
 constexpr std::chrono::milliseconds stop_grace(role part, std::chrono::milliseconds drain_time) {
   return std::chrono::seconds(part == role::parent ? 10 : 3) +
          (part == role::probe ? std::chrono::milliseconds() : drain_time);
@@ -33,14 +34,16 @@ public:
 
   pid_t id() const { return process_.id(); }
 
-  /// The next report, or why none came: the process ended, `patience` passed, or `stop` was set.
+  /// The next report but for those of progress, or why none came: the process ended, `patience`
+  /// passed, or `stop` was set.
   result<report> next_report(std::chrono::milliseconds patience, const stop_flag* stop = nullptr);
 
   /// Lets several processes stop at the same time.
   void ask_to_stop() const;
 
-  /// Asks it to stop and waits. It fails as the last report does, if there is one.
-  result<void> stop();
+  /// Asks it to stop, and waits for as long as it reports progress. It fails unless the process
+  /// stopped cleanly.
+  result<void> stop(const std::function<void()>& on_progress = [] {});
 
   /// Sends SIGKILL and waits until the process is gone.
   void kill();

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "cluster/sockets.hpp"
+#include "node/folders/paths.hpp"
 #include "node/process/resource_settings.hpp"
 
 namespace gpubridge::node {
@@ -41,6 +42,20 @@ result<bool> is_ucx(std::string_view transport) {
   return transport == "ucx";
 }
 
+/// An empty one comes from a shell variable that is not set, and does not mean the default.
+binding folder_for_saves(std::filesystem::path& target) {
+  return parsed_by(target, [](const std::string& text) {
+    return text.empty() ? fail(errc::invalid_argument, "expected a folder") : path_as_meant(text);
+  });
+}
+
+binding key_prefix(std::string& target) {
+  const auto parse = [](const std::string& text) {
+    return check_for_stray_characters(text).map([&] { return text; });
+  };
+  return binding(parsed_by(target, parse).set, target);
+}
+
 binding comma_list(std::vector<std::string>& target) {
   return binding(binding::setter([&target](const std::string& text) {
                    std::istringstream items(text + ",");
@@ -60,7 +75,7 @@ void add_node_settings(command_line& line, node_settings& settings) {
                "Where others reach the node, as through NAT (default: --listen)");
   line.setting("--join HOST:PORT", address(settings.join),
                "Any node of the cluster; omit it on the first");
-  line.setting("--tls-dir DIR", settings.tls_dir,
+  line.setting("--tls-dir DIR", path_setting(settings.tls_dir),
                "Mutual TLS, with what `gpubridge certs` has made");
   line.setting("--insecure", settings.insecure,
                "Listen beyond loopback without it, where anyone may then run code");
@@ -73,25 +88,28 @@ void add_node_settings(command_line& line, node_settings& settings) {
   line.setting("--join-time DURATION", settings.join_time,
                "How long to keep trying --join or --etcd");
   line.setting("--drain-time DURATION", settings.drain_time,
-               "For finishing and saving, after SIGINT or SIGTERM");
+               "How long stopping may go on without progress");
 
-  line.setting("--read-dir DIR", settings.read_dir,
+  line.setting("--read-dir DIR", path_setting(settings.read_dir),
                "The files that clients may have the node load (default: none)");
   line.heading("The cluster store and the grains' state");
-  line.setting("--data-dir DIR", settings.resources.data_dir,
-               "The first node's cluster store (default: in memory)");
-  line.setting("--state-dir DIR", settings.resources.state_dir,
-               "The grains' buffers; all nodes share it");
+  line.setting("--data-dir DIR", folder_for_saves(settings.resources.data_dir),
+               "The first node's cluster store (default: ~/.local/state/gpubridge/PROGRAM)");
+  line.setting("--state-dir DIR", folder_for_saves(settings.resources.state_dir),
+               "The grains' large buffers; all nodes share it (default: in --data-dir)");
   line.setting("--in-memory", settings.resources.in_memory,
                "Keep the saves only while the first node runs");
   line.setting("--etcd URL,...", comma_list(settings.etcd.endpoints),
                "Keep the cluster store there, and not on a first node");
-  line.setting("--etcd-prefix TEXT", settings.etcd.prefix, "Goes before this cluster's keys");
-  line.setting("--etcd-ca FILE", settings.etcd.authority,
+  line.setting("--etcd-prefix TEXT", key_prefix(settings.etcd.prefix),
+               "Goes before this cluster's keys");
+  line.setting("--etcd-shared", settings.etcd.is_shared,
+               "Others use that etcd too, so never compact or defragment it");
+  line.setting("--etcd-ca FILE", path_setting(settings.etcd.authority),
                "The authority that signs etcd's certificates (default: the system's)");
-  line.setting("--etcd-cert FILE", settings.etcd.certificate,
+  line.setting("--etcd-cert FILE", path_setting(settings.etcd.certificate),
                "The certificate that this node shows etcd");
-  line.setting("--etcd-key FILE", settings.etcd.key, "Its private key");
+  line.setting("--etcd-key FILE", path_setting(settings.etcd.key), "Its private key");
   line.heading("Watching the node");
   line.setting("--http [HOST:]PORT", parsed_by(settings.http, parse_http_address),
                "Metrics, health checks and a live page; on loopback by default");

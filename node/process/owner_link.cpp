@@ -11,7 +11,7 @@
 template <>
 inline constexpr auto gpubridge::messages::wire_members<gpubridge::node::report> =
     std::tuple{&gpubridge::node::report::address, &gpubridge::node::report::gpus,
-               &gpubridge::node::report::http_address};
+               &gpubridge::node::report::http_address, &gpubridge::node::report::is_progress};
 
 namespace gpubridge::node {
 
@@ -23,10 +23,10 @@ using wire_report = std::variant<report, error>;
 
 /// Unpacks by position, so that a new setting or limit does not compile until it is listed.
 auto fields_of(auto& message) {
-  auto& [part, settings, share] = message;
+  auto& [part, settings, share, expects_grains] = message;
   auto& [listen, advertise, join, etcd, tls_dir, insecure, ucx, ports, node_timeout, join_time,
          drain_time, read_dir, resources, http, insecure_http, log] = settings;
-  auto& [endpoints, prefix, authority, certificate, key] = etcd;
+  auto& [endpoints, prefix, authority, certificate, key, is_shared] = etcd;
   // The grain types are the program's own.
   auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory] = resources;
   auto& [source, time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
@@ -36,7 +36,8 @@ auto fields_of(auto& message) {
                   node_timeout, join_time, drain_time, read_dir, devices, cache_dir, compilers,
                   data_dir, state_dir, in_memory, source, time, memory, frame, pending,
                   memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
-                  cancel_time, http, insecure_http, log.level, log.format);
+                  cancel_time, http, insecure_http, log.level, log.format, is_shared,
+                  expects_grains);
 }
 
 void get_field(messages::reader& in, auto& field) {

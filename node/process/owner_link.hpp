@@ -4,8 +4,8 @@
 // is the node's descriptor 3, and a variable in the node's environment says that it is there.
 //
 //   owner -> node   one `orders`, which replace flags, variables and the config file
-//   node -> owner   one `report` when it serves or fails to, and another if its GPU is lost or its
-//   drain fails
+//   node -> owner   one `report` when it serves or fails to; another if its GPU is lost or its
+//                   drain fails; and while it stops, one whenever it has made progress
 //
 // The end of the socket tells the node to stop, and tells the owner that the node has died. The
 // kernel closes it even after SIGKILL. PR_SET_PDEATHSIG would not do: it fires when the thread
@@ -36,6 +36,8 @@ struct orders {
   role part = role::parent;
   node_settings settings{};
   gpu_share share{};
+  /// As `server_options` has it; true for a node that a user started.
+  bool expects_grains = false;
 };
 
 struct report {
@@ -45,6 +47,8 @@ struct report {
   std::uint32_t gpus = 0;
   /// Empty without --http.
   std::string http_address{};
+  /// It says only that the node is stopping, and that its grace starts anew.
+  bool is_progress = false;
 };
 
 /// Either end of the socket.

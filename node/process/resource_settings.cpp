@@ -28,7 +28,7 @@ void add_resource_settings(command_line& line, embedded_options& resources) {
   line.heading("Resources of a node");
   line.setting("--devices NAME,...", device_list(resources.devices),
                "Such as cpu,cuda:0,opencl:0 (default: every CUDA GPU and the CPU)");
-  line.setting("--cache-dir DIR", resources.cache_dir,
+  line.setting("--cache-dir DIR", path_setting(resources.cache_dir),
                "Compiled kernels (default: ~/.cache/gpubridge)");
   line.setting("--compilers N", binding(resources.compilers, 0, 1024),
                "Compiler processes (default: one a core)");

@@ -37,22 +37,26 @@ node_settings child_settings(node_settings settings, const std::string& parent_a
     settings.advertise = parent_address.substr(0, parent_address.rfind(':'));
   }
   settings.join = settings.etcd.endpoints.empty() ? parent_address : "";
-  settings.resources.data_dir.clear();
   settings.http.clear();
   return settings;
 }
 
 void warn_of_risks(const server_options& options, const std::string& address) {
-  if (!options.resources.grains.empty() && options.resources.data_dir.empty() &&
-      options.join.empty() && options.etcd.endpoints.empty()) {
-    os::log_warning(
-        "the cluster store is in memory, so what grains save ends with this node; see --data-dir");
-  }
   if (options.offers_ucx) {
     os::log_warning("UCX is on: it neither authenticates nor encrypts, so whoever reaches the "
                     "interface of " +
                     address + " can read and alter bulk data");
   }
+}
+
+/// A grain that could not be saved may never return from its method, and so keep the process from
+/// ending in the usual way.
+result<void> drain(server& node, shutdown_watch& shutdown) {
+  auto drained = node.drain([&] { shutdown.note_progress(); });
+  if (!drained) {
+    shutdown.note_failure(drained.error().message);
+  }
+  return drained;
 }
 
 result<http::port> open_http_port(const node_settings& settings) {
@@ -81,6 +85,7 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
 
   auto options = to_server_options(wanted.settings);
   options.resources.devices = plan->own;
+  options.expects_grains = wanted.expects_grains;
   const auto started = server::start(options);
   if (!started) {
     return fail(started.error());
@@ -99,7 +104,8 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
        .settings = child_settings(wanted.settings, node.address()),
        .gpus = plan->gpus,
        .required = !named.empty(),
-       .on_problems = [&node](auto problems) { node.report_problems(std::move(problems)); }},
+       .on_problems = [&node](auto problems) { node.report_problems(std::move(problems)); },
+       .on_progress = [&shutdown] { shutdown.note_progress(); }},
       shutdown.requested());
   const report serving{.address = node.bound_address(),
                        .http_address = http_port->listener.address};
@@ -115,10 +121,12 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
     }
     announce(serving);
     shutdown.requested().wait();
-    auto own = node.drain();
-    outcome = children.await_stops().and_then([&] { return own; });
   }
-  return outcome;
+  shutdown.requested().set();
+  // Also after a start that was cut short: the node has been a member, and may have taken calls.
+  const auto own = drain(node, shutdown);
+  const auto theirs = children.await_stops();
+  return outcome.and_then([&] { return own; }).and_then([&] { return theirs; });
 }
 
 result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
@@ -138,7 +146,7 @@ result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
         stop_grace(role::gpu, is_lost ? std::chrono::milliseconds() : options.drain_time));
     announce(report{.address = node->address()});
     shutdown.requested().wait();
-    return is_lost ? result<void>() : node->drain();
+    return is_lost ? result<void>() : drain(*node, shutdown);
   });
 }
 

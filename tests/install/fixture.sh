@@ -15,7 +15,7 @@ cd "$scratch"
 cp -r "$SOURCE_DIR/tests/install/consumer" "$BUILD_DIR"/tests/install/{compiler,client,node}.cmake .
 
 unset GPUBRIDGE_COMPILER GPUBRIDGE_JOIN LD_LIBRARY_PATH DESTDIR
-export GPUBRIDGE_CACHE_DIR=$scratch/cache CMAKE_GENERATOR=Ninja
+export GPUBRIDGE_CACHE_DIR=$scratch/cache XDG_STATE_HOME=$scratch/state CMAKE_GENERATOR=Ninja
 CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL
 

@@ -40,10 +40,25 @@ etcd_cluster::etcd_cluster(std::size_t members, security wanted, std::string hos
     start(member);
   }
   for (std::size_t member = 0; member < members; ++member) {
-    const bool serves =
-        eventually([&] { return ask(member, "/v3/kv/range", R"({"key":"AA=="})").has_value(); });
-    REQUIRE_MESSAGE(serves, members_[member]->errors());
+    await_service(member);
   }
+}
+
+void etcd_cluster::await_service(std::size_t member) const {
+  const bool serves =
+      eventually([&] { return ask(member, "/v3/kv/range", R"({"key":"AA=="})").has_value(); });
+  REQUIRE_MESSAGE(serves, members_[member]->errors());
+}
+
+void etcd_cluster::restart(const words& flags, const std::function<void()>& meanwhile) {
+  kill(0);
+  meanwhile();
+  start(0, flags);
+  await_service(0);
+}
+
+std::filesystem::path etcd_cluster::data_dir(std::size_t member) const {
+  return folder_.path() / std::to_string(member);
 }
 
 std::string etcd_cluster::urls() const {
@@ -54,7 +69,7 @@ std::string etcd_cluster::address(std::size_t member) const {
   return fmt::format("{}:{}", host_, first_client_port + member);
 }
 
-void etcd_cluster::start(std::size_t member) {
+void etcd_cluster::start(std::size_t member, const words& flags) {
   const auto peer_url = [this](std::size_t each) {
     return fmt::format("http://{}:{}", host_, first_peer_port + each);
   };
@@ -68,7 +83,7 @@ void etcd_cluster::start(std::size_t member) {
                         "--initial-advertise-peer-urls {2} --initial-cluster {3} --data-dir",
                         member, settings_.endpoints[member], peer_url(member),
                         fmt::join(peers, ","))) +
-      words{folder_.path() / std::to_string(member)};
+      words{data_dir(member)} + flags;
   if (!settings_.key.empty()) {
     command = command + words{"--client-cert-auth", "--trusted-ca-file",   settings_.authority,
                               "--cert-file",        settings_.certificate, "--key-file",

@@ -30,7 +30,10 @@ public:
   std::size_t leader() const;
   void kill(std::size_t member) { members_.at(member).reset(); }
   void signal(std::size_t member, int number) const { members_.at(member)->signal(number); }
-  void start(std::size_t member);
+  void start(std::size_t member, const words& flags = {});
+  /// Kills the only member, and starts it again after `meanwhile`.
+  void restart(const words& flags, const std::function<void()>& meanwhile = [] {});
+  std::filesystem::path data_dir(std::size_t member) const;
   /// Drops the history before `revision`.
   void compact(std::int64_t revision) const;
 
@@ -38,9 +41,11 @@ public:
   /// first.
   std::filesystem::path make_certificate(const std::string& name) const;
 
-private:
   result<std::string> ask(std::size_t member, const std::string& path,
                           const std::string& body) const;
+
+private:
+  void await_service(std::size_t member) const;
 
   scratch_dir folder_;
   const std::string host_;

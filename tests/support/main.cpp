@@ -37,6 +37,8 @@ int main(int argc, char** argv) {
   // Tests neither read nor fill the user's kernel cache.
   const gpubridge::test::scratch_dir cache;
   const gpubridge::test::scoped_variable cache_dir("GPUBRIDGE_CACHE_DIR", cache.path());
+  // Nor do their nodes speak for a service that runs them.
+  const gpubridge::test::scoped_variable no_manager("NOTIFY_SOCKET", "");
   doctest::registerReporter<fresh_state_home>("fresh state home", 0, /*isReporter=*/false);
   return doctest::Context(argc, argv).run();
 }

@@ -3,6 +3,8 @@
 #include <thread>
 
 #include "cluster/socket_link.hpp"
+#include "cluster/store/history.hpp"
+#include "cluster/store/keys.hpp"
 #include "tests/cluster/store/waiting_store.hpp"
 #include "tests/support/etcd_cluster.hpp"
 
@@ -34,6 +36,14 @@ public:
     SUBCASE("etcd") {
       auto settings = etcd_.emplace(1).settings();
       store_ = must(net::open_etcd_store(std::move(settings)));
+    }
+    SUBCASE("etcd, guarded") {
+      const auto& settings = etcd_.emplace(1).settings();
+      const net::store_history history{"id"};
+      const auto at = waiting_store(*must(net::open_etcd_store(settings)))
+                          .put(net::keys::history, history.encode());
+      store_ =
+          must(net::open_etcd_store(settings, std::make_shared<net::store_guard>(history, at)));
     }
   }
 
@@ -108,6 +118,29 @@ void check_races(const waiting_store& store) {
   }
 }
 
+/// Several may be under way at once, but one that depends on another follows it.
+void check_large_transactions(const waiting_store& store) {
+  constexpr int groups = 6;
+  constexpr int size = 120;
+  std::vector<std::future<result<messages::store_view>>> answers;
+  for (int round = 0; round < 2 * groups; ++round) {
+    messages::transaction wanted;
+    for (int index = 0; index < size; ++index) {
+      const auto key = "large/" + std::to_string(((round % groups) * size) + index);
+      wanted.conditions.push_back({key, 0});
+      wanted.changes.push_back({key, round < groups ? "first" : "second"});
+    }
+    wanted.changes.push_back({"large-common", "same"});
+    answers.push_back(store.start(std::move(wanted)));
+    answers.push_back(store.start({.reads = {"none"}}));
+  }
+  const auto all = must(store.run({.prefixes = {"large/"}}));
+  CHECK(std::ranges::count(all.entries, "first", &messages::store_entry::value) == groups * size);
+  for (std::size_t index = 0; index < answers.size(); ++index) {
+    CHECK(must(answers[index].get()).applied == (index % 2 == 1 || index / 2 < groups));
+  }
+}
+
 void check_revocation(const waiting_store& store) {
   const auto lease = store.grant();
   store.put("l/leased", "x", lease);
@@ -150,8 +183,9 @@ void check_expiry(const waiting_store& store) {
 
 TEST_CASE("the cluster store") {
   const each_store chosen;
-  for (const auto check : {check_values, check_prefixes, check_conditions, check_races,
-                           check_revocation, check_watches, check_expiry}) {
+  for (const auto check :
+       {check_values, check_prefixes, check_conditions, check_races, check_large_transactions,
+        check_revocation, check_watches, check_expiry}) {
     check(chosen.get());
   }
 }

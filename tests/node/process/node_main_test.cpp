@@ -134,6 +134,11 @@ TEST_CASE("a process that hangs while stopping exits all the same") {
   check_holds(stuck.errors(), "did not stop within 50 ms");
 }
 
+TEST_CASE("a process that makes progress may take longer than its grace to stop") {
+  const auto ended = start_node({"crawl"}).finish();
+  CHECK_MESSAGE(ended.status.success(), ended.err);
+}
+
 TEST_CASE("listening beyond loopback needs --insecure") {
   const auto message = refusal({"--listen", "0.0.0.0:0"}, 2);
   check_holds(message, "--insecure");

@@ -4,6 +4,7 @@
 //   test_node node FLAGS...    one that reaches it through a subcommand
 //   test_node own              starts a local cluster, prints its address and waits
 //   test_node hang             never finishes stopping
+//   test_node crawl            takes three times its grace to stop, with progress
 
 #include <iostream>
 #include <string_view>
@@ -34,9 +35,19 @@ int main(int argc, char** argv) {
     return announce_and_wait(nodes ? "listening on " + nodes->address() : nodes.error().message);
   }
   if (mode == "hang") {
-    const auto shutdown = gb::node::shutdown_watch::start(-1).value();
+    const auto shutdown = gb::node::shutdown_watch::start(-1, [](auto) {}).value();
     shutdown->set_grace(std::chrono::milliseconds(50));
     return announce_and_wait("hanging");
+  }
+  if (mode == "crawl") {
+    const auto shutdown = gb::node::shutdown_watch::start(-1, [](auto) {}).value();
+    shutdown->set_grace(std::chrono::seconds(1));
+    shutdown->requested().set();
+    for (int step = 0; step < 60; ++step) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      shutdown->note_progress();
+    }
+    return 0;
   }
   return mode == "node" ? gb::node_main(argc - 1, argv + 1) : gb::node_main(argc, argv);
 }

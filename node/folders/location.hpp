@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "messages/codec.hpp"
+
+namespace gpubridge::node {
+
+/// What a folder keeps when it is renamed or mounted elsewhere, and what a copy of it lacks.
+struct folder_id {
+  /// All zeros where there is no such folder.
+  static folder_id of(const std::filesystem::path& folder);
+
+  bool is_same(const folder_id& other) const;
+
+  std::uint64_t inode = 0;
+  /// 0 where the file system does not tell.
+  std::int64_t born_ns = 0;
+};
+
+/// Where a cluster store is kept.
+struct store_location {
+  enum class medium : std::uint8_t {
+    disk,
+    etcd,
+    /// As was asked for. `name` is then a temporary folder, if anything.
+    memory,
+    /// Memory, for want of a folder. `name` then says why there is none.
+    nowhere,
+  };
+
+  static store_location of_folder(medium kind, const std::filesystem::path& folder);
+
+  /// Whether the store may still be there, as far as this machine can tell.
+  bool may_remain() const;
+  bool is_same(const store_location& other) const;
+  std::string describe() const;
+
+  medium kind = medium::nowhere;
+  /// The absolute path of the data folder, or etcd's cluster id and the prefix.
+  std::string name{};
+  std::string host{};
+  folder_id folder{};
+};
+
+} // namespace gpubridge::node
+
+namespace gpubridge::messages {
+
+template <>
+inline constexpr auto wire_members<node::folder_id> =
+    std::tuple{&node::folder_id::inode, &node::folder_id::born_ns};
+template <>
+inline constexpr auto wire_members<node::store_location> =
+    std::tuple{&node::store_location::kind, &node::store_location::name,
+               &node::store_location::host, &node::store_location::folder};
+
+} // namespace gpubridge::messages

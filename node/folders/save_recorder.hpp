@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <thread>
+
+#include "cluster/store/store.hpp"
+#include "node/folders/location.hpp"
+
+namespace gpubridge::node {
+
+/// The cluster store as a node's grains use it. It keeps the revision of their latest save in the
+/// state folder, as marks.hpp explains, and no save waits for that.
+class save_recorder final : public net::store {
+public:
+  /// `folder` is the cluster's own, within the state folder.
+  save_recorder(net::store& inner, std::filesystem::path folder, store_location where);
+  ~save_recorder() override;
+
+  void run(messages::transaction wanted, handler<messages::store_view> done) override;
+  void lease(messages::lease_request wanted, handler<messages::lease_status> done) override {
+    inner_.lease(wanted, std::move(done));
+  }
+  void watch(messages::watch_request wanted, handler<messages::store_view> done) override {
+    inner_.watch(std::move(wanted), std::move(done));
+  }
+
+  /// After the last save: replaces the mark, so that no earlier copy of the folder passes for it.
+  /// It blocks briefly. If it fails, the mark before still holds.
+  void finish();
+
+private:
+  struct latest_save;
+
+  void record(const std::stop_token& stop) const;
+
+  net::store& inner_;
+  const std::filesystem::path folder_;
+  const store_location where_;
+  const std::shared_ptr<latest_save> latest_;
+  std::jthread thread_;
+};
+
+} // namespace gpubridge::node

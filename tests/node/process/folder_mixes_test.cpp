@@ -1,0 +1,192 @@
+// Empty, copied, stale and foreign stores and state folders.
+
+#include "tests/node/process/saving_nodes.hpp"
+
+namespace gpubridge::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool logs(const running_program& node, std::string_view text) {
+  return eventually([&] { return node.errors().find(text) != std::string::npos; });
+}
+
+/// The folders "data" and "state", in which the grain "k" has saved 7.
+struct stopped_cluster : saving_nodes {
+  stopped_cluster() { add_in(folders(), 7); }
+
+  static void add_in(const words& flags, int amount) {
+    auto node = start(flags);
+    add_and_save(node, amount);
+    stop(node);
+  }
+
+  static void check_in(const words& flags, int expected) {
+    auto node = start(flags);
+    check_sum(node, expected);
+    stop(node);
+  }
+
+  /// Twice, since an attempt must not make the next one pass.
+  std::string refusal_of(const words& flags) const {
+    const auto before = listing("state");
+    const auto first = refusal(launch(flags));
+    CHECK(refusal(launch(flags)) == first);
+    CHECK(listing("state") == before);
+    return first;
+  }
+};
+
+TEST_CASE_FIXTURE(stopped_cluster, "an empty or foreign store or state folder is refused") {
+  check_holds(refusal_of(folders("empty")), "has the saves of another cluster");
+  check_holds(refusal_of({"--state-dir", at("state")}), "has the saves of another cluster");
+  check_holds(refusal_of(folders("data", "absent")), "is not the cluster's");
+  check_holds(refusal_of({"--data-dir", at("data")}), "needs --state-dir");
+  add_in(folders("other data", "other state"), 1);
+  check_holds(refusal_of(folders("other data")), "is not the cluster's");
+  CHECK_FALSE(fs::exists(at("absent")));
+  check_in(folders(), 7);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "a copy of the store may not use the original's state folder") {
+  copy("data", "copy");
+  check_holds(refusal_of(folders("copy")), "of which this one is a copy");
+  check_in(folders(), 7);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "moved folders, and a backup of both, go on working") {
+  copy("data", "data backup");
+  copy("state", "state backup");
+  add_in(folders("data backup", "state backup"), 10);
+  fs::rename(at("data"), at("moved"));
+  add_in(folders("moved"), 1);
+  copy("moved", "on another disk");
+  fs::remove_all(at("moved"));
+  add_in(folders("on another disk"), 1);
+  fs::rename(at("state"), at("moved state"));
+  check_in(folders("on another disk", "moved state"), 9);
+  check_in(folders("data backup", "state backup"), 17);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "an older copy of either is refused, unless it is accepted") {
+  auto node = start(folders());
+  copy("data", "old data");
+  copy("state", "old state");
+  add_and_save(node, 1);
+  must(call(node, "later", "add_to_field", 1));
+  stop(node);
+  check_holds(refusal_of(folders("data", "old state")), "one of the two is an older copy");
+  const auto said = refusal_of(folders("old data"));
+  check_holds(said, "one of the two is an older copy");
+  check_in(folders(), 8);
+
+  const auto start_of_path = said.rfind(at("state").string());
+  fs::create_directory(said.substr(start_of_path, said.find('\n', start_of_path) - start_of_path));
+  node = start(folders("old data"));
+  CHECK(must(call(node, "later", "add_to_field", 0).and_then(from_cbor<int>)) == 0);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "a copy of the store from just before a crash is refused") {
+  auto node = start(folders());
+  copy("data", "old data");
+  add_and_save(node, 1);
+  REQUIRE(eventually([&] {
+    return std::ranges::any_of(listing("state"), [](const std::string& path) {
+      return path.find("/saved-") != std::string::npos;
+    });
+  }));
+  crash(node);
+  fs::rename(at("data"), at("true data"));
+  fs::rename(at("old data"), at("data"));
+  check_holds(refusal_of(folders()), "lacks the latest saves");
+  check_in(folders("true data"), 8);
+}
+
+TEST_CASE_FIXTURE(saving_nodes, "a member waits for its own store, and takes no other") {
+  auto first = start(folders(), without_grains);
+  auto member = join({"--state-dir", at("state")});
+  add_and_save(member, 7);
+  stop(first);
+  copy("data", "old data");
+  first = start(folders(), without_grains);
+  add_and_save(member, 1);
+  must(call(member, "k", "add", 1));
+  stop(first);
+
+  const char* reason = nullptr;
+  SUBCASE("an empty one") {
+    first = start(folders("empty"), without_grains);
+    reason = "is not the one of this node's cluster";
+  }
+  SUBCASE("an older copy") {
+    first = start(folders("old data"), without_grains);
+    reason = "is an older copy";
+  }
+  SUBCASE("one that has moved on with a copy of the state folder") {
+    copy("data", "new data");
+    copy("state", "new state");
+    first = start(folders("new data", "new state"));
+    reason = "another state folder";
+  }
+  REQUIRE(logs(member, reason));
+  CHECK(must(connect(first.address()).nodes().get()).size() == 1);
+  stop(first);
+
+  first = start(folders(), without_grains);
+  check_sum(member, 9);
+  stop(member);
+  member = join({"--state-dir", at("state")});
+  check_sum(member, 9);
+}
+
+TEST_CASE_FIXTURE(saving_nodes,
+                  "an etcd that is emptied or put back is refused, as is another prefix") {
+  etcd_cluster etcd(1);
+  const words flags{"--etcd", etcd.urls(), "--state-dir", at("state"), "--join-time", "1m"};
+  auto node = start(flags);
+  add_and_save(node, 7);
+  etcd.restart({}, [&] { fs::copy(etcd.data_dir(0), at("old"), fs::copy_options::recursive); });
+  add_and_save(node, 1);
+  check_holds(refusal(launch(flags + words{"--etcd-prefix", "other/"}, {}, "127.0.0.1:0")),
+              "has the saves of another cluster");
+
+  const char* to_member = "is not the one of this node's cluster";
+  const char* to_newcomer = "has the saves of another cluster";
+  bool is_put_back = false;
+  SUBCASE("emptied") {}
+  SUBCASE("put back") {
+    is_put_back = true;
+    to_member = to_newcomer = "is an older copy";
+  }
+  etcd.restart({}, [&] {
+    fs::rename(etcd.data_dir(0), at("true"));
+    if (is_put_back) {
+      fs::rename(at("old"), etcd.data_dir(0));
+    }
+  });
+  REQUIRE(logs(node, to_member));
+  check_holds(refusal(launch(flags, {}, "127.0.0.1:0")), to_newcomer);
+
+  etcd.restart({}, [&] {
+    fs::remove_all(etcd.data_dir(0));
+    fs::rename(at("true"), etcd.data_dir(0));
+  });
+  check_sum(node, 8);
+  stop(node);
+}
+
+TEST_CASE_FIXTURE(saving_nodes, "nodes that found a cluster together agree on one folder") {
+  const etcd_cluster etcd(1);
+  std::vector<running_program> nodes;
+  while (nodes.size() < 4) {
+    nodes.push_back(launch({"--etcd", etcd.urls(), "--state-dir", at("state"), "--join-time", "1m"},
+                           {}, "127.0.0.1:0"));
+  }
+  for (auto& node : nodes) {
+    node.address();
+  }
+  CHECK(listing("state").size() == 2); // The cluster's folder, and its mark.
+}
+
+} // namespace
+} // namespace gpubridge::test
