@@ -54,9 +54,11 @@ json describe(const process_report& report) {
   for (auto next = counts.devices.begin(); const auto& device : report.node.devices) {
     node["devices"].push_back(describe(device, *next++));
   }
-  for (const auto& [type, active, activations, calls, failed_calls] : counts.grains) {
-    node["grains"].push_back(
-        {{"type", type}, {"active", active}, {"calls", calls}, {"failed_calls", failed_calls}});
+  for (const auto& each : counts.grains) {
+    node["grains"].push_back({{"type", each.type},
+                              {"active", each.active},
+                              {"calls", each.calls},
+                              {"failed_calls", each.failed_calls}});
   }
   for (const auto& [time, kind, message] : counts.log.recent) {
     node["errors"].push_back({{"time_ms", in_milliseconds(time.time_since_epoch())},
