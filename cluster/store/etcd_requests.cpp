@@ -78,8 +78,10 @@ struct transaction_text {
 
   transaction_text(const messages::transaction& wanted, const std::string& prefix) {
     for (const auto& [key, changed] : wanted.conditions) {
-      append(conditions, "{" + key_member(prefix + key) + R"(,"target":"MOD","mod_revision":")" +
-                             std::to_string(changed) + "\"}");
+      // Each member costs the gateway time, and one that is left out is 0.
+      const auto revision =
+          changed != 0 ? R"(,"mod_revision":")" + std::to_string(changed) + '"' : "";
+      append(conditions, "{" + key_member(prefix + key) + R"(,"target":"MOD")" + revision + "}");
     }
     for (const auto& change : wanted.changes) {
       append(success, change.value ? write_put(prefix + change.key, *change.value, change.lease)

@@ -1,5 +1,6 @@
 // What every implementation of the cluster store must do.
 
+#include <algorithm>
 #include <thread>
 
 #include "cluster/socket_link.hpp"
