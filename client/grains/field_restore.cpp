@@ -95,7 +95,7 @@ struct differences {
       if (const auto same = taken.find(key); same != taken.end()) {
         find(value, *same, place.member(key));
       } else {
-        unknown.add([&, &key = key] { return place.member(key).quoted(); });
+        unknown.add([at = place.member(key)] { return at.quoted(); });
       }
     }
     for (const auto& member : taken.get_ref<const json::object_t&>()) {
@@ -173,7 +173,10 @@ std::optional<std::string> set_with_defaults(const field_access& grain, json& sa
       nested.fill();
     }
   }
-  if (!alike.empty() && !(failure = attempt())) {
+  if (!alike.empty()) {
+    failure = attempt();
+  }
+  if (!alike.empty() && !failure) {
     for (const auto& [keys, group] : alike) {
       std::ranges::for_each(group, &gap::reopen);
       if (attempt()) {
@@ -213,7 +216,7 @@ struct suspects {
     for (const auto& [key, value] : saved.get_ref<const json::object_t&>()) {
       const bool is_known = fresh != nullptr && fresh->contains(key);
       if (!is_known) {
-        keys.add([&key = key] { return json_path().member(key).quoted(); });
+        keys.add([&name = key] { return json_path().member(name).quoted(); });
       }
       find(value, is_known ? &fresh->at(key) : nullptr, place.member(key));
     }
