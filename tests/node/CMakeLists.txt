@@ -1,4 +1,7 @@
 add_subdirectory(process)
+if(GPUBRIDGE_WITH_CUDA)
+  add_subdirectory(gpu_check)
+endif()
 
 # The public API from end to end, on the CPU device.
 if(GPUBRIDGE_WITH_CPU)

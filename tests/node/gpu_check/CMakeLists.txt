@@ -1,0 +1,22 @@
+# The bundle of scripts/gpu-check runs gpu_nodes on a real GPU. Here it has the stand-in driver.
+gpubridge_add_test(gpu_nodes
+  SOURCES gpu_nodes_test.cpp
+  LINK gpubridge_client gpubridge_test_processes
+  NEEDS gpubridge_cli sample_reduction sample_tally)
+if(NOT TARGET stand_in_driver)
+  set_tests_properties(gpu_nodes PROPERTIES DISABLED TRUE)
+  return()
+endif()
+
+add_dependencies(gpu_nodes_test stand_in_driver)
+set(stand_in LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>)
+set_tests_properties(gpu_nodes PROPERTIES ENVIRONMENT ${stand_in})
+
+# A sanitizer's runtime is not for carrying.
+if(GPUBRIDGE_BUILD_BENCHMARKS AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  add_test(NAME gpu_check_stand_in
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_SOURCE_DIR}
+                   ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${GPUBRIDGE_NVRTC_LIBRARY}
+                   ${GPUBRIDGE_CUDA_INCLUDE_DIR})
+  set_tests_properties(gpu_check_stand_in PROPERTIES TIMEOUT 600 ENVIRONMENT ${stand_in})
+endif()
