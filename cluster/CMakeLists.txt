@@ -45,6 +45,7 @@ gpubridge_add_library(coordination
     store/remote_store.cpp
     store/sqlite.cpp
     store/tables.cpp
+    store/transaction_batcher.cpp
     tls/authority.cpp
   PUBLIC gpubridge_cluster
   PRIVATE OpenSSL::Crypto PkgConfig::httplib SQLite::SQLite3)
