@@ -8,18 +8,29 @@ gpubridge_add_library(actors
     device_session.cpp
     file_agent.cpp
     grains/activation.cpp
+    grains/buffer_capture.cpp
+    grains/call_answer.cpp
+    grains/change_history.cpp
+    grains/checkpoint_scheduler.cpp
+    grains/command_review.cpp
     grains/compiler_grain.cpp
     grains/cycle_search.cpp
     grains/departure.cpp
     grains/device_seat.cpp
     grains/evictor.cpp
+    grains/factory_memo.cpp
+    grains/grain_queue.cpp
+    grains/grain_saver.cpp
     grains/grain_state.cpp
     grains/grain_strand.cpp
     grains/host.cpp
     grains/inbox.cpp
+    grains/kernel_facts.cpp
     grains/live_grain.cpp
+    grains/named_buffers.cpp
     grains/residents.cpp
     grains/runtime.cpp
+    grains/saved_fields.cpp
     grains/saved_state.cpp
     grains/state_files.cpp
     grains/ticket_office.cpp

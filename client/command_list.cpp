@@ -41,6 +41,11 @@ private:
 
 void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
                            std::span<const argument> arguments) const {
+  for (const auto& given : arguments) {
+    if (const auto* memory = client::handle_access::buffer(given)) {
+      client::handle_access::state(*memory)->lend();
+    }
+  }
   std::vector<messages::slot_use> slots;
   auto step = target_->builder.launch(code, shape, arguments, &slots);
   const auto value_bytes =
@@ -50,11 +55,13 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
 }
 
 void recorder::copy(const any_buffer& from, const any_buffer& to) const {
+  client::handle_access::state(to)->lend();
   target_->add(
       {messages::copy_step{target_->builder.range_of(from), target_->builder.range_of(to)}, {}}, 0);
 }
 
 void recorder::fill_with(const any_buffer& to, const argument& value) const {
+  client::handle_access::state(to)->lend();
   std::vector<messages::slot_use> slots;
   auto step = target_->builder.fill(to, value, &slots);
   const auto value_bytes = step.pattern.size();

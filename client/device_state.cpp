@@ -1,5 +1,7 @@
 #include "client/device_state.hpp"
 
+#include "client/queue_observer.hpp"
+
 namespace gpubridge::client {
 
 std::shared_ptr<device_state> device_state::failed(error cause) {
@@ -39,7 +41,17 @@ future<void> remote_resource::ready() const {
   return await().transform([](const messages::reply_body&) {});
 }
 
+void queue_state::note_write(remote_resource& buffer) const {
+  buffer.note_write();
+  if (observer.expired()) {
+    buffer.expose();
+  }
+}
+
 void queue_state::refuse(error cause) const {
+  if (const auto watching = observer.lock()) {
+    watching->on_refusal();
+  }
   update([&](queue_flow& commands) { commands.refuse(std::move(cause)); });
 }
 

@@ -10,6 +10,7 @@
 
 namespace gpubridge::client {
 
+class queue_observer;
 class remote_resource;
 
 /// A size that overflows becomes one that no device has, and so is refused in its turn.
@@ -68,14 +69,22 @@ public:
 
   /// A command that may write to it has been queued.
   void note_write() { writes_.fetch_add(1, std::memory_order_relaxed); }
-  /// From now on it may be written by commands that do not name it, or by another client.
-  void expose() { is_exposed_ = true; }
-  /// Greater than before if it may have changed since.
-  std::uint64_t writes() { return is_exposed_ ? ++writes_ : writes_.load(); }
+  void note_read() { was_read_.store(true, std::memory_order_relaxed); }
+  /// Code has had its address, and may have kept that: any later launch may write to it.
+  void lend() { is_lent_.store(true, std::memory_order_relaxed); }
+  /// It may change at any time: another client has it, or a queue that nobody observes.
+  void expose() { is_exposed_.store(true, std::memory_order_relaxed); }
+
+  std::uint64_t writes() const { return writes_; }
+  bool was_read() const { return was_read_; }
+  bool is_lent() const { return is_lent_; }
+  bool is_exposed() const { return is_exposed_; }
 
 private:
   std::shared_ptr<device_state> device_;
   std::atomic<std::uint64_t> writes_ = 0;
+  std::atomic<bool> was_read_ = false;
+  std::atomic<bool> is_lent_ = false;
   std::atomic<bool> is_exposed_ = false;
   messages::resource_id id_ = next_resource_id();
 };
@@ -100,6 +109,8 @@ public:
     device->node->append(flow, holds_data, std::move(change));
   }
 
+  /// For a buffer that the next command may write to.
+  void note_write(remote_resource& buffer) const;
   void refuse(error cause) const;
   future<void> flush() const;
   /// Holds later commands until the returned waiter is called; a failure fails the queue.
@@ -109,6 +120,8 @@ public:
 
   const std::shared_ptr<device_state> device;
   const std::shared_ptr<queue_flow> flow;
+  /// Set before the queue is used.
+  std::weak_ptr<queue_observer> observer;
 };
 
 /// An outcome that any number of waiters may ask for, before or after it is known.

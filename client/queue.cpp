@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
+#include "client/queue_observer.hpp"
 #include "client/sharing.hpp"
 #include "client/step_builder.hpp"
 
@@ -23,16 +24,22 @@ any_buffer queue::allocate(dtype type, std::uint64_t count, std::size_t element_
   const auto size_bytes = client::saturating_product(count, element_bytes);
   auto memory = state()->device->new_resource();
   memory->send(messages::allocate{memory->id(), size_bytes});
-  return {{std::move(memory), keep()}, type, size_bytes};
+  any_buffer made({std::move(memory), keep()}, type, size_bytes);
+  if (const auto watching = state()->observer.lock()) {
+    watching->on_allocate(made);
+  }
+  return made;
 }
 
 void queue::write(const any_buffer& to, shared_bytes data) const {
+  state()->note_write(*handle_access::state(to));
   step_builder step(*state()->device);
   step.enqueue(*state(), messages::write_step{step.range_of(to, data.size()), std::move(data)});
 }
 
 future<void> queue::read(const any_buffer& from, std::span<std::byte> destination,
                          std::shared_ptr<void> owner) const {
+  handle_access::state(from)->note_read();
   step_builder step(*state()->device);
   step.enqueue(*state(), messages::read_step{step.range_of(from, destination.size()), false,
                                              destination, std::move(owner)});
@@ -50,6 +57,8 @@ tl::unexpected<error> queue::too_large_to_download(const any_buffer& from) {
 }
 
 void queue::copy(const any_buffer& from, const any_buffer& to) const {
+  handle_access::state(from)->note_read();
+  state()->note_write(*handle_access::state(to));
   auto& here = *state()->device;
   if (!handle_access::state(from)->is_on(here) || !handle_access::state(to)->is_on(here)) {
     client::copy_between_devices(*state(), from, to);
@@ -60,6 +69,7 @@ void queue::copy(const any_buffer& from, const any_buffer& to) const {
 }
 
 void queue::fill_with(const any_buffer& to, const argument& value) const {
+  state()->note_write(*handle_access::state(to));
   step_builder step(*state()->device);
   step.enqueue(*state(), step.fill(to, value));
 }
@@ -67,7 +77,17 @@ void queue::fill_with(const any_buffer& to, const argument& value) const {
 void queue::launch_with(const any_kernel& code, const launch_shape& shape,
                         std::span<const argument> arguments) const {
   step_builder step(*state()->device);
-  step.enqueue(*state(), step.launch(code, shape, arguments));
+  auto launch = step.launch(code, shape, arguments);
+  if (const auto watching = state()->observer.lock()) {
+    watching->on_launch(code, launch, arguments);
+  } else {
+    for (const auto& given : arguments) {
+      if (const auto* memory = handle_access::buffer(given)) {
+        state()->note_write(*handle_access::state(*memory));
+      }
+    }
+  }
+  step.enqueue(*state(), std::move(launch));
 }
 
 void queue::run_native(const std::vector<any_buffer>& buffers, native_work work) const {
@@ -80,6 +100,8 @@ void queue::run_native(const std::vector<any_buffer>& buffers, native_work work)
   }
   messages::native_step native{{}, std::move(work)};
   for (const auto& each : buffers) {
+    state()->note_write(*handle_access::state(each));
+    handle_access::state(each)->lend();
     native.buffers.push_back(step.range_of(each));
   }
   step.enqueue(*state(), std::move(native));

@@ -4,6 +4,7 @@
 
 #include "client/handle_access.hpp"
 #include "client/program_state.hpp"
+#include "client/queue_observer.hpp"
 
 namespace gpubridge::client {
 
@@ -94,6 +95,9 @@ void step_builder::enqueue(const queue_state& queue, messages::queue_step step) 
   if (flaw_) {
     queue.refuse(std::move(*flaw_));
     return;
+  }
+  if (const auto watching = queue.observer.lock()) {
+    watching->on_step(step);
   }
   const auto* write = std::get_if<messages::write_step>(&step);
   queue.append([&](queue_flow& flow) { flow.push({std::move(step), std::move(uses_)}); },

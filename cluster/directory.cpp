@@ -1,5 +1,7 @@
 #include "cluster/directory.hpp"
 
+#include <algorithm>
+
 #include "cluster/store/keys.hpp"
 #include "cluster/store/values.hpp"
 #include "messages/grains.hpp"
@@ -23,6 +25,13 @@ namespace gpubridge::net {
 
 namespace {
 
+/// A record has at most 1 MiB, so the answer to one batch has at most 16.
+constexpr std::size_t record_allowance_bytes = 16 << 10;
+
+std::string running_key(std::uint64_t incarnation) {
+  return keys::running + std::to_string(incarnation);
+}
+
 result<grain_listing> listing_in(messages::store_view view, const std::string& name) {
   grain_listing found{view.applied};
   for (auto& entry : view.entries) {
@@ -38,7 +47,7 @@ result<grain_listing> listing_in(messages::store_view view, const std::string& n
       found.state = {std::move(entry.value), entry.changed};
     } else if (entry.key.starts_with(keys::types)) {
       found.type_is_known = true;
-    } else if (auto load = from_stored<node_load>(entry.value)) {
+    } else if (auto load = from_stored<node_load>(entry.value)) { // A running key has no value.
       found.loads.push_back(std::move(*load));
     }
   }
@@ -47,24 +56,80 @@ result<grain_listing> listing_in(messages::store_view view, const std::string& n
 
 } // namespace
 
+directory::directory(store& shared, grain_owner self)
+    : store_(shared), self_(std::move(self)), running_key_(running_key(self_.incarnation)),
+      batches_(shared) {}
+
 void directory::look_up(const std::string& name, bool with_loads, handler done) const {
   messages::transaction wanted{
       .reads = {keys::directory + name, keys::types + std::string(messages::type_in(name))}};
   if (with_loads) {
     wanted.prefixes = {keys::load};
   }
-  run(name, std::move(wanted), std::move(done));
+  run(name, std::move(wanted), [this, name, done = std::move(done)](result<grain_listing> found) {
+    if (found && found->owner) {
+      check_owner(name, std::move(*found), done);
+    } else {
+      done(std::move(found));
+    }
+  });
+}
+
+void directory::check_owner(const std::string& name, grain_listing found, handler done) const {
+  messages::transaction wanted{.reads = {running_key(found.owner->incarnation)}};
+  batches_.run(name, std::move(wanted), 0,
+               [found = std::move(found),
+                done = std::move(done)](const result<messages::store_view>& view) mutable {
+                 if (view && view->entries.empty()) {
+                   found.owner.reset();
+                 }
+                 done(view.map([&](const auto&) { return std::move(found); }));
+               });
 }
 
 void directory::claim(const std::string& name, messages::lease_id lease, handler done) const {
-  const auto entry = keys::directory + name;
-  run(name, {{{entry, 0}}, {{entry, to_stored(self_), lease}}, {entry, keys::state + name}},
-      std::move(done));
+  claim_from(nullptr, name, lease,
+             [this, name, lease, done = std::move(done)](result<grain_listing> first) {
+               if (first && !first->applied && first->owner) {
+                 claim_from(&*first, name, lease, done);
+               } else {
+                 done(std::move(first));
+               }
+             });
 }
 
-void directory::release(const std::string& name, messages::revision epoch, handler done) const {
+void directory::claim_from(const grain_listing* gone, const std::string& name,
+                           messages::lease_id lease, handler done) const {
   const auto entry = keys::directory + name;
-  run(name, {.conditions = {{entry, epoch}}, .changes = {{entry}}}, std::move(done));
+  messages::transaction wanted{{{entry, gone != nullptr ? gone->epoch : 0}},
+                               {{entry, to_stored(self_)}, {running_key_, "", lease}},
+                               {entry, keys::state + name}};
+  if (gone != nullptr) {
+    wanted.conditions.push_back({running_key(gone->owner->incarnation), 0});
+    wanted.reads.push_back(wanted.conditions.back().key);
+  }
+  run(name, std::move(wanted),
+      [replaces = gone != nullptr, done = std::move(done)](result<grain_listing> claimed) {
+        if (claimed) {
+          claimed->was_interrupted = replaces;
+        }
+        done(std::move(claimed));
+      });
+}
+
+void directory::reclaim(const std::string& name, messages::revision epoch, messages::lease_id lease,
+                        handler done) const {
+  const auto entry = keys::directory + name;
+  run(name, {{{entry, epoch}}, {{running_key_, "", lease}}, {entry}}, std::move(done));
+}
+
+void directory::release(const std::string& name, messages::revision epoch, bool is_saved,
+                        handler done) const {
+  const auto entry = keys::directory + name;
+  run(name,
+      {{{entry, epoch}},
+       {{entry, is_saved ? std::nullopt : std::optional(to_stored(grain_owner{}))}}},
+      std::move(done));
 }
 
 void directory::read_state(const std::string& name, handler done) const {
@@ -78,12 +143,13 @@ void directory::write_state(const std::string& name, messages::revision epoch,
   const bool erases = !content;
   messages::transaction wanted{.conditions = {{keys::directory + name, epoch}, {state, version}}};
   wanted.changes.push_back({state, std::move(content)});
-  store_.run(std::move(wanted), [done = std::move(done),
-                                 erases](const result<messages::store_view>& view) {
-    done(view.map([&](const messages::store_view& seen) {
-      return grain_listing{.applied = seen.applied, .state = {.version = erases ? 0 : seen.at}};
-    }));
-  });
+  batches_.run(name, std::move(wanted), 0,
+               [done = std::move(done), erases](const result<messages::store_view>& view) {
+                 done(view.map([&](const messages::store_view& seen) {
+                   return grain_listing{.applied = seen.applied,
+                                        .state = {.version = erases ? 0 : seen.at}};
+                 }));
+               });
 }
 
 void directory::publish_load(const node_load& load, messages::lease_id lease) const {
@@ -93,10 +159,14 @@ void directory::publish_load(const node_load& load, messages::lease_id lease) co
 }
 
 void directory::run(const std::string& name, messages::transaction wanted, handler done) const {
-  store_.run(std::move(wanted), [name, done = std::move(done)](result<messages::store_view> view) {
+  auto finish = [name, done = std::move(done)](result<messages::store_view> view) {
     done(view.and_then(
         [&](messages::store_view& seen) { return listing_in(std::move(seen), name); }));
-  });
+  };
+  const bool reads_record = std::ranges::any_of(
+      wanted.reads, [](const std::string& key) { return key.starts_with(keys::state); });
+  batches_.run(name, std::move(wanted), reads_record ? record_allowance_bytes : 0,
+               std::move(finish));
 }
 
 } // namespace gpubridge::net

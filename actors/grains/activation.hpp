@@ -7,9 +7,10 @@
 //     │                         └───── the save fails ─┘ │
 //     └───── work that it queued has failed unseen ──────┘
 //
-// Each step, call and timer is one turn, and none that runs the application's code starts unless
-// the node's lease holds. Losing the lease or the device ends the activation from any state,
-// unsaved. A stateless worker has no lease and no save, and goes back to empty when it is idle.
+// Each step, call, timer and checkpoint is one turn, and none starts unless the node's lease holds.
+// Under a new lease, the first turn makes sure that no other node has taken the grain over. If one
+// has, or the device is lost, the activation ends from any state, unsaved. A stateless worker has
+// no lease and no save, and goes back to empty when it is idle.
 
 #include <atomic>
 #include <functional>
@@ -32,18 +33,17 @@ struct grain_services {
   net::directory directory;
   state_files files;
   std::shared_ptr<net::mailbox> threads;
-  /// Hears, on its strand, of each activation that has ended, and whether all is saved.
-  std::function<void(std::string name, result<void>)> on_ended{};
-};
-
-/// Of one grain type on one node.
-struct call_counts {
-  std::atomic<std::uint64_t> calls = 0;
-  std::atomic<std::uint64_t> failed_calls = 0;
+  std::shared_ptr<checkpoint_scheduler> checkpoints;
+  /// Hears, on its strand, of each activation that has ended. `is_complete` says that the grain's
+  /// record has all that its callers have seen.
+  std::function<void(std::string name, result<void>, bool is_complete)> on_ended{};
+  /// Counts the steps of a drain.
+  std::atomic<std::uint64_t> departures = 0;
 };
 
 /// Its public functions are safe to use from any thread.
 class activation final : public grain_inbox::taker,
+                         public grain_saver::owner,
                          public std::enable_shared_from_this<activation> {
 public:
   using time_point = std::chrono::steady_clock::time_point;
@@ -51,20 +51,25 @@ public:
   struct placing {
     const grain_type& type;
     device_seat& seat;
-    call_counts& counts;
+    type_tally& tally;
     std::shared_ptr<grain_inbox> inbox;
-    /// Null for a stateless worker.
-    std::shared_ptr<const net::lease_term> term;
   };
 
+  /// `term` is that of the claim, and null for a stateless worker.
   activation(grain_services& node, placing where, std::string name, std::uint64_t identity,
-             messages::revision epoch, net::saved_record claimed);
+             std::shared_ptr<const net::lease_term> term, net::grain_listing claimed);
   activation(const activation&) = delete;
   activation& operator=(const activation&) = delete;
   ~activation() override;
 
-  /// Once to start it, and whenever its lease or device may have changed.
+  /// Once to start it, and whenever its device may have changed.
   void wake() override;
+  void use_term(std::shared_ptr<const net::lease_term> term);
+  void on_checkpoint_due() override;
+  std::shared_ptr<grain_saver::owner> share() override { return shared_from_this(); }
+
+  /// `done` hears, on its strand, whether the grain has gone back to before `seen`.
+  void check_mark(messages::change_mark seen, std::function<void(std::optional<error>)> done);
 
   /// Leaves unless it is busy or cannot save, and then calls `done`.
   void evict(std::function<void()> done);
@@ -84,6 +89,8 @@ public:
   time_point idle_since() const { return idle_since_; }
   /// Of its named buffers. At least 1 if it has used its device, since it may hold others.
   std::uint64_t held_bytes() const { return held_bytes_; }
+  /// `time_point::max()` while all is saved.
+  time_point unsaved_since() const { return saver_ ? saver_->unsaved_since() : time_point::max(); }
 
 private:
   template <class Change>
@@ -92,19 +99,28 @@ private:
   std::optional<task<void>> next_turn();
   std::optional<task<void>> next_turn_of_grain(time_point now);
   std::optional<error> reason_to_end() const;
+  bool may_run() const { return !term_ || (term_->holds() && !needs_reclaim_); }
+  bool can_checkpoint() const { return is_checkpoint_due_ && !saver_->is_busy(); }
   void rest();
+  time_point next_duty(time_point now) const;
   time_point idle_deadline() const;
 
+  task<void> reclaim();
   task<void> restore();
   task<void> activate();
   task<void> serve(std::list<waiting_call> calls);
   task<void> run_timer();
+  /// After the grain's code has run: checks what it has queued, and sees to its changes.
+  task<void> account(bool has_failed, bool is_const);
+  task<void> checkpoint();
   task<void> go_back_if_fails(task<void> step);
   task<void> depart();
 
   void fail_to_start(error cause);
   void drop_grain();
   void end(result<void> outcome);
+  /// For a step of which a grain that is stopping has only so many.
+  void note_progress() const;
   void end_eviction();
   error from_here(error cause) const;
   const std::string& name() const { return strand_->name(); }
@@ -112,21 +128,29 @@ private:
   grain_services& node_;
   const placing where_;
   const std::shared_ptr<grain_strand> strand_;
-  std::optional<grain_state> state_;
+  std::shared_ptr<const net::lease_term> term_;
+  /// Empty for a stateless worker.
+  std::optional<grain_saver> saver_;
   std::unique_ptr<live_grain> grain_;
   /// Null unless a method is running.
   const std::list<waiting_call>* running_calls_ = nullptr;
 
-  /// For the next call, which would not know otherwise that the grain has lost its last changes.
+  /// Why the grain has gone back to its last save, until a caller has been told.
   std::unique_ptr<error> setback_;
   std::unique_ptr<error> aborted_by_;
   std::function<void()> on_evicted_;
   time_point last_call_;
   time_point queue_kept_until_;
+  time_point reclaim_from_;
+  time_point poll_at_;
   time_point alarm_at_ = time_point::max();
   net::timer_id alarm_ = 0;
   bool is_working_ = false;
   bool is_active_ = false;
+  bool needs_reclaim_ = false;
+  bool is_checkpoint_due_ = false;
+  /// Tasks that a turn started have run on after it.
+  bool needs_accounting_ = false;
   bool is_stopping_ = false;
   bool saves_ = true;
   bool last_save_failed_ = false;

@@ -6,13 +6,13 @@ namespace gpubridge::actors {
 
 namespace {
 
-/// All at once would keep the lease's renewals, and the other nodes, waiting for the store.
-constexpr std::size_t max_stopping = 512;
+/// Enough to fill the store's transactions. All at once would hold all their snapshots in memory.
+constexpr std::size_t stopping_step = 1024;
 
 } // namespace
 
 departure::departure(evictor::residences all, bool saves)
-    : saves_(saves), unstopped_(std::move(all)) {
+    : saves_(saves), unstopped_(std::move(all)), at_once_(stopping_step) {
   stop_more();
 }
 
@@ -30,8 +30,13 @@ void departure::on_ended(const std::string& name, const result<void>& outcome) {
   stop_more();
 }
 
+void departure::widen() {
+  at_once_ += stopping_step;
+  stop_more();
+}
+
 void departure::stop_more() {
-  for (; !unstopped_.empty() && stopped_ < ended_ + max_stopping; unstopped_.pop_back()) {
+  for (; !unstopped_.empty() && stopped_ < ended_ + at_once_; unstopped_.pop_back()) {
     unstopped_.back()->inbox->seal();
     for (const auto& member : unstopped_.back()->members) {
       member->stop(saves_);

@@ -6,7 +6,7 @@
 
 namespace gpubridge::actors {
 
-/// Stops all the grains of a node that is leaving, a few hundred at a time. It belongs to the
+/// Stops all the grains of a node that is leaving, a thousand or so at a time. It belongs to the
 /// host's actor.
 class departure {
 public:
@@ -15,6 +15,9 @@ public:
   /// For one that was being claimed when the node began to leave.
   void add(std::shared_ptr<const residence> grain);
   void on_ended(const std::string& name, const result<void>& outcome);
+
+  /// Stops some more, as those that it waits for may never end.
+  void widen();
 
   /// Gives up on the calls that still wait, in order to save in time.
   static void hurry(const evictor::residences& left);
@@ -27,6 +30,7 @@ private:
 
   const bool saves_;
   evictor::residences unstopped_;
+  std::size_t at_once_;
   std::size_t stopped_ = 0;
   std::size_t ended_ = 0;
   std::size_t unsaved_ = 0;

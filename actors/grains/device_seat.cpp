@@ -7,6 +7,7 @@ namespace gpubridge::actors {
 namespace {
 
 constexpr std::size_t max_programs = 1024;
+constexpr std::size_t max_lists = 1 << 18;
 
 } // namespace
 
@@ -36,6 +37,19 @@ any_kernel device_seat::kernel(const std::string& type, const source& code,
 std::vector<std::string> device_seat::warm_types() const {
   const std::scoped_lock lock(mutex_);
   return {warm_types_.begin(), warm_types_.end()};
+}
+
+bool device_seat::has_replayed(messages::resource_id list) const {
+  const std::scoped_lock lock(mutex_);
+  return replayed_lists_.contains(list);
+}
+
+void device_seat::note_replayed(messages::resource_id list) {
+  const std::scoped_lock lock(mutex_);
+  if (replayed_lists_.size() >= max_lists) {
+    replayed_lists_.clear();
+  }
+  replayed_lists_.insert(list);
 }
 
 } // namespace gpubridge::actors

@@ -6,9 +6,12 @@
 #include <set>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <gpubridge/cluster.hpp>
+
+#include "actors/grains/kernel_facts.hpp"
 
 namespace gpubridge::actors {
 
@@ -21,8 +24,13 @@ public:
   /// The types that have asked for a kernel.
   std::vector<std::string> warm_types() const;
 
+  /// Whether the device has accepted all the commands of a list.
+  bool has_replayed(messages::resource_id list) const;
+  void note_replayed(messages::resource_id list);
+
   const cluster client;
   const device handle;
+  const std::shared_ptr<kernel_fact_table> facts = std::make_shared<kernel_fact_table>();
   std::atomic<std::uint64_t> waiting_calls = 0;
   std::atomic<bool> is_lost = false;
 
@@ -37,6 +45,7 @@ private:
   /// By the hash of the text.
   std::unordered_multimap<std::size_t, shelved_program> programs_;
   std::set<std::string> warm_types_;
+  std::unordered_set<messages::resource_id> replayed_lists_;
 };
 
 } // namespace gpubridge::actors

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
+#include "client/step_builder.hpp"
 #include "cluster/timers.hpp"
 
 namespace gpubridge::actors {
@@ -18,6 +19,8 @@ using client::handle_access;
 /// etcd takes 1.5 MiB in a request.
 constexpr std::size_t max_inline_field_bytes = 512 << 10;
 constexpr std::size_t max_record_bytes = 1 << 20;
+/// Up to this size, a record is written again only to bring its mark up to date.
+constexpr std::size_t max_marked_record_bytes = 32 << 10;
 /// Long enough for etcd to elect a leader.
 constexpr auto commit_patience = 10s;
 constexpr auto commit_retry_interval = 100ms;
@@ -30,10 +33,6 @@ future<void> pause(std::chrono::milliseconds span) {
   return over.get_future(span + store_patience);
 }
 
-std::string fingerprint_of(std::string_view record) {
-  return std::string(record.substr(0, record.find('\n')));
-}
-
 std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index) {
   return std::min(plan.part_bytes, plan.size_bytes - (index * plan.part_bytes));
 }
@@ -42,9 +41,12 @@ bool lacks_parts(const saved_buffer& plan, std::size_t count) {
   return count * plan.part_bytes < plan.size_bytes;
 }
 
-std::unique_ptr<saved_state> parts_of(saved_state saved) {
-  saved.fields = {};
-  return saved.all_parts().empty() ? nullptr : std::make_unique<saved_state>(std::move(saved));
+/// Unlike `queue::write`, this does not count as a change to the buffer.
+void queue_write(const queue& commands, const any_buffer& to, shared_bytes data) {
+  const auto& state = *handle_access::state(commands);
+  client::step_builder step(*state.device);
+  const auto range = step.range_of(to, data.size());
+  step.enqueue(state, messages::write_step{range, std::move(data)});
 }
 
 shared_bytes counted(shared_bytes data, part_allowance::grant room) {
@@ -57,10 +59,56 @@ shared_bytes counted(shared_bytes data, part_allowance::grant room) {
 } // namespace
 
 grain_state::grain_state(const net::directory& store, state_files& files, const std::string& name,
-                         messages::revision epoch, net::saved_record claimed)
+                         messages::revision epoch, net::saved_record claimed, bool was_interrupted)
     : store_(store), files_(files), name_(name), epoch_(epoch),
       claimed_(std::make_unique<std::string>(std::move(claimed.content))),
-      version_(claimed.version) {}
+      version_(claimed.version), history_(epoch, was_interrupted) {
+  if (version_ == 0) {
+    history_.open({});
+  }
+}
+
+task<void> grain_state::reclaim(messages::lease_id lease) {
+  const client::promise<net::grain_listing> answer;
+  store_.reclaim(name_, epoch_, lease, answer);
+  const auto found = unwrap(co_await answer.get_future(store_patience));
+  is_superseded_ |= !found.applied;
+}
+
+bool grain_state::has_undone(messages::change_mark mark) {
+  if (!history_.is_open() && claimed_) {
+    if (const auto saved = from_record(*claimed_)) {
+      history_.open(saved->history);
+    }
+  }
+  return history_.has_undone(mark);
+}
+
+std::unique_ptr<grain_state::stored_parts>
+grain_state::parts_of(const saved_state& saved, std::span<const captured_buffer> captured) {
+  auto names = saved.all_parts();
+  if (names.empty()) {
+    return nullptr;
+  }
+  auto parts = std::make_unique<stored_parts>(
+      stored_parts{saved.folder, saved.large_fields, {}, std::move(names)});
+  for (std::size_t index = 0; index < saved.buffers.size(); ++index) {
+    if (const auto& plan = saved.buffers[index]; !plan.parts.empty()) {
+      parts->buffers.emplace(
+          plan.name,
+          stored_buffer{plan, captured.empty() ? buffer_version{} : captured[index].version});
+    }
+  }
+  return parts;
+}
+
+bool grain_state::has_in_files(const std::string& name, buffer_version version) const {
+  if (!stored_ || stored_->folder != files_.cluster()) {
+    return false;
+  }
+  const auto found = stored_->buffers.find(name);
+  return found != stored_->buffers.end() && found->second.version == version;
+}
 
 task<grain_contents> grain_state::load(device where) {
   auto record = std::exchange(claimed_, nullptr);
@@ -70,24 +118,27 @@ task<grain_contents> grain_state::load(device where) {
     version_ = found.state.version;
   }
   grain_contents contents;
+  stored_.reset();
   if (version_ == 0) {
     co_return contents;
   }
   auto saved = unwrap(from_record(*record));
+  history_.open(saved.history);
+  const auto content = digest_of(saved);
   contents.fields = std::move(saved.fields);
   if (saved.large_fields.size_bytes != 0) {
     contents.fields = unwrap(co_await load_large_fields(saved));
   }
   if (!saved.buffers.empty()) {
     const auto commands = where.queue();
-    for (const auto& plan : saved.buffers) {
+    for (auto& plan : saved.buffers) {
       auto memory = unwrap(co_await load_buffer(saved, plan, commands));
       contents.buffers.emplace(plan.name, std::move(memory));
     }
     unwrap(co_await commands.flush());
   }
-  fingerprint_ = fingerprint_of(*record);
-  stored_ = parts_of(std::move(saved));
+  digest_ = content;
+  stored_ = parts_of(saved, {});
   co_return contents;
 }
 
@@ -111,15 +162,18 @@ task<bytes> grain_state::load_large_fields(const saved_state& saved) {
   co_return fields;
 }
 
-task<any_buffer> grain_state::load_buffer(const saved_state& saved, const saved_buffer& plan,
+task<any_buffer> grain_state::load_buffer(const saved_state& saved, saved_buffer& plan,
                                           queue commands) {
   const auto raw = commands.allocate(dtype::u8, plan.size_bytes);
-  // Before taking any allowance, which the saves of an eviction may need.
-  unwrap(co_await raw.ready());
+  if (plan.parts.empty()) {
+    queue_write(commands, raw, shared_bytes(std::exchange(plan.content, {})));
+  } else { // Before taking any allowance, which the saves of an eviction may need.
+    unwrap(co_await raw.ready());
+  }
   for (std::size_t index = 0; index < plan.parts.size(); ++index) {
     auto part = unwrap(co_await load_part(saved, plan, index));
     const auto place = raw.slice_bytes(index * plan.part_bytes, part.size());
-    commands.write(place, std::move(part));
+    queue_write(commands, place, std::move(part));
   }
   const detail::handle same(handle_access::state(raw), handle_access::anchor(raw));
   co_return any_buffer(same, plan.type, plan.size_bytes);
@@ -135,10 +189,9 @@ task<shared_bytes> grain_state::load_part(const saved_state& saved, const saved_
   co_return counted(std::move(part), std::move(room));
 }
 
-task<void> grain_state::save(grain_contents contents, std::optional<queue> commands, when wanted) {
-  auto attempt = try_save(std::move(contents), std::move(commands), wanted);
-  auto outcome = co_await std::move(attempt);
-  const bool knows_record = !is_in_doubt_ && (version_ == 0 || !fingerprint_.empty());
+task<void> grain_state::write(grain_snapshot& snapshot) {
+  auto outcome = co_await try_write(snapshot);
+  const bool knows_record = !is_in_doubt_ && (version_ == 0 || digest_ != digest{});
   if (!outcome && knows_record && !is_superseded_) {
     // Or the parts of failed saves would fill the disk.
     auto sweeping = sweep();
@@ -151,35 +204,69 @@ future<void> grain_state::sweep() {
   if (files_.cluster().empty()) {
     return future<void>(result<void>());
   }
-  return files_.sweep(name_, epoch_, stored_ ? stored_->all_parts() : std::vector<std::string>());
+  return files_.sweep(name_, epoch_, stored_ ? stored_->names : std::vector<std::string>());
 }
 
-task<void> grain_state::try_save(grain_contents contents, std::optional<queue> commands,
-                                 when wanted) {
+task<void> grain_state::try_write(grain_snapshot& snapshot) {
+  if (snapshot.taken) {
+    unwrap(co_await *snapshot.taken);
+  }
   saved_state saved;
-  saved.folder = files_.cluster();
-  if (contents.fields.size() <= max_inline_field_bytes) {
-    saved.fields = std::move(contents.fields);
+  if (snapshot.fields.size() <= max_inline_field_bytes) {
+    saved.fields = std::move(snapshot.fields);
   } else {
-    const shared_bytes fields(std::move(contents.fields));
+    const shared_bytes fields(std::move(snapshot.fields));
     saved.large_fields = unwrap(co_await save_large_fields(fields));
   }
-  for (const auto& named : contents.buffers) {
-    auto written = unwrap(co_await save_buffer(named.first, named.second, *commands));
-    saved.buffers.push_back(std::move(written));
+  for (auto& each : snapshot.buffers) {
+    if (each.content) {
+      saved.buffers.push_back(
+          {each.name, each.type, each.size_bytes, 0, {}, std::move(*each.content)});
+    } else if (each.source) {
+      auto written = unwrap(co_await save_buffer(each, snapshot.is_requested));
+      saved.buffers.push_back(std::move(written));
+      each.source.reset();
+    } else if (has_in_files(each.name, each.version)) {
+      saved.buffers.push_back(stored_->buffers.at(each.name).plan);
+    } else {
+      throw bad_result(
+          {errc::unavailable, "the save before has moved its buffer " + each.name, {}});
+    }
   }
-  std::optional record = to_record(saved);
+  saved.folder = saved.all_parts().empty() ? "" : files_.cluster();
+  const auto content = digest_of(saved);
+  saved.history = history_.to_save(snapshot.mark);
+  const std::optional record = to_record(saved);
   if (record->size() > max_record_bytes) {
     throw bad_result({errc::limit_exceeded,
                       fmt::format("the record of its {} buffers has {} bytes, over the limit of {}",
                                   saved.buffers.size(), record->size(), max_record_bytes),
                       {}});
   }
-  if (wanted == when::always || is_in_doubt_ || version_ == 0 ||
-      fingerprint_of(*record) != fingerprint_) {
-    auto committing = commit(std::move(record), std::move(saved));
-    unwrap(co_await std::move(committing));
+  // Without a later mark in the record, a crash would be taken to have undone these calls.
+  const bool moves_mark = version_ != 0 && history_.is_beyond_record(snapshot.mark) &&
+                          record->size() <= max_marked_record_bytes;
+  const bool commits = snapshot.is_requested || is_in_doubt_ || history_.owes_record() ||
+                       moves_mark || (version_ == 0 ? !snapshot.is_fresh : content != digest_);
+  if (commits) {
+    unwrap(co_await commit(record));
+    digest_ = content;
+    has_committed_ = true;
   }
+  history_.on_saved(snapshot.mark, commits);
+  auto parts = parts_of(saved, snapshot.buffers);
+  if (commits && (stored_ || parts)) {
+    auto replacing = replace_parts(std::move(parts));
+    unwrap(co_await std::move(replacing));
+  } else {
+    stored_ = std::move(parts);
+  }
+}
+
+task<void> grain_state::replace_parts(std::unique_ptr<stored_parts> parts) {
+  stored_ = std::move(parts);
+  auto sweeping = sweep();
+  unwrap(co_await sweeping);
 }
 
 task<saved_buffer> grain_state::save_large_fields(shared_bytes fields) {
@@ -194,15 +281,15 @@ task<saved_buffer> grain_state::save_large_fields(shared_bytes fields) {
   co_return plan;
 }
 
-task<saved_buffer> grain_state::save_buffer(const std::string& name, any_buffer memory,
-                                            queue commands) {
+task<saved_buffer> grain_state::save_buffer(const captured_buffer& captured, bool is_requested) {
   const saved_buffer* earlier = nullptr;
   if (stored_) {
-    const auto found = std::ranges::find(stored_->buffers, name, &saved_buffer::name);
-    earlier = found != stored_->buffers.end() ? &*found : nullptr;
+    const auto found = stored_->buffers.find(captured.name);
+    earlier = found != stored_->buffers.end() ? &found->second.plan : nullptr;
   }
-  auto plan = plan_parts(name, memory.type(), memory.size_bytes());
-  unwrap(co_await memory.ready());
+  auto plan = plan_parts(captured.name, captured.type, captured.size_bytes);
+  const auto& memory = *captured.source;
+  const auto commands = memory.device().queue();
   std::deque<future<std::string>> writing;
   for (std::size_t index = 0; lacks_parts(plan, plan.parts.size());) {
     if (lacks_parts(plan, index) && writing.size() < parts_written_at_once) {
@@ -217,6 +304,8 @@ task<saved_buffer> grain_state::save_buffer(const std::string& name, any_buffer 
       auto part = unwrap(co_await writing.front());
       plan.parts.push_back(std::move(part));
       writing.pop_front();
+      // A method that saves in a loop would keep a drain going for ever.
+      files_.saved_parts += is_requested ? 0 : 1;
     }
   }
   co_return plan;
@@ -229,10 +318,14 @@ std::string grain_state::earlier_part(const saved_buffer* earlier, std::size_t i
 }
 
 task<void> grain_state::erase() {
-  return commit(std::nullopt, {});
+  const std::optional<std::string> none;
+  unwrap(co_await commit(none));
+  digest_ = {};
+  history_.on_saved(history_.current(), true);
+  unwrap(co_await replace_parts(nullptr));
 }
 
-task<void> grain_state::commit(std::optional<std::string> record, saved_state saved) {
+task<void> grain_state::commit(const std::optional<std::string>& record) {
   const auto deadline = std::chrono::steady_clock::now() + commit_patience;
   for (bool is_committed = false; !is_committed;) {
     auto tried = co_await try_commit(record);
@@ -242,12 +335,6 @@ task<void> grain_state::commit(std::optional<std::string> record, saved_state sa
     } else {
       is_committed = unwrap(std::move(tried));
     }
-  }
-  fingerprint_ = record ? fingerprint_of(*record) : "";
-  const bool had_parts = std::exchange(stored_, parts_of(std::move(saved))) != nullptr;
-  if (had_parts || stored_) {
-    auto sweeping = sweep();
-    unwrap(co_await sweeping);
   }
 }
 
@@ -271,7 +358,7 @@ task<bool> grain_state::try_commit(const std::optional<std::string>& record) {
                    "something other than this activation has changed the saved state");
   }
   version_ = found.state.version;
-  fingerprint_.clear();
+  digest_ = {};
   co_return false;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "client/grains/route.hpp"
+#include "cluster/actor_pool.hpp"
 #include "cluster/strand.hpp"
 #include "cluster/timers.hpp"
 
@@ -26,6 +27,7 @@ grain_strand::grain_strand(std::shared_ptr<net::mailbox> threads, std::string na
 void grain_strand::post(std::function<void()> task) {
   mailbox_->post([self = shared_from_this(), task = std::move(task)] {
     const scope here(self.get());
+    const net::task_label label(self->name_);
     task();
   });
 }
@@ -53,6 +55,21 @@ void grain_strand::resume_after(std::shared_ptr<detail::future_core> awaited,
   }
 }
 
+void grain_strand::background_home::resume_after(std::shared_ptr<detail::future_core> next,
+                                                 std::coroutine_handle<> sleeper) {
+  awaited = next;
+  next->when_settled([this, alive = strand.shared_from_this(), sleeper] {
+    strand.post([this, sleeper] {
+      const scope here(this);
+      awaited.reset();
+      sleeper.resume();
+    });
+  });
+  if (strand.abandons_all_) {
+    next->abandon(*strand.abandoned_by_);
+  }
+}
+
 void grain_strand::begin_turn() {
   stamp_.since_ns =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -68,6 +85,9 @@ void grain_strand::abandon_grain_waits(const error& cause) {
 void grain_strand::abandon_all_waits(const error& cause) {
   abandons_all_ = true;
   abandon_grain_waits(cause);
+  if (const auto awaited = background_.awaited) {
+    awaited->abandon(cause);
+  }
 }
 
 void grain_strand::enforce_abandonment(detail::future_core& awaited) const {

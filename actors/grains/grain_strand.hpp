@@ -43,6 +43,10 @@ public:
 
   void begin_turn();
 
+  /// For one task at a time that runs beside the turns, and that `others` does not wait for.
+  client::task_home& background() { return background_; }
+  bool has_others() const { return !awaited_.empty(); }
+
   /// To be awaited: the end of all the other tasks.
   auto others() {
     struct awaiter : std::suspend_always {
@@ -60,6 +64,15 @@ public:
   void answer_probe(messages::probe_grain probe, const std::shared_ptr<probe_answer>& answer);
 
 private:
+  struct background_home final : client::task_home {
+    explicit background_home(grain_strand& within) : strand(within) {}
+    void resume_after(std::shared_ptr<detail::future_core> next,
+                      std::coroutine_handle<> sleeper) override;
+
+    grain_strand& strand;
+    std::shared_ptr<detail::future_core> awaited;
+  };
+
   using cycle_handler = std::function<void(const detail::grain_wait&, messages::found_cycle)>;
 
   void enforce_abandonment(detail::future_core& awaited) const;
@@ -73,6 +86,7 @@ private:
   const std::string name_;
   std::list<std::shared_ptr<detail::future_core>> awaited_;
   std::coroutine_handle<> joiner_;
+  background_home background_{*this};
   messages::wait_stamp stamp_;
   std::unique_ptr<error> abandoned_by_;
   bool abandons_all_ = false;

@@ -8,6 +8,9 @@ namespace gpubridge::actors {
 
 namespace {
 
+constexpr std::chrono::milliseconds checkpoint_poll_interval{20};
+constexpr unsigned max_checkpoint_polls = 1500;
+
 messages::reply_body reply_with(result<messages::grain_location> answer) {
   return answer ? messages::reply_body(std::move(*answer))
                 : messages::reply_body(std::move(answer.error()));
@@ -32,7 +35,9 @@ void grain_host::start(const std::vector<device_seat*>& seats) {
 void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   term_ = std::move(term);
   published_ = {};
-  wake_all();
+  for (const auto& grain : residents_.all()) {
+    grain->members.front()->use_term(term_);
+  }
 }
 
 void grain_host::wake_all() {
@@ -89,14 +94,24 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
     return true;
   }
   const auto round = known.grain ? known.grain->inbox->admit(asked.wanted.fence) : std::nullopt;
-  if (round) {
-    asked.respond(messages::grain_location{node_.address,
-                                           view_.self().incarnation,
-                                           known.grain->device,
-                                           {known.grain->entry, *round},
-                                           node_.limits.message_bytes});
+  if (!round) {
+    return false;
   }
-  return round.has_value();
+  messages::grain_location here{node_.address,
+                                view_.self().incarnation,
+                                known.grain->device,
+                                {known.grain->entry, *round},
+                                node_.limits.message_bytes};
+  if (asked.wanted.seen == messages::change_mark{}) {
+    asked.respond(std::move(here));
+    return true;
+  }
+  known.grain->members.front()->check_mark(
+      asked.wanted.seen, [here, respond = asked.respond](std::optional<error> rollback) mutable {
+        here.rollback = std::move(rollback);
+        respond(std::move(here));
+      });
+  return true;
 }
 
 /// Workers are in no directory, so they need neither the store nor the lease.
@@ -144,7 +159,7 @@ void grain_host::on_looked_up(const std::string& name, result<net::grain_listing
 
 void grain_host::follow_owner(const std::string& name, const net::grain_listing& found) {
   if (found.owner->incarnation == view_.self().incarnation) {
-    node_.directory.release(name, found.epoch, self_.callback(&grain_host::on_released, name));
+    release(name, found.epoch, false);
   } else {
     conclude(name, messages::grain_location{found.owner->address, found.owner->incarnation});
   }
@@ -208,6 +223,9 @@ void grain_host::on_claimed(const std::string& name, std::uint32_t device,
   known.epoch = claimed->epoch;
   known.grain = residents_.move_in(type, device, name, term, std::move(*claimed));
   known.members_left = known.grain->members.size();
+  if (term != term_) {
+    known.grain->members.front()->use_term(term_);
+  }
   if (departure_) {
     departure_->add(known.grain);
   }
@@ -218,11 +236,27 @@ void grain_host::on_claimed(const std::string& name, std::uint32_t device,
 }
 
 void grain_host::make_room(std::uint32_t device, shortage need, std::function<void(bool)> done) {
-  residents_.make_room(device, need, std::move(done));
+  make_room_after_checkpoints(device, need, 0, std::move(done));
 }
 
-void grain_host::on_ended(const std::string& name, const result<void>& outcome) {
+/// Their copies of large buffers may be all that is in the way.
+void grain_host::make_room_after_checkpoints(std::uint32_t device, shortage need, unsigned waits,
+                                             std::function<void(bool)> done) {
+  const bool is_saving = node_.checkpoints->is_saving_large_grains();
+  if (is_saving && waits < max_checkpoint_polls && need.attempt == 0) {
+    net::start_timer(checkpoint_poll_interval,
+                     self_.callback(&grain_host::make_room_after_checkpoints, device, need,
+                                    waits + 1, std::move(done)));
+  } else if (waits != 0) {
+    done(true);
+  } else {
+    residents_.make_room(device, need, std::move(done));
+  }
+}
+
+void grain_host::on_ended(const std::string& name, const result<void>& outcome, bool is_complete) {
   if (departure_) {
+    ++node_.departures;
     departure_->on_ended(name, outcome);
   }
   auto& known = records_.at(name);
@@ -230,14 +264,21 @@ void grain_host::on_ended(const std::string& name, const result<void>& outcome) 
     return;
   }
   residents_.move_out(*std::exchange(known.grain, nullptr));
-  if (known.epoch != 0) {
-    node_.directory.release(name, known.epoch, self_.callback(&grain_host::on_released, name));
+  release(name, known.epoch, is_complete);
+}
+
+void grain_host::release(const std::string& name, messages::revision epoch, bool is_complete) {
+  ++releasing_;
+  if (epoch != 0) {
+    node_.directory.release(name, epoch, is_complete,
+                            self_.callback(&grain_host::on_released, name));
   } else {
     on_released(name, {});
   }
 }
 
 void grain_host::on_released(const std::string& name, const result<net::grain_listing>& released) {
+  --releasing_;
   if (!released) {
     conclude(name, fail(released.error()));
     return;
@@ -283,6 +324,10 @@ void grain_host::leave(bool saves, std::function<void(result<void>)> done) {
   check_departure();
 }
 
+void grain_host::on_stall() {
+  departure_->widen();
+}
+
 void grain_host::hurry() {
   departure::hurry(residents_.all());
 }
@@ -301,7 +346,7 @@ void grain_host::give_up() {
 
 void grain_host::check_departure() {
   // Requests for other nodes' grains never cease, and need not be waited for.
-  if (on_left_ && residents_.is_empty()) {
+  if (on_left_ && residents_.is_empty() && releasing_ == 0) {
     std::exchange(on_left_, nullptr)(departure_->verdict(0));
   }
 }

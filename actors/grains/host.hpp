@@ -10,7 +10,7 @@
 //   releasing  it has ended: removes the entry
 //
 // An entry that names this node but has no record is left from a claim or a release that got no
-// answer, and is removed when it is found.
+// answer, and is given up when it is found.
 
 #include <optional>
 #include <string>
@@ -38,11 +38,13 @@ public:
 
   void locate(messages::locate_grain wanted, responder respond);
   void make_room(std::uint32_t device, shortage need, std::function<void(bool)> done);
-  void on_ended(const std::string& name, const result<void>& outcome);
+  void on_ended(const std::string& name, const result<void>& outcome, bool is_complete);
 
   /// Takes no more grains and stops those that it has. `done` runs when all have ended, or else at
   /// `give_up`.
   void leave(bool saves, std::function<void(result<void>)> done);
+  /// Nothing has ended for a moment.
+  void on_stall();
   void hurry();
   void give_up();
 
@@ -73,9 +75,12 @@ private:
   void on_claimed(const std::string& name, std::uint32_t device,
                   const std::shared_ptr<const net::lease_term>& term,
                   result<net::grain_listing> claimed);
+  void release(const std::string& name, messages::revision epoch, bool is_complete);
   void on_released(const std::string& name, const result<net::grain_listing>& released);
   /// Drops the record, and gives `answer` to all that wait there.
   void conclude(const std::string& name, result<messages::grain_location> answer);
+  void make_room_after_checkpoints(std::uint32_t device, shortage need, unsigned waits,
+                                   std::function<void(bool)> done);
   void ask_again(std::vector<request> waiting);
   void publish_load();
   void check_departure();
@@ -89,6 +94,7 @@ private:
   net::placer placer_;
   std::shared_ptr<const net::lease_term> term_;
   std::unordered_map<std::string, record> records_;
+  std::size_t releasing_ = 0;
   net::node_load published_;
   bool is_publishing_ = false;
   std::optional<departure> departure_;

@@ -94,6 +94,11 @@ void grain_inbox::bounce_waiting(const error& cause) {
   answer_waiting(bounce(cause));
 }
 
+void grain_inbox::end_tickets(const error& cause) {
+  admit(true);
+  bounce_waiting(cause);
+}
+
 void grain_inbox::fail_waiting(const error& cause) {
   answer_waiting({{}, cause});
 }

@@ -53,6 +53,8 @@ public:
   void seal();
   /// Has the callers send the waiting calls again, wherever the grain is by then.
   void bounce_waiting(const error& cause);
+  /// The same, and every caller needs a new ticket.
+  void end_tickets(const error& cause);
   void fail_waiting(const error& cause);
 
 private:

@@ -15,45 +15,40 @@ namespace {
 using client::handle_access;
 using std::chrono::steady_clock;
 
-enum class queue_health : std::uint8_t { idle, working, crowded, failed_in_sight, failed_unseen };
-
-queue_health health_of(const queue& commands) {
-  auto health = queue_health::idle;
-  handle_access::state(commands)->update([&](const client::queue_flow& flow) {
-    if (flow.has_failed()) {
-      health =
-          flow.was_failure_seen() ? queue_health::failed_in_sight : queue_health::failed_unseen;
-    } else if (!flow.has_room_for(true)) {
-      health = queue_health::crowded;
-    } else if (!flow.is_idle()) {
-      health = queue_health::working;
-    }
-  });
-  return health;
-}
-
 steady_clock::time_point from_now(std::chrono::milliseconds delay) {
   return steady_clock::now() + net::bounded(delay);
 }
 
+error cannot_save(error cause) {
+  cause.message = "cannot save the grain: " + cause.message;
+  return cause;
+}
+
 } // namespace
+
+live_grain::live_grain(const grain_type& type, type_tally& tally, device_seat& seat,
+                       grain_saver* saver, std::string key)
+    : type_(type), tally_(tally), seat_(seat), saver_(saver), key_(std::move(key)), queue_(seat),
+      fields_(type.behaviour) {}
 
 task<void> live_grain::restore() {
   grain_contents saved;
-  if (state_ != nullptr) {
-    saved = unwrap(co_await state_->load(seat_.handle));
+  if (is_saved()) {
+    saved = unwrap(co_await saver_->state().load(seat_.handle));
+    was_rolled_back_ = saver_->history().take_loss();
   }
-  buffers_ = std::move(saved.buffers);
-  has_used_device_ = !buffers_.empty();
+  buffers_.restore(saved.buffers);
+  has_used_device_ = !saved.buffers.empty();
   object_ = type_.behaviour.create(*this);
-  if (saved.fields.empty()) {
-    co_return;
+  if (!saved.fields.empty()) {
+    fields_.restore(object_.get(), saved.fields);
+  } else if (is_saved()) {
+    is_fresh_ = saved.buffers.empty();
+    // If they cannot be read, the first call hears of it.
+    if (const auto made = fields_.take(object_.get()); made && !made->content.empty()) {
+      tally_.factory.note(type_, key_, fields_.last_digest());
+    }
   }
-  if (type_.behaviour.restore_fields == nullptr) {
-    throw bad_result(
-        {errc::corrupt, "it has saved fields, but its type no longer converts from JSON", {}});
-  }
-  unknown_fields_ = unwrap(type_.behaviour.restore_fields(object_.get(), saved.fields));
 }
 
 task<void> live_grain::run_hook(task<void> (*hook)(void*, grain_context&)) {
@@ -65,71 +60,152 @@ task<void> live_grain::run_hook(task<void> (*hook)(void*, grain_context&)) {
 task<void> live_grain::run_method(const detail::grain_method& method,
                                   std::span<detail::invocation> calls) {
   save_failure_.reset();
+  was_called_ = true;
   unwrap(co_await method.run(object_.get(), *this, calls));
   if (save_failure_) {
     throw bad_result(*save_failure_);
   }
 }
 
-task<void> live_grain::save_if_changed() {
-  if (state_ != nullptr && can_have_state() && !is_erased_) {
-    unwrap(co_await change_state(change::save_if_changed));
-  }
-}
-
-task<void> live_grain::change_state(change wanted) {
+task<void> live_grain::check_commands(bool has_code_failed) {
   result<void> outcome;
-  if (state_ == nullptr) {
-    outcome = fail(errc::unsupported, "it is a stateless worker");
-  } else if (std::exchange(is_saving_, true)) {
-    outcome = fail(errc::invalid_argument, "its save before has not ended");
-  } else {
-    outcome = co_await write_state(wanted);
-    is_saving_ = false;
+  if (queue_.has_unchecked_commands()) {
+    outcome = co_await queue_.check_commands();
   }
-  save_failure_.reset();
-  if (!outcome) {
-    outcome.error().message = "cannot save the grain: " + outcome.error().message;
-    save_failure_ = std::make_unique<error>(outcome.error());
+  // What was to fill the new buffers may have been dropped.
+  if (queue_.take_seen_failure() && (has_code_failed || !outcome)) {
+    buffers_.undo_edits();
   }
+  for (const auto& named : buffers_.newly_kept()) {
+    if (auto made = co_await named.second.ready(); !made) {
+      buffers_.undo_edit(named.first);
+      made.error().message =
+          fmt::format("cannot make the buffer '{}': {}", named.first, made.error().message);
+      outcome = outcome ? std::move(made) : outcome;
+    }
+  }
+  buffers_.accept_edits();
   unwrap(std::move(outcome));
 }
 
-task<void> live_grain::write_state(change wanted) {
-  if (wanted == change::erase) {
-    unwrap(co_await state_->erase());
-    is_erased_ = wants_to_leave_ = true;
-    co_return;
+result<void> live_grain::note_changes(bool is_const) {
+  if (!is_saved()) {
+    return {};
   }
-  if (!object_) {
-    throw bad_result({errc::invalid_argument, "its factory has not returned yet", {}});
+  const bool buffers_differ = buffers_.take_change(queue_.launches());
+  const bool is_known = buffers_differ || !saver_->is_captured();
+  const bool compares = fields_.are_unreadable() || (!is_known && fields_.is_cheap_to_compare());
+  // A const method could change them too, through a pointer. The checkpoint finds out.
+  const auto fields_differ = compares ? fields_.have_changed(object_.get()) : !is_const;
+  is_fresh_ &= !buffers_differ;
+  if (buffers_differ || fields_differ.value_or(true) || (is_fresh_ && tally_.factory.varies())) {
+    saver_->note_change();
   }
-  if (!can_have_state()) {
-    throw bad_result(
-        {errc::invalid_argument, "it has no buffers, and its type does not convert to JSON", {}});
+  if (!compares || is_exposed() || !saver_->history().is_complete()) {
+    saver_->schedule(saved_bytes());
   }
-  grain_contents contents{.buffers = buffers_};
-  if (type_.behaviour.save_fields != nullptr) {
-    contents.fields = unwrap(type_.behaviour.save_fields(object_.get(), unknown_fields_));
+  return fields_differ.map([](bool) {}).map_error(cannot_save);
+}
+
+task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
+  std::optional<grain_snapshot> snapshot;
+  if (!is_saved()) {
+    co_return snapshot;
   }
-  std::optional<gpubridge::queue> commands;
-  if (queue_ || !buffers_.empty()) {
-    commands.emplace(queue());
-    auto flushed = co_await commands->flush();
-    if (!flushed) { // The grain's own code has not seen it.
-      spoilt_by_ = std::make_unique<error>(flushed.error());
-    }
-  }
-  if (spoilt_by_) {
-    throw bad_result(*spoilt_by_);
+  if (const auto* const cause = queue_.spoilt_by()) {
+    co_return fail(*cause);
   }
   if (seat_.is_lost) {
-    throw bad_result({errc::device_lost, "its device is lost", {}});
+    co_return fail(errc::device_lost, "its device is lost");
   }
-  auto saving = state_->save(std::move(contents), std::move(commands),
-                             wanted == change::save ? grain_state::when::always
-                                                    : grain_state::when::if_changed);
-  unwrap(co_await std::move(saving));
+  auto fields = fields_.take(object_.get());
+  if (buffers_.take_change(queue_.launches()) || !fields || fields->has_changed ||
+      (is_fresh_ && tally_.factory.varies())) {
+    is_fresh_ = false;
+    saver_->note_change();
+  }
+  auto content = unwrap(std::move(fields)).content;
+  const bool is_requested = purpose == save_purpose::request;
+  // A kernel may have cast its const away, and the copy in memory may be the last sound one.
+  const bool reads_again =
+      purpose == save_purpose::departure && !is_fresh_ &&
+      (queue_.launches() != launches_at_capture_ || has_large_buffers(buffers_));
+  const bool is_owed =
+      purpose == save_purpose::answer ? !saver_->is_captured() : !saver_->history().is_complete();
+  if (!is_requested && !reads_again && !is_owed && !is_exposed()) {
+    co_return snapshot;
+  }
+  is_fresh_ &= !is_requested;
+  launches_at_capture_ = queue_.launches();
+  snapshot.emplace();
+  snapshot->fields = is_fresh_ ? bytes() : std::move(content);
+  snapshot->mark = saver_->history().current();
+  snapshot->is_requested = is_requested;
+  snapshot->is_fresh = is_fresh_;
+  unwrap(co_await capture_buffers(*snapshot, buffers_, queue_, saver_->state(), purpose));
+  co_return snapshot;
+}
+
+task<void> live_grain::save_for(save_purpose purpose) {
+  auto captured = co_await capture(purpose);
+  result<void> outcome = captured.map([](const auto&) {});
+  if (captured && *captured) {
+    auto& snapshot = **captured;
+    if (purpose == save_purpose::answer && !snapshot.holds_grain) {
+      saver_->save_in_background(std::move(snapshot));
+      co_return;
+    }
+    auto saving = saver_->save(std::move(snapshot));
+    outcome = co_await saving;
+  }
+  if (!outcome && queue_.has_failed_unseen()) { // The grain's own code has not seen that.
+    queue_.spoil(outcome.error());
+  }
+  unwrap(std::move(outcome).map_error(cannot_save));
+}
+
+task<void> live_grain::change_state(bool erases) {
+  result<void> outcome;
+  if (saver_ == nullptr) {
+    outcome = fail(cannot_save({errc::unsupported, "it is a stateless worker", {}}));
+  } else if (std::exchange(is_saving_, true)) {
+    outcome = fail(cannot_save({errc::invalid_argument, "its save before has not ended", {}}));
+  } else {
+    auto changing = erases ? erase_state() : save_on_request();
+    outcome = co_await std::move(changing);
+    is_saving_ = false;
+  }
+  save_failure_ = outcome ? nullptr : std::make_unique<error>(outcome.error());
+  unwrap(std::move(outcome));
+}
+
+task<void> live_grain::save_on_request() {
+  const auto refuse = [](errc code, const char* reason) {
+    throw bad_result(cannot_save({code, reason, {}}));
+  };
+  if (saver_->policy() == saving::never) {
+    refuse(errc::unsupported, "its type has saving::never");
+  }
+  if (!object_) {
+    refuse(errc::invalid_argument, "its factory has not returned yet");
+  }
+  if (type_.behaviour.save_fields == nullptr && !has_used_device_) {
+    refuse(errc::invalid_argument, "it has no buffers, and its type does not convert to JSON");
+  }
+  if (has_unchecked_commands()) {
+    auto checked = co_await check_commands(false);
+    unwrap(std::move(checked).map_error(cannot_save));
+  }
+  is_erased_ = false;
+  unwrap(co_await save_for(save_purpose::request));
+}
+
+task<void> live_grain::erase_state() {
+  const bool was_erased = std::exchange(is_erased_, true);
+  auto outcome = co_await saver_->erase();
+  is_erased_ = outcome || was_erased;
+  wants_to_leave_ |= is_erased_;
+  unwrap(std::move(outcome).map_error(cannot_save));
 }
 
 live_grain::time_point live_grain::next_timer() const {
@@ -171,44 +247,8 @@ void live_grain::cancel_timer(const std::string& timer) {
 }
 
 gpubridge::queue live_grain::queue() {
-  if (queue_ && health_of(*queue_) == queue_health::failed_in_sight) {
-    queue_.reset();
-    doubts_buffers_ = true;
-  }
   has_used_device_ = true;
-  return queue_ ? *queue_ : queue_.emplace(seat_.handle.queue());
-}
-
-bool live_grain::queue_needs_tending() const {
-  return spoilt_by_ || doubts_buffers_ || (queue_ && health_of(*queue_) > queue_health::working);
-}
-
-task<void> live_grain::tend_queue() {
-  if (spoilt_by_) {
-    throw bad_result(*spoilt_by_);
-  }
-  const auto commands = queue();
-  // A failure that the grain has not seen comes out here.
-  unwrap(co_await commands.credit());
-  if (std::exchange(doubts_buffers_, false)) {
-    for (const auto& named : buffers_) {
-      unwrap(co_await named.second.ready());
-    }
-  }
-}
-
-void live_grain::close_queue_if_idle() {
-  if (queue_ && health_of(*queue_) == queue_health::idle) {
-    queue_.reset();
-  }
-}
-
-task<void> live_grain::close_queue() {
-  if (queue_) {
-    auto flushed = queue_->flush();
-    unwrap(co_await flushed);
-    queue_.reset();
-  }
+  return queue_.get();
 }
 
 any_kernel live_grain::shared_kernel(const source& code, const std::string& entry) {
@@ -217,24 +257,7 @@ any_kernel live_grain::shared_kernel(const source& code, const std::string& entr
 
 std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
                                            std::size_t element_bytes, std::size_t count) const {
-  const auto found = buffers_.find(name);
-  if (found == buffers_.end()) {
-    return std::nullopt;
-  }
-  if (found->second.type() != type) {
-    throw bad_result({errc::argument_mismatch,
-                      fmt::format("the buffer '{}' holds {}, not {}", name,
-                                  to_string(found->second.type()), to_string(type)),
-                      {}});
-  }
-  if (const auto held = found->second.size_bytes() / element_bytes; held < count) {
-    throw bad_result({errc::argument_mismatch,
-                      fmt::format("the buffer '{}' holds {} elements, and {} were asked for; to "
-                                  "grow it, copy it into a larger one and keep() that",
-                                  name, held, count),
-                      {}});
-  }
-  return found->second;
+  return buffers_.find(name, type, element_bytes, count);
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
@@ -244,15 +267,7 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
                       {}});
   }
   has_used_device_ = true;
-  buffers_.insert_or_assign(name, memory);
-}
-
-std::uint64_t live_grain::named_bytes() const {
-  std::uint64_t total = 0;
-  for (const auto& [name, memory] : buffers_) {
-    total += memory.size_bytes();
-  }
-  return total;
+  buffers_.keep(name, memory, was_called_);
 }
 
 } // namespace gpubridge::actors

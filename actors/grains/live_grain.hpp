@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,8 +8,9 @@
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
-#include "actors/grains/device_seat.hpp"
-#include "actors/grains/grain_state.hpp"
+#include "actors/grains/buffer_capture.hpp"
+#include "actors/grains/grain_saver.hpp"
+#include "actors/grains/saved_fields.hpp"
 
 namespace gpubridge::actors {
 
@@ -20,51 +20,56 @@ class live_grain final : public grain_context {
 public:
   using time_point = std::chrono::steady_clock::time_point;
 
-  /// `state` is null for a stateless worker.
-  live_grain(const grain_type& type, device_seat& seat, grain_state* state, std::string key)
-      : type_(type), seat_(seat), state_(state), key_(std::move(key)) {}
+  /// `saver` is null for a stateless worker.
+  live_grain(const grain_type& type, type_tally& tally, device_seat& seat, grain_saver* saver,
+             std::string key);
 
   /// Makes the object, and gives it what was saved.
   task<void> restore();
   task<void> run_hook(task<void> (*hook)(void*, grain_context&));
   /// Fails as a whole if the method does, or if its last save did.
   task<void> run_method(const detail::grain_method& method, std::span<detail::invocation> calls);
-  task<void> save_if_changed();
 
   /// `time_point::max()` for none.
   time_point next_timer() const;
   task<void> run_next_timer();
 
+  /// Whether `check_commands` has anything to do.
+  bool has_unchecked_commands() const {
+    return queue_.has_unchecked_commands() || buffers_.has_edits();
+  }
+  /// After its code has run: fails if the device refuses what that has queued, or a buffer that it
+  /// has named. Those names then have what they had before.
+  task<void> check_commands(bool has_code_failed);
+  /// After that: moves the mark on if the code has changed anything, and schedules a checkpoint.
+  /// It fails while the fields cannot be saved.
+  result<void> note_changes(bool is_const);
+  /// Nothing where all is saved, or being saved.
+  task<std::optional<grain_snapshot>> capture(save_purpose purpose);
+  task<void> save_for(save_purpose purpose);
+
   bool wants_to_leave() const { return wants_to_leave_; }
   void stay() { wants_to_leave_ = false; }
-  std::uint64_t named_bytes() const;
+  std::uint64_t named_bytes() const { return buffers_.size_bytes(); }
+  std::uint64_t saved_bytes() const { return named_bytes() + fields_.size_bytes(); }
   bool has_used_device() const { return has_used_device_; }
-  bool has_queue() const { return queue_.has_value(); }
-
-  /// Whether `tend_queue` has anything to do.
-  bool queue_needs_tending() const;
-  /// Between turns: waits for room in the queue, or replaces it if it has failed. It fails if the
-  /// grain cannot go on, since its buffers are not what its code believes.
-  task<void> tend_queue();
-  /// Waits for the queue's work, and fails as `tend_queue` does.
-  task<void> close_queue();
-  void close_queue_if_idle();
+  /// Its buffers may change with no turn of its own.
+  bool is_exposed() const { return buffers_.is_exposed(); }
+  grain_queue& commands() { return queue_; }
 
   const std::string& key() const override { return key_; }
-  std::uint64_t epoch() const override { return state_ != nullptr ? state_->epoch() : 0; }
+  std::uint64_t epoch() const override { return saver_ != nullptr ? saver_->state().epoch() : 0; }
   bool was_rolled_back() const override { return was_rolled_back_; }
   const gpubridge::cluster& cluster() const override { return seat_.client; }
   gpubridge::queue queue() override;
   void keep(const std::string& name, const any_buffer& memory) override;
-  void forget(const std::string& name) override { buffers_.erase(name); }
-  task<void> save() override { return change_state(change::save); }
-  task<void> erase() override { return change_state(change::erase); }
+  void forget(const std::string& name) override { buffers_.forget(name); }
+  task<void> save() override { return change_state(false); }
+  task<void> erase() override { return change_state(true); }
   void deactivate() override { wants_to_leave_ = true; }
   void cancel_timer(const std::string& timer) override;
 
 private:
-  enum class change : std::uint8_t { save, save_if_changed, erase };
-
   struct running_timer {
     std::string name;
     /// `time_point::max()` while it runs.
@@ -78,25 +83,30 @@ private:
                                  std::size_t count) const override;
   void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                  step action) override;
-  bool can_have_state() const { return type_.behaviour.save_fields != nullptr || has_used_device_; }
-  task<void> change_state(change wanted);
-  task<void> write_state(change wanted);
+  bool is_saved() const {
+    return saver_ != nullptr && saver_->policy() != saving::never && !is_erased_;
+  }
+  task<void> change_state(bool erases);
+  task<void> save_on_request();
+  task<void> erase_state();
 
   const grain_type& type_;
+  type_tally& tally_;
   device_seat& seat_;
-  grain_state* const state_;
+  grain_saver* const saver_;
   const std::string key_;
-  std::optional<gpubridge::queue> queue_;
-  std::map<std::string, any_buffer> buffers_;
+  grain_queue queue_;
+  named_buffers buffers_;
+  saved_fields fields_;
   std::vector<running_timer> timers_;
   std::unique_ptr<error> save_failure_;
-  std::unique_ptr<error> spoilt_by_;
-  /// Another release of the application has saved them.
-  bytes unknown_fields_;
+  /// When all its buffers were last read.
+  std::uint64_t launches_at_capture_ = 0;
   bool was_rolled_back_ = false;
   bool has_used_device_ = false;
-  /// A queue has failed since the named buffers were last known to exist.
-  bool doubts_buffers_ = false;
+  /// It is as the factory made it.
+  bool is_fresh_ = false;
+  bool was_called_ = false;
   bool is_saving_ = false;
   bool is_erased_ = false;
   bool wants_to_leave_ = false;

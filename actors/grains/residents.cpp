@@ -28,8 +28,18 @@ void residents::count(const std::vector<grain_type>& types, messages::node_stati
     next++->waiting_calls = device.seat.waiting_calls;
   }
   for (const auto& type : types) {
-    const auto& [active, activations, counts] = types_[&type];
-    sheet.grains.push_back({type.name, active, activations, counts.calls, counts.failed_calls});
+    const auto& [active, activations, tally] = types_[&type];
+    sheet.grains.push_back({type.name, active, activations, tally.calls, tally.failed_calls,
+                            tally.saves, tally.failed_saves});
+  }
+  const auto now = std::chrono::steady_clock::now();
+  for (const auto& grain : all()) {
+    if (const auto since = grain->members.front()->unsaved_since(); since <= now) {
+      auto& counts = sheet.grains[&grain->type - types.data()];
+      ++counts.unsaved;
+      counts.oldest_unsaved =
+          std::max<std::chrono::nanoseconds>(counts.oldest_unsaved, now - since);
+    }
   }
 }
 
@@ -71,8 +81,8 @@ residents::move_in(const grain_type& type, std::uint32_t device, const std::stri
       std::make_shared<residence>(residence{type, device, entry, incarnation_ + entry, inbox});
   while (grain->members.size() < std::max(type.options.workers, 1U)) {
     grain->members.push_back(std::make_shared<activation>(
-        node_, activation::placing{type, where, kind.counts, inbox, term}, name,
-        incarnation_ + ++last_entry_, claimed.epoch, std::exchange(claimed.state, {})));
+        node_, activation::placing{type, where, kind.tally, inbox}, name,
+        incarnation_ + ++last_entry_, term, std::exchange(claimed, {})));
     grain->members.back()->wake();
   }
   tickets_.open(grain);

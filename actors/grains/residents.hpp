@@ -53,7 +53,7 @@ private:
   struct type_entry {
     std::uint64_t active = 0;
     std::uint64_t activations = 0;
-    call_counts counts;
+    type_tally tally;
   };
 
   grain_services& node_;

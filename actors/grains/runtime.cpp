@@ -15,10 +15,12 @@ namespace gpubridge::actors {
 namespace {
 
 using namespace std::chrono_literals;
+using std::chrono::steady_clock;
 
 constexpr unsigned max_workers = 1024;
 /// For grains whose waits have all been failed.
 constexpr auto unwinding_patience = 1s;
+constexpr auto drain_poll_interval = 100ms;
 
 } // namespace
 
@@ -36,6 +38,14 @@ result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own
       return fail(errc::invalid_argument, "the grain type " + type.name + " has over " +
                                               std::to_string(max_workers) + " workers");
     }
+    if (type.behaviour.would_lose_fields && type.options.workers == 0 &&
+        type.options.saving != saving::never) {
+      return fail(errc::invalid_argument,
+                  "the grain type " + type.name +
+                      " has data members, but does not convert to and from JSON, so they would not "
+                      "be saved; list them in NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE, or give the "
+                      "struct `static constexpr bool saves_fields = false;`");
+    }
     if (!type.options.placement) {
       type.options.placement =
           type.options.workers != 0 ? placement::prefer_local() : placement::best();
@@ -48,10 +58,12 @@ struct grain_runtime::parts {
   parts(net::runtime& actors, net::peers& view, net::store& shared, settings chosen)
       : self(view.self()), types(std::move(chosen.types)),
         disk(net::make_actor_pool(actors, chosen.disk_threads)),
-        services{self.address, chosen.limits,
+        services{self.address,
+                 chosen.limits,
                  net::directory(shared, {self.address, self.incarnation}),
                  state_files(std::move(chosen.folder), disk),
-                 net::make_actor_pool(actors, chosen.grain_threads)},
+                 net::make_growing_pool(actors, chosen.grain_threads),
+                 std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
         host(actors.spawn(), view, types, services, tickets) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
   }
@@ -124,30 +136,49 @@ void grain_runtime::find_file(const messages::find_state_file& wanted, responder
 }
 
 result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves,
-                                  const std::function<void(std::size_t)>& /*on_progress*/) {
+                                  const std::function<void(std::size_t)>& on_progress) {
   const auto host = parts_->host.ref();
   const auto verdict = std::make_shared<std::promise<result<void>>>();
   auto left = verdict->get_future();
   host.tell(&grain_host::leave, saves,
             [verdict](result<void> outcome) { verdict->set_value(std::move(outcome)); });
-  for (const auto next_step : {&grain_host::hurry, &grain_host::give_up}) {
-    if (left.wait_for(patience / 2) == std::future_status::timeout) {
-      host.tell(next_step);
+  const auto progress = [&services = parts_->services] {
+    return services.departures + services.files.saved_parts;
+  };
+  const auto began = steady_clock::now();
+  auto moved_at = began;
+  auto seen = progress();
+  bool has_hurried = false;
+  while (left.wait_for(std::min(drain_poll_interval, patience / 2)) ==
+         std::future_status::timeout) {
+    const auto now = steady_clock::now();
+    if (now - began >= patience / 2 && !std::exchange(has_hurried, true)) {
+      host.tell(&grain_host::hurry);
+    } else if (const auto made = progress(); std::exchange(seen, made) != made) {
+      moved_at = now;
+      if (on_progress) {
+        on_progress(parts_->tickets.size());
+      }
+    } else if (now - moved_at >= patience) {
+      host.tell(&grain_host::give_up);
+      break;
+    } else {
+      host.tell(&grain_host::on_stall);
     }
   }
   return left.get();
 }
 
 bool grain_runtime::is_vacant() const {
-  return parts_->tickets.is_empty();
+  return parts_->tickets.size() == 0;
 }
 
 void grain_runtime::stop() {
   if (parts_->client) {
     client::handle_access::state(*parts_->client)->close();
   }
-  const auto deadline = std::chrono::steady_clock::now() + unwinding_patience;
-  while (!is_vacant() && std::chrono::steady_clock::now() < deadline) {
+  const auto deadline = steady_clock::now() + unwinding_patience;
+  while (!is_vacant() && steady_clock::now() < deadline) {
     std::this_thread::sleep_for(1ms);
   }
   parts_->services.threads->close();

@@ -3,20 +3,31 @@
 #include <algorithm>
 
 #include "cluster/store/values.hpp"
+#include "messages/cluster_layouts.hpp"
 #include "os/sealed.hpp"
+#include "os/sha256.hpp"
 
 namespace gpubridge::messages {
 
 using actors::saved_buffer;
+using actors::saved_history;
 using actors::saved_state;
+using actors::undone_range;
 
 template <>
 inline constexpr auto wire_members<saved_buffer> =
-    std::tuple{&saved_buffer::name, &saved_buffer::type, &saved_buffer::size_bytes,
-               &saved_buffer::part_bytes, &saved_buffer::parts};
+    std::tuple{&saved_buffer::name,       &saved_buffer::type,  &saved_buffer::size_bytes,
+               &saved_buffer::part_bytes, &saved_buffer::parts, &saved_buffer::content};
 template <>
-inline constexpr auto wire_members<saved_state> = std::tuple{
-    &saved_state::fields, &saved_state::large_fields, &saved_state::buffers, &saved_state::folder};
+inline constexpr auto wire_members<undone_range> =
+    std::tuple{&undone_range::after, &undone_range::before};
+template <>
+inline constexpr auto wire_members<saved_history> =
+    std::tuple{&saved_history::reached, &saved_history::undone};
+template <>
+inline constexpr auto wire_members<saved_state> =
+    std::tuple{&saved_state::fields, &saved_state::large_fields, &saved_state::buffers,
+               &saved_state::folder, &saved_state::history};
 
 } // namespace gpubridge::messages
 
@@ -24,16 +35,19 @@ namespace gpubridge::actors {
 
 namespace {
 
-constexpr os::file_format record_format{"state", 1};
+constexpr os::file_format record_format{"state", 2};
+/// The same without the last members.
+constexpr os::file_format first_format{"state", 1};
 constexpr std::uint64_t usual_part_bytes = std::uint64_t{8} << 20U;
 /// Their names must fit in the record.
 constexpr std::uint64_t max_parts = 2048;
 
 bool adds_up(const saved_buffer& each) {
-  return each.size_bytes == 0
-             ? each.parts.empty()
-             : each.part_bytes != 0 &&
-                   each.parts.size() == ((each.size_bytes - 1) / each.part_bytes) + 1;
+  if (each.parts.empty()) {
+    return each.content.size() == each.size_bytes;
+  }
+  return each.content.empty() && each.size_bytes != 0 && each.part_bytes != 0 &&
+         each.parts.size() == ((each.size_bytes - 1) / each.part_bytes) + 1;
 }
 
 } // namespace
@@ -56,15 +70,30 @@ std::string to_record(const saved_state& state) {
 }
 
 result<saved_state> from_record(std::string_view record) {
-  const auto payload = os::unseal(record_format, record);
+  const bool is_first = record.starts_with("gpubridge state 1 ");
+  const auto payload = os::unseal(is_first ? first_format : record_format, record);
   if (!payload) {
     return fail(payload.error().code, "its record in the cluster store " + payload.error().message);
   }
   auto state = net::from_stored<saved_state>(*payload);
-  if (!state || !adds_up(state->large_fields) || !std::ranges::all_of(state->buffers, adds_up)) {
+  if (!state || !adds_up(state->large_fields) || !state->large_fields.content.empty() ||
+      !std::ranges::all_of(state->buffers, adds_up)) {
     return fail(errc::corrupt, "its record in the cluster store is malformed");
   }
   return state;
+}
+
+digest digest_of(std::span<const std::byte> content) {
+  digest half{};
+  os::sha256_hex(content).copy(half.data(), half.size());
+  return half;
+}
+
+digest digest_of(saved_state& state) {
+  auto history = std::exchange(state.history, {});
+  const auto whole = digest_of(messages::encode(state));
+  state.history = std::move(history);
+  return whole;
 }
 
 } // namespace gpubridge::actors

@@ -8,6 +8,7 @@
 // files. Under it each grain has a folder, by the SHA-256 of its name. A part is named after the
 // activation that wrote it, so an earlier one that is still running cannot remove it.
 
+#include <atomic>
 #include <deque>
 #include <filesystem>
 #include <memory>
@@ -73,6 +74,9 @@ public:
 
   /// As `messages::find_state_file` asks.
   void find(const std::string& name, std::function<void(result<void>)> done);
+
+  /// For a drain to see progress by.
+  std::atomic<std::uint64_t> saved_parts = 0;
 
 private:
   template <class T>

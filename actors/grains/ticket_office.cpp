@@ -41,9 +41,9 @@ std::vector<std::shared_ptr<const residence>> ticket_office::all() const {
   return {residences.begin(), residences.end()};
 }
 
-bool ticket_office::is_empty() const {
+std::size_t ticket_office::size() const {
   const std::scoped_lock lock(mutex_);
-  return by_entry_.empty();
+  return by_entry_.size();
 }
 
 tl::expected<canceller, messages::grain_answer>

@@ -29,7 +29,7 @@ public:
   void open(std::shared_ptr<const residence> grain);
   void close(std::uint64_t entry);
   std::vector<std::shared_ptr<const residence>> all() const;
-  bool is_empty() const;
+  std::size_t size() const;
 
   /// Either `respond` is called later, or the call is not taken and this is its answer.
   tl::expected<canceller, messages::grain_answer> submit(messages::call_grain call,

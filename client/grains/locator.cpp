@@ -81,7 +81,8 @@ void grain_locator::on_answer(search current, const std::shared_ptr<connection>&
     }
     give_up(current, std::move(found.error()));
   } else if (found->ticket.entry != 0) {
-    finish(current, grain_place{node, found->ticket, found->message_limit_bytes});
+    finish(current, grain_place{node, found->ticket, found->message_limit_bytes,
+                                std::move(found->rollback)});
   } else if (current.hops >= max_hops) {
     give_up(current, {errc::unavailable, "the nodes only point to each other", {}});
   } else {

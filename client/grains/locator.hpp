@@ -18,6 +18,8 @@ struct grain_place {
   std::shared_ptr<connection> node;
   messages::grain_ticket ticket;
   std::uint64_t message_limit_bytes = 0;
+  /// As in `messages::grain_location`.
+  std::optional<error> rollback{};
 };
 
 struct search_failure {

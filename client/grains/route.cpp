@@ -24,6 +24,8 @@ constexpr traffic overfull_client{49'152, 256 * mebibyte};
 /// What a call's message holds beside the method's name and the arguments, and then some.
 constexpr std::uint64_t envelope_bytes = 128;
 
+constexpr unsigned max_logged_a_second = 10;
+
 std::uint64_t draw_first_call() {
   std::random_device entropy;
   return std::uniform_int_distribution<std::uint64_t>(1, UINT64_MAX / 2)(entropy);
@@ -40,13 +42,21 @@ route_context::route_context(std::weak_ptr<cluster_state> owner, const client_op
     : options(chosen), locator(std::make_shared<grain_locator>(std::move(owner))),
       budget(full_client, overfull_client), last_call(draw_first_call()) {}
 
+bool route_context::may_log() {
+  const auto second = steady_clock::now().time_since_epoch() / 1s;
+  if (logged_in_second.exchange(second) != second) {
+    logged_lines = 0;
+  }
+  return ++logged_lines <= max_logged_a_second;
+}
+
 grain_route::grain_route(std::shared_ptr<route_context> context, std::string name,
-                         std::optional<error> refusal)
+                         std::optional<error> refusal, messages::change_mark seen)
     : context_(std::move(context)), name_(std::move(name)), budget_(full_route, overfull_route),
-      refusal_(std::move(refusal)) {}
+      refusal_(std::move(refusal)), seen_(seen) {}
 
 grain_route::~grain_route() {
-  if (one_way_failure_) {
+  if (one_way_failure_ && !was_failure_logged_) {
     os::log_warning(fmt::format("a one-way call to {} failed and nobody flushed: {}", name_,
                                 to_string(*one_way_failure_)));
   }
@@ -72,8 +82,17 @@ void grain_route::send(std::string method, bytes arguments) {
 
 void grain_route::refuse_send(error cause) {
   const std::scoped_lock lock(mutex_);
+  keep_for_flush(std::move(cause));
+}
+
+void grain_route::keep_for_flush(error cause) {
+  const bool logs = flushes_.empty() && context_->may_log();
+  if (logs) {
+    os::log_warning(fmt::format("a one-way call to {} failed: {}", name_, to_string(cause)));
+  }
   if (!one_way_failure_) {
     one_way_failure_ = std::move(cause);
+    was_failure_logged_ = logs;
   }
 }
 
@@ -134,9 +153,10 @@ void grain_route::recall(const detail::grain_wait& wait, const error& cause) {
   wait.waiting->abandon(cause);
 }
 
-bool grain_route::is_disposable() {
+std::optional<messages::change_mark> grain_route::last_seen() {
   const std::scoped_lock lock(mutex_);
-  return calls_.empty() && !one_way_failure_ && !needs_fence_;
+  const bool is_disposable = calls_.empty() && !one_way_failure_ && !rollback_ && !needs_fence_;
+  return is_disposable ? std::optional(seen_) : std::nullopt;
 }
 
 void grain_route::close(const error& cause) {
@@ -206,6 +226,7 @@ void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connecti
   } else {
     setbacks_ = 0;
     detour_ = 0;
+    seen_ = answer ? answer->mark.value_or(seen_) : seen_;
     end(call, answer.and_then([](messages::grain_answer& given) {
       return given.failure ? fail(std::move(*given.failure))
                            : result<bytes>(std::move(given.value));
@@ -231,7 +252,7 @@ void grain_route::put_back(call_map::iterator call, const error& cause) {
 
 void grain_route::search() {
   std::unique_lock lock(mutex_);
-  grain_locator::search next{{.name = name_, .near = near_, .fence = needs_fence_},
+  grain_locator::search next{{.name = name_, .near = near_, .fence = needs_fence_, .seen = seen_},
                              detour_,
                              std::bind_front(&grain_route::on_found, shared_from_this())};
   lock.unlock();
@@ -244,6 +265,14 @@ void grain_route::on_found(grain_locator::outcome found) {
   if (found) {
     node_ = found->node;
     entry_ = found->ticket.entry;
+    if (auto cause = std::exchange(found->rollback, std::nullopt)) {
+      seen_ = {};
+      // One-way calls go on, as nothing would be gained by losing them too.
+      if (!calls_.empty() && !calls_.begin()->second.answer && context_->may_log()) {
+        os::log_warning(cause->message);
+      }
+      rollback_ = std::make_unique<error>(std::move(*cause));
+    }
     place_ = std::move(*found);
     last_sent_ = 0;
     needs_fence_ = false;
@@ -263,8 +292,8 @@ void grain_route::on_found(grain_locator::outcome found) {
 }
 
 void grain_route::end(call_map::iterator call, result<bytes> outcome) {
-  if (!outcome && !call->second.answer && !one_way_failure_) {
-    one_way_failure_ = outcome.error();
+  if (!outcome && !call->second.answer) {
+    keep_for_flush(outcome.error());
   }
   ended_.emplace_back(std::move(call->second), std::move(outcome));
   calls_.erase(call);
@@ -291,6 +320,10 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   }
   auto& call = next->second;
   const auto number = last_sent_ = next->first;
+  if (rollback_ && call.answer) {
+    end(next, fail(*std::exchange(rollback_, nullptr)));
+    return true;
+  }
   if (call.arguments.size() + call.method.size() + envelope_bytes > place_->message_limit_bytes) {
     end(next, fail(errc::limit_exceeded,
                    fmt::format("a call of {} bytes is over the limit message_bytes of {}",
@@ -341,8 +374,11 @@ void grain_route::advance(std::unique_lock<std::mutex>& lock) {
   }
   // One that has timed out would swallow the failure.
   std::erase_if(flushed, std::mem_fn(&promise<void>::is_settled));
-  const auto failure =
-      flushed.empty() ? std::nullopt : std::exchange(one_way_failure_, std::nullopt);
+  auto failure = flushed.empty() ? std::nullopt : std::exchange(one_way_failure_, std::nullopt);
+  if (rollback_ && !flushed.empty()) {
+    failure = *std::exchange(rollback_, nullptr);
+    failure->work = outcome::unknown;
+  }
   auto ended = std::exchange(ended_, {});
   lock.unlock();
 

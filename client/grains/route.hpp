@@ -22,19 +22,24 @@ namespace gpubridge::client {
 struct route_context {
   route_context(std::weak_ptr<cluster_state> owner, const client_options& chosen);
 
+  /// Whether one more failed one-way call may be logged in this second.
+  bool may_log();
+
   const client_options options;
   const std::shared_ptr<grain_locator> locator;
   call_budget budget;
   /// Starts at random, so that a call's number also tells it from other clients' calls.
   std::atomic<std::uint64_t> last_call;
+  std::atomic<std::int64_t> logged_in_second = 0;
+  std::atomic<unsigned> logged_lines = 0;
 };
 
 /// Safe to use from any thread.
 class grain_route : public std::enable_shared_from_this<grain_route> {
 public:
-  /// With a `refusal`, every call fails so.
+  /// With a `refusal`, every call fails so. `seen` is what `last_seen` gave for the route before.
   grain_route(std::shared_ptr<route_context> context, std::string name,
-              std::optional<error> refusal);
+              std::optional<error> refusal, messages::change_mark seen = {});
   grain_route(const grain_route&) = delete;
   grain_route& operator=(const grain_route&) = delete;
   ~grain_route();
@@ -56,8 +61,8 @@ public:
   /// inbox: the failure may free the grain, which would then run it.
   void recall(const detail::grain_wait& wait, const error& cause);
 
-  /// Whether a new route would do as well.
-  bool is_disposable();
+  /// If a new route would do as well, the mark that it needs.
+  std::optional<messages::change_mark> last_seen();
 
   /// Fails the calls that are not sent, and all later ones.
   void close(const error& cause);
@@ -92,6 +97,7 @@ private:
   void ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const;
   void put_back(call_map::iterator call, const error& cause);
   void end(call_map::iterator call, result<bytes> outcome);
+  void keep_for_flush(error cause);
   void end_overdue(const error& cause);
   bool send_next(std::unique_lock<std::mutex>& lock);
   /// Does all that has become due, and releases the lock.
@@ -108,6 +114,11 @@ private:
   /// By the number of the last call that each waits for.
   std::multimap<std::uint64_t, promise<void>> flushes_;
   std::optional<error> one_way_failure_;
+  bool was_failure_logged_ = false;
+  /// Of the last answer, if the grain had not saved its changes by then.
+  messages::change_mark seen_;
+  /// For the next call that has an answer, or the next flush.
+  std::unique_ptr<error> rollback_;
 
   std::optional<grain_place> place_;
   /// Those of the calls in flight, even once `place_` is given up.

@@ -15,14 +15,35 @@ std::shared_ptr<grain_route> route_table::route_to(const std::string& type,
     return known->second;
   }
   if (routes_.size() >= prune_at_) {
-    std::erase_if(routes_, [](const auto& entry) {
-      return entry.second.use_count() == 1 && entry.second->is_disposable();
-    });
-    prune_at_ = std::max(cached_routes, 2 * routes_.size());
+    prune();
   }
-  auto made = std::make_shared<grain_route>(context_, std::move(name), std::nullopt);
+  const auto seen = take_mark(name);
+  auto made = std::make_shared<grain_route>(context_, std::move(name), std::nullopt, seen);
   routes_.emplace(made->name(), made);
   return made;
+}
+
+void route_table::prune() {
+  if (marks_.size() >= kept_marks) {
+    older_marks_ = std::exchange(marks_, {});
+  }
+  std::erase_if(routes_, [this](const auto& entry) {
+    const auto seen = entry.second.use_count() == 1 ? entry.second->last_seen() : std::nullopt;
+    if (seen && *seen != messages::change_mark{}) {
+      marks_.insert_or_assign(std::hash<std::string_view>{}(entry.first), *seen);
+    }
+    return seen.has_value();
+  });
+  prune_at_ = std::max(cached_routes, 2 * routes_.size());
+}
+
+messages::change_mark route_table::take_mark(std::string_view name) {
+  for (auto* const table : {&marks_, &older_marks_}) {
+    if (const auto found = table->extract(std::hash<std::string_view>{}(name))) {
+      return found.mapped();
+    }
+  }
+  return {};
 }
 
 void route_table::close(const error& cause) {

@@ -23,11 +23,20 @@ public:
 private:
   /// Up to this many are kept with no handle and no call.
   static constexpr std::size_t cached_routes = 65'536;
+  /// Of the routes that were dropped, at least this many leave their marks.
+  static constexpr std::size_t kept_marks = 1'000'000;
+  /// By the hash of the grain's name.
+  using mark_table = std::unordered_map<std::size_t, messages::change_mark>;
+
+  void prune();
+  messages::change_mark take_mark(std::string_view name);
 
   const std::shared_ptr<route_context> context_;
   std::mutex mutex_;
   /// The keys are the routes' own names.
   std::unordered_map<std::string_view, std::shared_ptr<grain_route>> routes_;
+  mark_table marks_;
+  mark_table older_marks_;
   std::size_t prune_at_ = cached_routes;
   std::optional<error> closed_by_;
 };

@@ -67,7 +67,8 @@ void lease_keeper::on_answer(std::chrono::nanoseconds asked_at,
     }
     pause = lifetime_ / renewals_in_a_lifetime;
   } else if (status) {
-    os::log_warning("this node's lease has ended, so its grains go back to their last saves");
+    os::log_warning("this node's lease has ended, so it keeps only the grains that no other node "
+                    "has taken over");
     revoke([](const result<void>&) {});
     pause = {};
   } else if (term_ && !term_->holds() && !std::exchange(has_warned_, true)) {

@@ -70,6 +70,7 @@ void add_process(metric_sheet& out, const std::string& process,
   out.add("connections", counts.connections, "Connections from clients and other nodes");
   out.add("log_warnings_total", counts.log.warnings, "Warnings, whatever the log's level");
   out.add("log_errors_total", counts.log.errors, "Errors, whatever the log's level");
+  out.add("log_dropped_lines_total", counts.log.dropped_lines, "Lines that stderr had no room for");
   out.add("compilers", counts.compilers.workers, "The most compiles that run at once");
   out.add("compilers_busy", counts.compilers.busy_workers, "Compiles that run");
   out.add("compiles_waiting", counts.compilers.waiting_jobs, "Compiles that wait for a compiler");
@@ -87,6 +88,11 @@ void add_process(metric_sheet& out, const std::string& process,
     out.add("grain_activations_total", grains.activations, "Grains that were placed here");
     out.add("grain_calls_total", grains.calls, "Calls that were run");
     out.add("grain_failed_calls_total", grains.failed_calls, "Those of them that failed");
+    out.add("grain_saves_total", grains.saves, "Records that were committed");
+    out.add("grain_failed_saves_total", grains.failed_saves, "Saves and checkpoints that failed");
+    out.add("grains_unsaved", grains.unsaved, "Grains with a change that is not saved yet");
+    out.add("grain_oldest_unsaved_seconds", in_seconds(grains.oldest_unsaved),
+            "The age of the oldest such change");
   }
 }
 

@@ -19,7 +19,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr os::file_format record_format{"state", 1};
+constexpr os::file_format record_format{"state", 2};
 constexpr os::file_format part_format{"part", 1};
 
 /// The input is sealed here, as no mutation gets past a checksum.
@@ -38,7 +38,9 @@ std::vector<std::string> record_seeds() {
     return std::string(os::unseal(record_format, actors::to_record(state)).value());
   };
   const actors::saved_buffer parted{"x", dtype::f32, 12, 8, {"1-ab", "1-cd"}};
-  return {payload({.fields = bytes(4)}), payload({{}, parted, {parted, {"empty"}}, "ef"})};
+  return {payload({.fields = bytes(4)}), payload({{}, parted, {parted, {"empty"}}, "ef"}),
+          payload({.buffers = {{"small", dtype::u8, 3, 0, {}, bytes(3)}},
+                   .history = {{5, 1}, {{{3, 2}, {5, 1}}}}})};
 }
 
 struct at_once final : net::mailbox {

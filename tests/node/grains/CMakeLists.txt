@@ -4,6 +4,9 @@ gpubridge_add_test(grain
   SOURCES calls_test.cpp cycles_test.cpp state_test.cpp
   LINK gpubridge_test_subject)
 target_compile_definitions(grain_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+gpubridge_add_test(grain_saving
+  SOURCES ledger.cpp mistakes_test.cpp saving_test.cpp
+  LINK gpubridge_test_subject)
 
 # Real processes.
 gpubridge_add_library(test_history SOURCES history.cpp PUBLIC gpubridge_os)
@@ -14,7 +17,7 @@ gpubridge_add_library(test_journals
   PUBLIC gpubridge_client gpubridge_test_history gpubridge_test_servers)
 add_dependencies(gpubridge_test_journals journal_node)
 gpubridge_add_test(grain_cluster
-  SOURCES faults_test.cpp operation_test.cpp
+  SOURCES crash_test.cpp faults_test.cpp operation_test.cpp
   LINK gpubridge_test_journals
   NEEDS gpubridge_cli sample_tally)
 

@@ -86,7 +86,7 @@ TEST_CASE_FIXTURE(three_nodes,
   on_each_store();
   const auto victims = start_all();
   const auto stale = connect(address(2), {.node_timeout = patience});
-  must(append(stale, *victims.begin(), 9, 0, false));
+  must(append(stale, *victims.begin(), 9, 0, true));
   process(2).signal(SIGSTOP);
   const auto grain = stale.grain("journal", *victims.begin());
   for (std::int64_t number = 1; number < 10; ++number) {
@@ -106,9 +106,11 @@ TEST_CASE_FIXTURE(
   cuttable_line line(store_address());
   const auto victims = start_all(line.address());
   const auto near = connect(address(2));
+  int rollbacks = 0;
   std::jthread unsaved([&](const std::stop_token& stop) {
     for (std::int64_t number = 0; !stop.stop_requested(); std::this_thread::sleep_for(5ms)) {
-      CHECK(append(near, *victims.begin(), 9, ++number, false));
+      const auto answer = append(near, *victims.begin(), 9, ++number, false);
+      CHECK((answer || (answer.error().code == errc::rolled_back && ++rollbacks == 1)));
     }
   });
   line.cut();

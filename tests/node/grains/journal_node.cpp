@@ -1,5 +1,5 @@
 // An application with one grain type, which records its history. JOURNAL_ALIAS gives the type a
-// second name.
+// second name, and JOURNAL_COUNTERS adds a counter by the name of each saving policy.
 
 #include <cstdlib>
 
@@ -31,6 +31,9 @@ struct journal {
     co_return count;
   }
 
+  /// Gives it a buffer that is saved in a file.
+  void grow(gb::grain_context& self) const { self.buffer<std::int64_t>("large", 10'000); }
+
   gb::future<void> fault(gb::grain_context& self) const {
     self.queue().launch(self.kernel<>({"__global__ void give_up() { __trap(); }"}, "give_up"), {});
     return self.queue().flush();
@@ -50,7 +53,30 @@ struct journal {
   std::int64_t count = 0;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(journal, count)
-GPUBRIDGE_GRAIN(journal, "journal", append, fault, hang, echo, where);
+GPUBRIDGE_GRAIN(journal, "journal", append, grow, fault, hang, echo, where);
+
+/// Its fields and its buffer go up together.
+struct counter {
+  void on_activate(gb::grain_context& self) { was_rolled_back = self.was_rolled_back(); }
+  std::int64_t rollbacks() const { return was_rolled_back ? 1 : 0; }
+
+  std::int64_t add(gb::grain_context& self) {
+    self.queue().fill(self.buffer<std::int64_t>("cells", 8), ++total);
+    return total;
+  }
+
+  /// -1 if they differ.
+  gb::task<std::int64_t> count(gb::grain_context& self) const {
+    const auto cells =
+        gb::unwrap(co_await self.queue().download(self.buffer<std::int64_t>("cells", 8)));
+    co_return cells.back() == total ? total : -1;
+  }
+
+  std::int64_t total = 0;
+  bool was_rolled_back = false;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(counter, total)
+GPUBRIDGE_GRAIN(counter, "counter", rollbacks, add, count);
 
 } // namespace
 
@@ -58,6 +84,13 @@ int main(int argc, char** argv) {
   std::vector types{gb::host<journal>()};
   if (const char* alias = std::getenv("JOURNAL_ALIAS")) {
     types.emplace_back(gb::host<journal>()).name = alias;
+  }
+  if (std::getenv("JOURNAL_COUNTERS") != nullptr) {
+    using enum gb::saving;
+    types.emplace_back(gb::host<counter>()).name = "checkpoints";
+    types.emplace_back(gb::host<counter>({.saving = every_call})).name = "every_call";
+    types.emplace_back(gb::host<counter>({.saving = on_request})).name = "on_request";
+    types.emplace_back(gb::host<counter>({.saving = never})).name = "never";
   }
   return gb::node_main(argc, argv, std::move(types));
 }

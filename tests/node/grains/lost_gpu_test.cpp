@@ -8,6 +8,7 @@ namespace {
 TEST_CASE_FIXTURE(
     grain_nodes,
     "an embedded node routes around a lost GPU, and its grains go back to their saves") {
+  options.saving = saving::on_request;
   auto wanted = embedding();
   wanted.devices = {"cpu", "cuda:0"};
   wanted.cache_dir.clear(); // The stand-in looks for the PTX in the default one.
@@ -24,6 +25,7 @@ TEST_CASE_FIXTURE(
   eventually([&] { return client.device().info().name == "cpu"; });
   check_error(client.device({.name = "cuda"}).ready().get(), errc::no_device,
               "cuda:0 at embedded (lost)");
+  check_error(bystander.call<&subject::add>(1).get(), errc::rolled_back);
   CHECK(must(bystander.call<&subject::device_name>().get()) == "cpu");
   CHECK(must(bystander.call<&subject::add>(0).get()) == 5);
   CHECK(must(bystander.call<&subject::cells>().get()) == std::vector{5, 5});

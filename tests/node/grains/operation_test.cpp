@@ -75,8 +75,8 @@ TEST_CASE_FIXTURE(journal_cluster, "a node that cannot save when it stops says s
     launch(0, {}, {"--devices", "cuda:0"}, {"LD_LIBRARY_PATH=" STAND_IN_DIR}).address();
   }
 #endif
-  append(connect(address(0)), "k");
   std::filesystem::remove_all(folder.path() / "state");
+  must(connect(address(0)).grain("journal", "k").call_by_name("grow", *cbor_arguments()).get());
   process(0).signal(SIGTERM);
   const auto ended = process(0).finish();
   CHECK(ended.status.code == 1);
@@ -150,14 +150,16 @@ TEST_CASE_FIXTURE(journal_cluster, "the sample's tally outlasts its node") {
 #ifdef STAND_IN_DIR
 TEST_CASE_FIXTURE(journal_cluster,
                   "a fault restarts its GPU's process, whose grains come back from their saves") {
-  launch(0, {}, {"--devices", "cuda:0"}, {"LD_LIBRARY_PATH=" STAND_IN_DIR}).address();
+  launch(0, {}, {"--devices", "cuda:0"}, {"LD_LIBRARY_PATH=" STAND_IN_DIR, "JOURNAL_COUNTERS=1"})
+      .address();
   const auto client = connect(address(0));
   const auto device = client.device();
   must(device.ready().get());
   const auto before = must(where(client, "k"));
   CHECK(before == "cuda:0 at " + device.info().node);
   append(client, "k", true);
-  CHECK(append(client, "k") == 2);
+  const auto unsaved = client.grain("on_request", "k");
+  must(unsaved.call_by_name("add", *cbor_arguments()).get());
   check_error(client.grain("journal", "culprit").call_by_name("fault", *cbor_arguments()).get(),
               errc::kernel_fault, "give_up");
   REQUIRE(eventually([&] {
@@ -165,6 +167,7 @@ TEST_CASE_FIXTURE(journal_cluster,
            client.device().info().node != device.info().node;
   }));
   check_error(device.ready().get(), errc::device_lost);
+  check_error(unsaved.call_by_name("add", *cbor_arguments()).get(), errc::rolled_back);
   CHECK(append(client, "k") == 2);
 
   stop(0);

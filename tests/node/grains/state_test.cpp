@@ -13,6 +13,8 @@ namespace fs = std::filesystem;
 using cells = std::vector<int>;
 
 constexpr std::uint64_t mebibyte = 1 << 20;
+/// Too many for the record.
+constexpr std::uint64_t cells_in_a_file = 10'000;
 
 std::int64_t count_of(const grain_ref<subject>& grain) {
   return must(grain.call<&subject::add>(0).get());
@@ -42,6 +44,7 @@ TEST_CASE_FIXTURE(grain_nodes,
 
 TEST_CASE_FIXTURE(grain_nodes,
                   "a save writes the parts that changed, and removes those that it replaces") {
+  options.saving = saving::on_request;
   const auto grain = connect().grain<subject>("k");
   grain.send<&subject::bump>(3 * mebibyte, 1);
   must(grain.call<&subject::save>().get());
@@ -63,7 +66,7 @@ TEST_CASE_FIXTURE(grain_nodes,
 }
 
 TEST_CASE_FIXTURE(grain_nodes, "damaged state is named, and is still there once it is mended") {
-  must(embedded(embedding()).grain<subject>("k").call<&subject::bump>(100, 5).get());
+  must(embedded(embedding()).grain<subject>("k").call<&subject::bump>(cells_in_a_file, 5).get());
   const auto part = state_files().at(0);
   const auto sound = must(os::read_file(part, mebibyte));
   const auto write_part = [&](const std::string& content) {
@@ -101,11 +104,15 @@ TEST_CASE_FIXTURE(grain_nodes, "the state that format 1 wrote opens") {
   CHECK(count_of(grain) == 42);
   CHECK(cells_of(grain) == cells{-1, 42});
   CHECK(must(grain.call<&subject::remember>("").get()) == "format 1");
+  grain.send<&subject::leave>();
+  CHECK(cells_of(grain) == cells{-1, 42});
+  CHECK(count_of(grain) == 42);
 }
 
 TEST_CASE_FIXTURE(grain_nodes, "a failed save fails its call, and keeps the grain active") {
+  options.saving = saving::on_request;
   const auto grain = connect().grain<subject>("k");
-  grain.send<&subject::bump>(10, 3);
+  grain.send<&subject::bump>(cells_in_a_file, 3);
   fs::rename(state_dir, folder.path() / "unmounted");
   check_error(grain.call<&subject::save_carelessly>().get(), errc::io,
               "cannot save the grain: cannot make");
@@ -122,24 +129,26 @@ TEST_CASE_FIXTURE(grain_nodes, "a failed save fails its call, and keeps the grai
 }
 
 TEST_CASE_FIXTURE(grain_nodes, "a failed save removes the parts that it wrote, and no others") {
+  options.saving = saving::on_request;
   const auto grain = connect().grain<subject>("k");
-  grain.send<&subject::bump>(10, 3);
+  grain.send<&subject::bump>(cells_in_a_file, 3);
   must(grain.call<&subject::save>().get());
   const auto before = state_files();
-  grain.send<&subject::bump>(10, 1);
+  grain.send<&subject::bump>(cells_in_a_file, 1);
   grain.send<&subject::name_buffer>(std::string(2 * mebibyte, 'n'));
   check_error(grain.call<&subject::save>().get(), errc::limit_exceeded, "the record");
   CHECK(state_files() == before);
 }
 
 TEST_CASE_FIXTURE(grain_nodes, "short memory evicts the coldest grain, if that can be saved") {
+  options.saving = saving::on_request;
   add([](auto& wanted) { wanted.resources.limits.client_memory_bytes = 100 * mebibyte; });
   const auto client = connect();
   const auto grab = [&](const char* key, std::uint64_t size) {
     return client.grain<subject>(key).call<&subject::grab>(size * mebibyte).get();
   };
   for (const auto* key : {"warm", "cold"}) {
-    client.grain<subject>(key).send<&subject::bump>(10, 4);
+    client.grain<subject>(key).send<&subject::bump>(cells_in_a_file, 4);
     must(grab(key, 40));
   }
   must(client.grain<subject>("plain").call<&subject::add>(1).get());
@@ -183,6 +192,7 @@ TEST_CASE_FIXTURE(grain_nodes,
 
 TEST_CASE_FIXTURE(grain_nodes,
                   "a fault that the grain did not see takes it back to its last save") {
+  options.saving = saving::on_request;
   const auto grain = connect().grain<subject>("k");
   grain.send<&subject::bump>(10, 5);
   must(grain.call<&subject::save>().get());
@@ -194,7 +204,8 @@ TEST_CASE_FIXTURE(grain_nodes,
   must(grain.call<&subject::fault>("nothing").get());
   result<std::int64_t> next;
   eventually([&] { return !(next = grain.call<&subject::add>(0).get()); });
-  check_error(next, errc::kernel_fault, "subject/k is back at its last save");
+  check_error(next, errc::rolled_back, "subject/k is back at its last save");
+  check_error(next, errc::rolled_back, "give_up");
   CHECK(count_of(grain) == 5);
 }
 
@@ -215,17 +226,6 @@ TEST_CASE_FIXTURE(grain_nodes, "a joining node proves that it shares the state f
   fs::create_directory_symlink(state_dir, folder.path() / "mounted elsewhere");
   must(join_with(folder.path() / "mounted elsewhere"));
   CHECK(state_files().empty());
-}
-
-TEST_CASE_FIXTURE(grain_nodes, "without a state folder, fields are saved and buffers are refused") {
-  const auto grain =
-      embedded({.devices = {"cpu"}, .cache_dir = nodes.cache_dir(0), .grains = types()})
-          .grain<subject>("k");
-  grain.send<&subject::add>(2);
-  grain.send<&subject::leave>();
-  CHECK(count_of(grain) == 2);
-  grain.send<&subject::bump>(1, 1);
-  check_error(grain.call<&subject::save>().get(), errc::unsupported, "--state-dir");
 }
 
 } // namespace

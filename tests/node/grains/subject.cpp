@@ -207,9 +207,9 @@ embedded_options grain_nodes::embedding() const {
           .state_dir = state_dir};
 }
 
-std::vector<std::filesystem::path> grain_nodes::state_files() const {
+std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(state_dir)) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     if (entry.is_regular_file()) {
       files.push_back(entry.path());
     }

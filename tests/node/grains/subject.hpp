@@ -93,6 +93,9 @@ GPUBRIDGE_GRAIN(subject, "subject", add, add_slowly, expect, echo, remember, fai
                 node, device_name, epoch, relay, flood, start_timers, bump, set_first_cell, cells,
                 name_buffer, grab, fault, save, save_carelessly, erase, leave);
 
+/// Sorted.
+std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
+
 /// Nodes with the type "subject" as `options` has it, and the same as stateless workers by the name
 /// "worker", three a device. They share a state folder.
 struct grain_nodes {
@@ -101,7 +104,7 @@ struct grain_nodes {
   /// A client of the first node, which this starts if there is none.
   cluster connect();
   embedded_options embedding() const;
-  std::vector<std::filesystem::path> state_files() const;
+  std::vector<std::filesystem::path> state_files() const { return files_under(state_dir); }
 
   grain_options options;
   std::shared_ptr<witness> seen = std::make_shared<witness>();

@@ -1,0 +1,126 @@
+#include "actors/grains/buffer_capture.hpp"
+
+#include <algorithm>
+
+#include "client/handle_access.hpp"
+#include "client/step_builder.hpp"
+
+namespace gpubridge::actors {
+
+namespace {
+
+using client::handle_access;
+using client::step_builder;
+
+/// A file costs two waits for the disk. A record costs room in the store, which may be etcd.
+constexpr std::uint64_t max_small_bytes = 16 << 10;
+constexpr std::uint64_t max_small_total_bytes = 64 << 10;
+
+/// Says of each buffer in turn whether it goes into the record.
+class record_room {
+public:
+  bool take(std::uint64_t size_bytes) {
+    const bool fits = size_bytes <= std::min(max_small_bytes, left_bytes_);
+    left_bytes_ -= fits ? size_bytes : 0;
+    return fits;
+  }
+
+private:
+  std::uint64_t left_bytes_ = max_small_total_bytes;
+};
+
+// Unlike the queue's own methods, these do not count as the grain's use of a buffer.
+
+void queue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to) {
+  const auto& state = *handle_access::state(commands);
+  step_builder step(*state.device);
+  step.enqueue(state, messages::read_step{step.range_of(from, to->size()), false, *to, to});
+}
+
+void queue_copy(const queue& commands, const any_buffer& from, const any_buffer& to) {
+  const auto& state = *handle_access::state(commands);
+  step_builder step(*state.device);
+  step.enqueue(state, messages::copy_step{step.range_of(from), step.range_of(to)});
+}
+
+/// Memory for a copy of each source, or none at all unless that leaves as much again free.
+task<std::vector<any_buffer>> allocate_copies(const grain_snapshot& of, device where) {
+  std::vector<any_buffer> copies;
+  const auto memory = unwrap(co_await where.memory());
+  const auto allowed = memory.quota_bytes - std::min(memory.own_bytes, memory.quota_bytes);
+  if (2 * of.moved_bytes >
+      std::min(memory.free_bytes, memory.quota_bytes != 0 ? allowed : UINT64_MAX)) {
+    co_return copies;
+  }
+  const auto commands = where.queue();
+  for (const auto& each : of.buffers) {
+    if (each.source) {
+      copies.push_back(commands.allocate(dtype::u8, each.size_bytes));
+      unwrap(co_await copies.back().ready());
+    }
+  }
+  co_return copies;
+}
+
+/// Queues nothing yet.
+void list_buffers(grain_snapshot& into, const named_buffers& buffers, std::uint64_t launches,
+                  const grain_state* last) {
+  record_room room;
+  into.buffers.reserve(buffers.all().size());
+  for (const auto& [name, each] : buffers.all()) {
+    const auto size_bytes = each.memory.size_bytes();
+    auto& next = into.buffers.emplace_back(
+        captured_buffer{name, each.memory.type(), size_bytes, each.version(launches)});
+    if (room.take(size_bytes)) {
+      next.content = std::make_shared<bytes>(size_bytes);
+    } else if (last == nullptr || each.is_exposed() || !last->has_in_files(name, next.version)) {
+      next.source = each.memory;
+      into.holds_grain = true;
+    }
+    into.moved_bytes += next.content || next.source ? size_bytes : 0;
+  }
+}
+
+} // namespace
+
+bool has_large_buffers(const named_buffers& buffers) {
+  record_room room;
+  return !std::ranges::all_of(buffers.all(), [&](const auto& named) {
+    return room.take(named.second.memory.size_bytes());
+  });
+}
+
+task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
+                           grain_queue& commands, const grain_state& last, save_purpose purpose) {
+  if (!into.is_fresh) {
+    list_buffers(into, buffers, commands.launches(),
+                 purpose <= save_purpose::answer ? &last : nullptr);
+  }
+  if (into.moved_bytes == 0 && !commands.is_open()) {
+    co_return;
+  }
+  const auto own = commands.get();
+  std::vector<any_buffer> copies;
+  if (into.holds_grain && purpose == save_purpose::checkpoint) {
+    auto allocated = co_await allocate_copies(into, own.device());
+    copies = allocated ? std::move(*allocated) : copies;
+    into.holds_grain = copies.empty();
+  }
+  auto copy = copies.begin();
+  auto named = buffers.all().begin();
+  for (auto& each : into.buffers) {
+    const auto& memory = named++->second.memory;
+    if (each.content && each.size_bytes != 0) {
+      queue_read(own, memory, each.content);
+    } else if (each.source) {
+      if (copy != copies.end()) {
+        queue_copy(own, memory, each.source.emplace(*copy++));
+      }
+      // Any read makes the device check that the buffer has not been overrun.
+      queue_read(own, memory, std::make_shared<bytes>(1));
+    }
+  }
+  into.taken = commands.passed();
+}
+
+} // namespace gpubridge::actors

@@ -1,0 +1,137 @@
+#include "actors/grains/grain_queue.hpp"
+
+#include "actors/grains/command_review.hpp"
+#include "client/device_state.hpp"
+#include "client/handle_access.hpp"
+
+namespace gpubridge::actors {
+
+namespace {
+
+using client::handle_access;
+
+enum class queue_health : std::uint8_t { idle, working, crowded, failed_in_sight, failed_unseen };
+
+queue_health health_of(const queue& commands) {
+  auto health = queue_health::idle;
+  handle_access::state(commands)->update([&](const client::queue_flow& flow) {
+    if (flow.has_failed()) {
+      health =
+          flow.was_failure_seen() ? queue_health::failed_in_sight : queue_health::failed_unseen;
+    } else if (!flow.has_room_for(true)) {
+      health = queue_health::crowded;
+    } else if (!flow.is_idle()) {
+      health = queue_health::working;
+    }
+  });
+  return health;
+}
+
+} // namespace
+
+gpubridge::queue grain_queue::get() {
+  drop_if_seen_to_fail();
+  if (!queue_) {
+    review_ = review_ ? review_ : std::make_shared<command_review>(seat_);
+    handle_access::state(queue_.emplace(seat_.handle.queue()))->observer = review_;
+  }
+  return *queue_;
+}
+
+void grain_queue::drop_if_seen_to_fail() {
+  if (!queue_ || health_of(*queue_) != queue_health::failed_in_sight) {
+    return;
+  }
+  // The device has found one of the grain's buffers overrun, which no new queue mends.
+  if (const auto outcome = passed().get(); !outcome && outcome.error().code == errc::corrupt) {
+    spoil(outcome.error());
+  }
+  review_->on_failed();
+  queue_.reset();
+  has_seen_failure_ = true;
+}
+
+bool grain_queue::is_closable() const {
+  return queue_ && handle_access::state(*queue_).use_count() == 1;
+}
+
+std::uint64_t grain_queue::launches() const {
+  return earlier_launches_ + (review_ ? review_->launches() : 0);
+}
+
+bool grain_queue::has_unchecked_commands() const {
+  return review_ && review_->is_pending();
+}
+
+task<void> grain_queue::check_commands() {
+  const auto review = review_;
+  const auto has_alarm = co_await review->finish();
+  if (!has_alarm.value_or(true)) {
+    co_return;
+  }
+  drop_if_seen_to_fail();
+  if (!queue_) {
+    co_return;
+  }
+  const auto flow = handle_access::state(*queue_)->flow;
+  const auto outcome = co_await passed();
+  if (outcome) {
+    review->on_passed();
+  } else if (outcome.error().work == outcome::not_run) {
+    // All that ran has succeeded, and only this turn's commands were dropped.
+    flow->note_failure_seen();
+  }
+  unwrap(outcome);
+}
+
+bool grain_queue::take_seen_failure() {
+  drop_if_seen_to_fail();
+  return std::exchange(has_seen_failure_, false);
+}
+
+future<void> grain_queue::passed() {
+  const client::promise<void> done;
+  const auto& state = *handle_access::state(*queue_);
+  state.update([&](client::queue_flow& flow) { flow.pass_on_when_done(done); });
+  return done.get_future(state.device->node->timeout());
+}
+
+bool grain_queue::has_failed_unseen() const {
+  return queue_ && health_of(*queue_) == queue_health::failed_unseen;
+}
+
+bool grain_queue::needs_tending() const {
+  return spoilt_by_ || has_seen_failure_ || (queue_ && health_of(*queue_) > queue_health::working);
+}
+
+task<void> grain_queue::tend() {
+  take_seen_failure();
+  if (spoilt_by_) {
+    throw bad_result(*spoilt_by_);
+  }
+  if (queue_) { // A failure that the grain has not seen comes out here.
+    auto room = queue_->credit();
+    unwrap(co_await room);
+  }
+}
+
+task<void> grain_queue::flush() {
+  if (queue_) {
+    auto flushed = queue_->flush();
+    unwrap(co_await flushed);
+  }
+}
+
+void grain_queue::close_if_idle() {
+  if (is_closable() && !has_unchecked_commands() && health_of(*queue_) == queue_health::idle) {
+    earlier_launches_ = launches();
+    review_.reset();
+    queue_.reset();
+  }
+}
+
+void grain_queue::spoil(const error& cause) {
+  spoilt_by_ = spoilt_by_ ? std::move(spoilt_by_) : std::make_unique<error>(cause);
+}
+
+} // namespace gpubridge::actors

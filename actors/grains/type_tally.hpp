@@ -1,0 +1,19 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "actors/grains/factory_memo.hpp"
+
+namespace gpubridge::actors {
+
+/// What the activations of one grain type on one node share. Safe to use from any thread.
+struct type_tally {
+  std::atomic<std::uint64_t> calls = 0;
+  std::atomic<std::uint64_t> failed_calls = 0;
+  std::atomic<std::uint64_t> saves = 0;
+  std::atomic<std::uint64_t> failed_saves = 0;
+  factory_memo factory;
+};
+
+} // namespace gpubridge::actors

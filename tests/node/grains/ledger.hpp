@@ -1,0 +1,89 @@
+#pragma once
+
+#include "messages/observation.hpp"
+#include "tests/node/grains/subject.hpp"
+
+namespace gpubridge::test {
+
+/// A count, and buffers of ints. It notes "activate KEY", or "rolled back KEY" in its place.
+struct ledger {
+  void on_activate(grain_context& self) const;
+  void on_deactivate(grain_context& self) const;
+
+  std::int64_t add(std::int64_t amount) { return count += amount; }
+  std::int64_t peek() const { return count; }
+  std::int64_t identity() const { return id; }
+  void remember(std::string words) { text = std::move(words); }
+  void add_later(grain_context& self, std::int64_t amount);
+
+  /// Adds to the count and to the first of `cells`, and waits for nothing.
+  void bump(grain_context& self, std::uint64_t cells);
+  /// The first and the last.
+  task<std::vector<int>> cells(grain_context& self, std::uint64_t size) const;
+  void make_cells(grain_context& self, std::uint64_t size) const {
+    self.buffer<int>("cells", size);
+  }
+  /// Sets the last cell, and then waits to be released.
+  task<void> set_last_and_hold(grain_context& self, int value) const;
+  /// Uploads weights of 3, which `weigh` adds to the first cell.
+  void load_weights(grain_context& self, std::uint64_t size) const;
+  void weigh(grain_context& self) const;
+  /// Has a kernel keep the cells' address, through which `poke` adds to the first.
+  void lend(grain_context& self, std::uint64_t size);
+  void poke(grain_context& self) const;
+  /// The bytes of a claim on the cells.
+  std::vector<std::uint8_t> share(grain_context& self) const;
+
+  /// Queues something that the device refuses, and waits for nothing.
+  void blunder(grain_context& self, const std::string& how) const;
+  /// Starts a kernel that runs until `stop_spinning`, which makes it trap.
+  void spin(grain_context& self);
+  future<void> stop_spinning(grain_context& self) const;
+  /// Holds its thread until it is released.
+  void block(grain_context& self) const;
+  future<void> hold(grain_context& self) const;
+  task<void> save(grain_context& self) const { return self.save(); }
+  void leave(grain_context& self) const { self.deactivate(); }
+
+  std::shared_ptr<witness> seen;
+  std::int64_t id = 0;
+  std::int64_t count = 0;
+  std::string text{};
+  std::optional<any_buffer> scratch{};
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ledger, id, count, text)
+GPUBRIDGE_GRAIN(ledger, "ledger", add, peek, identity, remember, add_later, bump, cells, make_cells,
+                set_last_and_hold, load_weights, weigh, lend, poke, share, blunder, spin,
+                stop_spinning, block, hold, save, leave);
+
+/// One node with the type "ledger", which may stop and start again on the same folders.
+struct ledger_node {
+  ledger_node() = default;
+  ledger_node(const ledger_node&) = delete;
+  ledger_node& operator=(const ledger_node&) = delete;
+  ~ledger_node() { seen->release(); }
+
+  /// Starts the node if it is not running.
+  cluster connect();
+  grain_ref<ledger> grain(const std::string& key = "k");
+  result<void> stop();
+
+  messages::node_statistics statistics();
+  messages::grain_statistics counts() { return statistics().grains.front(); }
+  /// Until no grain has an unsaved change.
+  void await_checkpoints();
+  /// Of the node that has stopped.
+  std::int64_t keys_under(const std::string& prefix) const;
+  std::vector<std::filesystem::path> state_files() const;
+
+  grain_options options;
+  std::chrono::milliseconds drain_time = std::chrono::minutes(1);
+  node_limits limits;
+  std::function<std::int64_t()> draw_id = [] { return 0; };
+  std::shared_ptr<witness> seen = std::make_shared<witness>();
+  scratch_dir folder;
+  std::unique_ptr<node::server> server;
+  std::optional<cluster> client;
+};
+
+} // namespace gpubridge::test

@@ -1,0 +1,129 @@
+// What a mistake in one method costs its grain, and the others.
+
+#include <thread>
+
+#include "os/log.hpp"
+#include "tests/node/grains/ledger.hpp"
+
+namespace gpubridge::test {
+namespace {
+
+using cells = std::vector<int>;
+
+bool is_logged(std::string_view text) {
+  return std::ranges::any_of(os::remembered_log().recent, [&](const os::kept_record& record) {
+    return record.kind != "failure" && record.message.find(text) != std::string::npos;
+  });
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a command that the device refuses fails its call, and no other") {
+  options.saving = saving::on_request; // So that going back would show.
+  for (int call = 0; call < 1000; ++call) {
+    grain().send<&ledger::bump>(2);
+  }
+  const std::map<std::string, errc> blunders{
+      {"typo", errc::compile_failed},         {"entry", errc::entry_not_found},
+      {"arguments", errc::argument_mismatch}, {"shape", errc::invalid_launch},
+      {"slice", errc::out_of_range},          {"upload", errc::out_of_range},
+      {"memory", errc::out_of_memory},        {"name", errc::out_of_memory},
+      {"list", errc::compile_failed},         {"growth", errc::compile_failed}};
+  int count = 1000;
+  for (const auto& [how, code] : blunders) {
+    INFO(how);
+    for (int round = 0; round < 2; ++round) {
+      auto blunder = grain().call<&ledger::blunder>(how);
+      grain().send<&ledger::bump>(2);
+      check_error(blunder.get(), code);
+      CHECK(must(grain().call<&ledger::peek>().get()) == ++count);
+      CHECK(must(grain().call<&ledger::cells>(0).get()) == cells{count, 0});
+    }
+  }
+  must(grain().flush().get());
+  CHECK(seen->count("rolled back k") == 0);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a buffer that is shorter than asked for is refused") {
+  must(grain().call<&ledger::bump>(4).get());
+  must(stop());
+  check_error(grain().call<&ledger::bump>(512).get(), errc::argument_mismatch,
+              "'cells' holds 4 elements, and 512 were asked for");
+  CHECK(must(grain().call<&ledger::cells>(4).get()) == cells{1, 0});
+}
+
+TEST_CASE_FIXTURE(ledger_node, "each caller whose call a fault has undone is told once") {
+  options.saving = saving::on_request;
+  const auto client_of = [&] { return connect().grain<ledger>("k"); };
+  const auto safe = client_of();
+  const auto early = client_of();
+  const auto late = client_of();
+  const auto sender = client_of();
+  must(safe.call<&ledger::add>(1).get());
+  must(grain().call<&ledger::save>().get());
+  must(early.call<&ledger::add>(10).get());
+  must(late.call<&ledger::add>(100).get());
+  must(sender.call<&ledger::add>(100).get());
+  // It is answered while its kernel runs.
+  must(grain().call<&ledger::spin>().get());
+  must(grain().call<&ledger::stop_spinning>().get());
+  result<std::int64_t> next;
+  eventually([&] { return !(next = early.call<&ledger::peek>().get()); });
+  check_error(next, errc::rolled_back, "ledger/k is back at its last save");
+  check_error(next, errc::rolled_back, "spin");
+  CHECK(next.error().work == outcome::not_run);
+  CHECK(must(early.call<&ledger::add>(1).get()) == 2);
+  CHECK(must(safe.call<&ledger::add>(1).get()) == 3);
+  CHECK(seen->count("rolled back k") == 1);
+
+  sender.send<&ledger::add>(1);
+  check_error(sender.flush().get(), errc::rolled_back);
+  must(sender.flush().get());
+  for (int activation = 0; activation < 3; ++activation) {
+    early.send<&ledger::leave>();
+    must(early.call<&ledger::add>(1).get());
+  }
+  check_error(late.call<&ledger::add>(1).get(), errc::rolled_back);
+  CHECK(must(late.call<&ledger::peek>().get()) == 7);
+  CHECK(seen->count("rolled back k") == 1);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a client that has called many other grains since is told too") {
+  options.saving = saving::on_request;
+  must(grain().call<&ledger::add>(1).get());
+  for (int key = 0; key < 140'000; ++key) {
+    grain(std::to_string(key));
+  }
+  const auto other = connect().grain<ledger>("k");
+  must(other.call<&ledger::spin>().get());
+  must(other.call<&ledger::stop_spinning>().get());
+  eventually([&] { return !other.call<&ledger::peek>().get(); });
+  check_error(grain().call<&ledger::peek>().get(), errc::rolled_back);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "grains that block hold up no others, and are named in the log") {
+  const auto count = 4 * static_cast<int>(std::max(std::thread::hardware_concurrency(), 2U));
+  std::vector<future<void>> blocked;
+  blocked.reserve(count);
+  for (int key = 0; key < count; ++key) {
+    blocked.push_back(grain("blocker" + std::to_string(key)).call<&ledger::block>());
+  }
+  seen->await("hold", count);
+  CHECK(must(grain().call<&ledger::add>(1).get()) == 1);
+  await_checkpoints();
+  CHECK(is_logged("threads for grains are held, by ledger/blocker"));
+  seen->release();
+  must(when_all(std::move(blocked)).get());
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a one-way call that fails is logged with no flush") {
+  const auto nothing = must(cbor_arguments());
+  grain().send_by_name("first typo", nothing);
+  eventually([] { return is_logged("has no method 'first typo'"); });
+  grain().send_by_name("second typo", nothing);
+  eventually([] { return is_logged("has no method 'second typo'"); });
+  client->grain("legder", "k").send_by_name("peek", nothing);
+  eventually([] { return is_logged("no node has the grain type 'legder'"); });
+  check_error(grain().flush().get(), errc::unknown_method, "first typo");
+}
+
+} // namespace
+} // namespace gpubridge::test
