@@ -22,7 +22,7 @@ if(GPUBRIDGE_WITH_CPU)
   add_dependencies(bench_stream gpubridge_cli)
   gpubridge_add_library(bench_peers SOURCES remote/peer_process.cpp remote/plain_caf.cpp
                         PRIVATE gpubridge_bench_harness gpubridge_caf)
-  gpubridge_add_benchmark(grains grains/main.cpp grains/meter_cluster.cpp)
+  gpubridge_add_benchmark(grains grains/main.cpp grains/meter_cluster.cpp grains/saving.cpp)
   target_link_libraries(bench_grains PRIVATE gpubridge_bench_peers)
   gpubridge_add_benchmark(arrays arrays/main.cpp arrays/open_mpi.cpp)
   target_link_libraries(bench_arrays PRIVATE gpubridge_bench_peers)

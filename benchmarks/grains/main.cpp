@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "benchmarks/grains/meter_cluster.hpp"
+#include "benchmarks/grains/saving.hpp"
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
 
@@ -15,27 +16,12 @@ namespace {
 using namespace gpubridge;
 using namespace gpubridge::bench;
 using namespace std::chrono_literals;
-using meters = std::vector<grain_ref<meter>>;
 using store = meter_cluster::store;
-
-const char* name_of(store kind) {
-  return kind == store::etcd ? "etcd" : "the embedded store";
-}
 
 void echo(const grain_ref<meter>& grain) {
   if (must(grain.call<&meter::echo>(7).get()) != 7) {
     die("the echo differs");
   }
-}
-
-template <auto Method, class... Arguments>
-auto call_all(const meters& all, const Arguments&... arguments) {
-  std::vector<decltype(all.front().call<Method>(arguments...))> answers;
-  answers.reserve(all.size());
-  for (const auto& grain : all) {
-    answers.push_back(grain.call<Method>(arguments...));
-  }
-  return when_all(std::move(answers)).get();
 }
 
 void warm_call() {
@@ -53,22 +39,8 @@ void updates(int grains) {
   constexpr int count = 500'000;
   const meter_cluster nodes(1);
   const auto all = nodes.grains(grains);
-  double sent = 0;
-  const auto send_and_check = [&](int updates) {
-    for (int update = 0; update < updates; ++update) {
-      all[update % grains].send<&meter::add>(1.0F);
-    }
-    sent += updates;
-    double arrived = 0;
-    for (const auto& total : must(call_all<&meter::total>(all))) {
-      arrived += total.front();
-    }
-    if (arrived != sent) {
-      die("updates were lost");
-    }
-  };
-  send_and_check(2 * grains);
-  const auto seconds = seconds_of([&] { send_and_check(count); });
+  update(all, 2 * grains);
+  const auto seconds = seconds_of([&] { update(all, count); });
   report(fmt::format("one-way updates a second that reach the device, {}",
                      grains == 1 ? "in one grain" : fmt::format("over {} grains", grains)),
          "", "", count / seconds, at_least(50'000));
@@ -154,8 +126,11 @@ int main(int argc, char** argv) {
          activations_and_recovery(store::etcd, 500);
        }},
       {"call", warm_call},
+      {"checkpoints", checkpoints},
+      {"commits", commits},
       {"memory", idle_memory},
       {"scaling", scaling},
+      {"stops", stops},
       {"updates", [] {
          updates(1);
          updates(10'000);
@@ -163,7 +138,8 @@ int main(int argc, char** argv) {
   if (role == plain_caf::role) {
     plain_caf::serve();
   } else if (!role.empty() && !parts.contains(role)) {
-    die("the parts are activations, call, memory, scaling and updates");
+    die("the parts are activations, call, checkpoints, commits, memory, scaling, stops and "
+        "updates");
   }
   for (const auto& [name, run] : parts) {
     if (role.empty() || role == name) {

@@ -34,18 +34,50 @@ future<std::vector<double>> meter::total(grain_context& self) const {
   return self.queue().download(self.buffer<double>("total", 1));
 }
 
+void meter::stamp(grain_context& self) {
+  self.queue().fill(self.buffer<std::int64_t>("stamps", 8), ++count);
+}
+
+task<std::int64_t> meter::stamped(grain_context& self) const {
+  const auto stamps =
+      unwrap(co_await self.queue().download(self.buffer<std::int64_t>("stamps", 8)));
+  co_return stamps.back() == count ? count : -1;
+}
+
+void update(const meters& all, int updates) {
+  const auto sum_of_all = [&] {
+    double sum = 0;
+    for (const auto& total : must(call_all<&meter::total>(all))) {
+      sum += total.front();
+    }
+    return sum;
+  };
+  const auto before = sum_of_all();
+  for (int next = 0; next < updates; ++next) {
+    all[next % all.size()].send<&meter::add>(1.0F);
+  }
+  if (sum_of_all() != before + updates) {
+    die("updates were lost");
+  }
+}
+
 int meter_cluster::serve(int argc, char** argv) {
-  return node_main(argc, argv, {host<meter>()});
+  std::vector types{host<meter>(), host<meter>({.saving = saving::never}),
+                    host<meter>({.saving = saving::every_call})};
+  types[1].name = "meter.never";
+  types[2].name = "meter.every_call";
+  return node_main(argc, argv, std::move(types));
 }
 
 meter_cluster::meter_cluster(unsigned nodes, store kind) {
   const auto folder = make_scratch_folder();
-  node::orders wanted;
-  auto& settings = wanted.settings;
+  auto& settings = wanted_.settings;
   settings.listen = "127.0.0.1:0";
   settings.join_time = std::chrono::minutes(1);
-  settings.resources = {
-      .devices = {"cpu"}, .cache_dir = folder / "cache", .data_dir = folder / "data"};
+  settings.resources = {.devices = {"cpu"},
+                        .cache_dir = folder / "cache",
+                        .data_dir = folder / "data",
+                        .state_dir = folder / "data" / "state"};
   if (kind == store::etcd) {
     const auto clients = free_url();
     const auto peers = free_url();
@@ -59,13 +91,24 @@ meter_cluster::meter_cluster(unsigned nodes, store kind) {
   }
   std::string first;
   while (nodes_.size() < nodes) {
-    auto& started =
-        nodes_.emplace_back(must(node::node_process::start({os::own_executable(), role}, wanted)));
-    const auto address = must(started.next_report(settings.join_time)).address;
+    const auto address = add_node();
     first = first.empty() ? address : first;
     settings.join = kind == store::embedded ? first : "";
   }
   client_ = connect(first);
+}
+
+std::string meter_cluster::add_node() {
+  auto& started =
+      nodes_.emplace_back(must(node::node_process::start({os::own_executable(), role}, wanted_)));
+  return must(started.next_report(wanted_.settings.join_time)).address;
+}
+
+void meter_cluster::start_again() {
+  client_.reset();
+  nodes_.clear();
+  wanted_.settings.join.clear();
+  client_ = connect(add_node());
 }
 
 meter_cluster::~meter_cluster() {
@@ -75,11 +118,11 @@ meter_cluster::~meter_cluster() {
   }
 }
 
-std::vector<grain_ref<meter>> meter_cluster::grains(int count, int first) const {
-  std::vector<grain_ref<meter>> made;
+meters meter_cluster::grains(int count, int first, const char* type) const {
+  meters made;
   made.reserve(count);
   for (int key = first; key < first + count; ++key) {
-    made.push_back(client_->grain<meter>(std::to_string(key)));
+    made.emplace_back(client_->grain(type, std::to_string(key)));
   }
   return made;
 }
