@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <gpubridge/task.hpp>
+
 #include "actors/launch_check.hpp"
 #include "messages/chunk_memory.hpp"
 
@@ -138,10 +140,11 @@ prepared prepare_native(native_step& native, memories& memory) {
                   pointers = std::move(pointers)](void* stream) -> result<void> {
     try {
       return work(stream, pointers);
-    } catch (const std::exception& thrown) {
-      return fail(errc::internal,
-                  fmt::format("the application's native work threw: {}", thrown.what()),
-                  outcome::unknown);
+    } catch (...) {
+      auto cause = detail::caught_error();
+      cause.message = "the application's native work threw: " + cause.message;
+      cause.work = outcome::unknown;
+      return fail(std::move(cause));
     }
   };
   return gpu::native_operation{std::move(guarded), std::move(memory)};

@@ -291,5 +291,8 @@ TEST_CASE_FIXTURE(
   CHECK(must(values) == std::vector<unsigned>{51, 20});
   queue.run_native(
       {}, [](void*, std::span<void* const>) -> result<void> { throw std::runtime_error("oops"); });
-  check_error(queue.flush().get(), errc::internal, "threw: oops");
+  check_error(queue.flush().get(), errc::threw, "threw: oops");
+  const auto next = device.queue();
+  next.run_native({}, [](void*, std::span<void* const>) -> result<void> { throw 7; });
+  check_error(next.flush().get(), errc::threw, "no std::exception");
 }
