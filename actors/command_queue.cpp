@@ -187,7 +187,7 @@ bool command_queue::hold_for_memory(waiting_step& next) {
   if (in_flight_.empty() && operations_.empty()) {
     next.retried = true;
     for (const auto& buffer : next.bound.buffers) {
-      if (buffer && !buffer->adopted && buffer->memory && !*buffer->memory) {
+      if (buffer && !buffer->is_never_allocated && buffer->memory && !*buffer->memory) {
         buffer->memory.reset();
       }
     }

@@ -47,6 +47,9 @@ public:
 
   void abort(error cause);
 
+  /// Steps that its client still waits for, which a cancelled kernel is not.
+  bool has_work() const { return !failure_reported_ && !(waiting_.empty() && in_flight_.empty()); }
+
 private:
   struct waiting_step {
     bound_step bound;

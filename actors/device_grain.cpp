@@ -2,11 +2,17 @@
 
 #include <algorithm>
 
+#include "os/log.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
 
 constexpr std::size_t max_prompt_commands = 16;
+/// Grains that are called again come back, so evicting them all may never end.
+constexpr std::chrono::minutes max_eviction_time{1};
+/// As if room had been made so often that each round takes as many grains as it may.
+constexpr shortage all_memory{.size_bytes = UINT64_MAX, .attempt = 12};
 
 } // namespace
 
@@ -25,7 +31,27 @@ device_grain::device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gp
             return net::start_timer(
                 delay, grain.callback([task = std::move(task)](device_grain&) { task(); }));
           }),
-          traces} {}
+          traces} {
+  context_.device->limit_cancels(limits.cancel_time, self_.callback(&device_grain::retire));
+}
+
+void device_grain::retire(const std::string& reason) {
+  os::log_warning(context_.name + " is given up once its grains are saved: " + reason);
+  if (on_overdue_) {
+    on_overdue_(self_.callback(&device_grain::give_up, reason));
+  } else {
+    evict_grains(reason, std::chrono::steady_clock::now() + max_eviction_time, true);
+  }
+}
+
+void device_grain::evict_grains(const std::string& reason,
+                                std::chrono::steady_clock::time_point deadline, bool may_be_more) {
+  if (may_be_more && std::chrono::steady_clock::now() < deadline) {
+    context_.make_room(all_memory, self_.callback(&device_grain::evict_grains, reason, deadline));
+  } else {
+    give_up(reason);
+  }
+}
 
 void device_grain::has_worked_within(std::chrono::milliseconds span,
                                      const std::function<void(bool)>& answer) const {
@@ -72,8 +98,8 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
     }
     session.advance();
   }
-  if (closed) {
-    sessions_.erase(port->session_);
+  if (closed && sessions_.erase(port->session_) != 0) {
+    context_.device->trim();
   }
   arrived_.clear();
 }

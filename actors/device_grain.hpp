@@ -21,6 +21,14 @@ public:
                std::string name, code_source get_code, room_maker make_room,
                const node_limits& limits, trace_desk& traces);
 
+  /// Takes a function that loses the device, to be called from any thread once its grains are
+  /// saved.
+  using overdue_handler = std::function<void(std::function<void()> give_up)>;
+
+  /// For when a cancelled kernel is still running after `node_limits::cancel_time`. Without a
+  /// handler, the idle grains are saved and evicted, and the device is then given up.
+  void on_overdue(overdue_handler handler) { on_overdue_ = std::move(handler); }
+
   void refuse_new_queues() { context_.is_draining = true; }
   /// For any client but the node's own grains.
   void has_worked_within(std::chrono::milliseconds span,
@@ -33,12 +41,17 @@ private:
 
   void drain(const std::shared_ptr<device_port>& port);
   void resume(std::uint64_t session, const std::function<void()>& task);
+  void retire(const std::string& reason);
+  void evict_grains(const std::string& reason, std::chrono::steady_clock::time_point deadline,
+                    bool may_be_more);
+  void give_up(const std::string& reason) const { context_.device->give_up(reason); }
 
   net::actor_ref<device_grain> self_;
   device_context context_;
   std::unordered_map<std::uint64_t, device_session> sessions_;
   std::uint64_t last_session_ = 0;
   std::vector<messages::command> arrived_;
+  overdue_handler on_overdue_;
 };
 
 /// One client's way to a device grain, from any thread. Commands that gather while the grain is

@@ -1,5 +1,7 @@
 #include "actors/device_session.hpp"
 
+#include <algorithm>
+
 namespace gpubridge::actors {
 
 namespace {
@@ -42,7 +44,8 @@ void device_session::accept(messages::command command) {
 
 bool device_session::has_worked_since(std::chrono::steady_clock::time_point then) const {
   return kind_ == client_kind::other &&
-         (context_.pending.steps != 0 || !waits_.empty() || last_advance_ > then);
+         (!waits_.empty() || last_advance_ > then ||
+          std::ranges::any_of(queues_, [](const auto& entry) { return entry.second->has_work(); }));
 }
 
 void device_session::advance() {

@@ -1,11 +1,16 @@
 #include "actors/resources.hpp"
 
+#include <fmt/core.h>
+
 #include "actors/step_binding.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
+
+/// For what takes no memory: programs, and the buffers of steps that a client has yet to send.
+constexpr std::uint64_t spare_records = 16'384;
 
 tl::unexpected<error> unknown(const std::string& kind) {
   return fail(errc::stale_handle, "the " + kind + " is not one of this client's on this device");
@@ -33,7 +38,24 @@ std::optional<waiter_id> resource_table::next_woken() {
 }
 
 void resource_table::define(const messages::allocate& command) {
+  if (records_.size() >= account_.max_buffers() + spare_records) {
+    refuse(command.buffer);
+    return;
+  }
   records_[command.buffer] = std::make_shared<buffer_record>(buffer_record{command.size_bytes});
+}
+
+void resource_table::refuse(messages::resource_id buffer) {
+  refused_.first = std::min(refused_.first, buffer);
+  refused_.last = std::max(refused_.last, buffer);
+  if (!refused_.record) {
+    refused_.record = std::make_shared<buffer_record>(buffer_record{.is_never_allocated = true});
+    refused_.record->memory =
+        fail(errc::out_of_memory,
+             fmt::format("cannot allocate a buffer: this client has {} handles on the device, more "
+                         "than its quota client_memory_bytes or the device can hold in {} bytes",
+                         records_.size(), account_.bound_bytes()));
+  }
 }
 
 void resource_table::define(const messages::define_program& command) {
@@ -86,7 +108,7 @@ void resource_table::define(messages::define_list command) {
 
 void resource_table::define(const messages::adopt_share& command) {
   const auto buffer =
-      std::make_shared<buffer_record>(buffer_record{.adopted = true, .requested = true});
+      std::make_shared<buffer_record>(buffer_record{.is_never_allocated = true, .requested = true});
   records_[command.buffer] = buffer;
   context_.shares.claim(
       command.token,
@@ -134,8 +156,7 @@ void resource_table::allocate(const std::shared_ptr<buffer_record>& buffer, unsi
 bool resource_table::could_eviction_help(std::uint64_t size_bytes) const {
   const auto own = account_.statistics();
   const auto kept_bytes = kind_ == client_kind::grains ? 0 : own.own_bytes;
-  const auto bound = std::min(own.quota_bytes != 0 ? own.quota_bytes : UINT64_MAX,
-                              context_.device->info().memory_bytes);
+  const auto bound = account_.bound_bytes();
   return size_bytes <= bound - std::min(kept_bytes, bound);
 }
 

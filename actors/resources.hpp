@@ -98,8 +98,8 @@ struct buffer_record {
   /// For a variable, its program and name.
   std::shared_ptr<program_record> program{};
   std::string variable{};
-  /// Its memory comes from another client.
-  bool adopted = false;
+  /// It gets no memory of its own, as that comes from another client or has been refused for good.
+  bool is_never_allocated = false;
   bool requested = false;
   eventually<std::shared_ptr<gpu::memory>> memory{};
   std::set<waiter_id> waiters{};
@@ -132,7 +132,8 @@ class resource_table {
 public:
   resource_table(device_context& context, resumer resume, client_kind kind)
       : context_(context), resume_(std::move(resume)), kind_(kind),
-        account_(*context.device, context.limits.client_memory_bytes) {}
+        account_(*context.device, context.limits.client_memory_bytes, kind == client_kind::grains) {
+  }
 
   void define(const messages::allocate& command);
   void define(const messages::define_program& command);
@@ -148,6 +149,11 @@ public:
   template <class Record>
   std::shared_ptr<Record> find(messages::resource_id id) const {
     const auto entry = records_.find(id);
+    if constexpr (std::is_same_v<Record, buffer_record>) {
+      if (entry == records_.end() && id >= refused_.first && id <= refused_.last) {
+        return refused_.record;
+      }
+    }
     const auto* record =
         entry == records_.end() ? nullptr : std::get_if<std::shared_ptr<Record>>(&entry->second);
     return record != nullptr ? *record : nullptr;
@@ -164,6 +170,14 @@ public:
   eventually<loaded_kernel> resolve(const std::shared_ptr<kernel_record>& kernel);
 
 private:
+  /// Buffers beyond what could ever get memory have no record each, but share one that has failed.
+  struct refused_buffers {
+    messages::resource_id first = UINT64_MAX;
+    messages::resource_id last = 0;
+    std::shared_ptr<buffer_record> record;
+  };
+
+  void refuse(messages::resource_id buffer);
   eventually<std::shared_ptr<gpu::memory>> resolve_variable(const buffer_record& buffer);
   void allocate(const std::shared_ptr<buffer_record>& buffer, unsigned attempt);
   bool could_eviction_help(std::uint64_t size_bytes) const;
@@ -181,6 +195,7 @@ private:
   memory_account account_;
   std::set<waiter_id> woken_;
   waiter_id asker_;
+  refused_buffers refused_;
   std::unordered_map<messages::resource_id,
                      std::variant<std::shared_ptr<buffer_record>, std::shared_ptr<program_record>,
                                   std::shared_ptr<kernel_record>, std::shared_ptr<list_record>>>

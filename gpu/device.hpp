@@ -9,10 +9,12 @@
 // Lifetime: a device outlives what it made. Operations share ownership of what they touch, so
 // nothing is freed under work in flight.
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -46,6 +48,9 @@ public:
   /// For a `native_operation`: a device pointer on CUDA, shared virtual memory on OpenCL, and a
   /// host pointer on the CPU device.
   virtual void* native_pointer(std::uint64_t offset) const = 0;
+  /// Whether it lies between guard bytes. Once they are damaged, a read or a copy from it fails
+  /// its stream with `errc::corrupt`.
+  virtual bool is_guarded() const { return false; }
 };
 
 /// Compiled code on a device, with its own copy of the code's variables.
@@ -139,7 +144,8 @@ public:
   virtual void submit(std::vector<operation> batch, callback<void> done) = 0;
 
   /// Fails the stream with `cause`: drops what has not started and stops a running kernel. Where
-  /// the hardware cannot stop one and it does not end by itself soon, the device is lost.
+  /// the hardware cannot stop one, it runs out before its batch ends. Until then, other streams
+  /// wait before they write more than a flag of 16 bytes to its buffers.
   virtual void cancel(error cause) = 0;
 
   /// Call it before the first batch. A launch's text comes before its batch ends. The drivers of
@@ -154,6 +160,17 @@ struct memory_usage {
   std::uint64_t pooled_bytes = 0;
 };
 
+/// Whom memory is for. An ordinary overrun reaches no other owner's.
+struct memory_owner {
+  /// Tells a device's clients apart; 0 for the device itself.
+  std::uint64_t client = 0;
+  /// The client acts for many owners, so each buffer is kept apart from the rest, and guarded.
+  bool is_guarded = false;
+};
+
+/// Hears why a device should be given up.
+using overdue_handler = std::function<void(const std::string& reason)>;
+
 /// Destroying a device cancels its streams and waits, for a bounded time, for its threads; it
 /// is not done from a callback.
 class device : public resource {
@@ -166,14 +183,35 @@ public:
 
   /// Zero-filled memory, aligned to 256 bytes and ready for any stream. The size may be zero.
   /// An `errc::out_of_memory` says what was asked and what is free.
-  virtual void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) = 0;
+  virtual void allocate_for(memory_owner owner, std::uint64_t size_bytes,
+                            callback<std::shared_ptr<memory>> done) = 0;
 
-  /// `code` was built for `info().target`.
+  void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) {
+    allocate_for({}, size_bytes, std::move(done));
+  }
+
+  /// What a buffer that fits the device takes of it, margins included.
+  virtual std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const = 0;
+
+  /// Gives up what it keeps of the memory that has been freed so far.
+  virtual void trim() {}
+
+  /// `code` was built for `info().target`. The load may wait for kernels that are running.
   virtual void load(std::shared_ptr<const compiled_code> code,
                     callback<std::shared_ptr<loaded_code>> done) = 0;
 
   /// A stream that cannot be set up fails its first batch.
   virtual std::unique_ptr<stream> open_stream() = 0;
+
+  // A device that can stop its kernels needs neither of these.
+
+  /// `on_overdue` is called at most once, when cancelled work has made no progress for `limit`.
+  /// Streams and memory go on working, so that what is on the device can be saved; loads may fail.
+  virtual void limit_cancels(std::chrono::milliseconds /*limit*/,
+                             const overdue_handler& /*on_overdue*/) {}
+
+  /// Loses the device.
+  virtual void give_up(const std::string& /*reason*/) {}
 };
 
 /// Called at most once, when a device can do no more work in this process. Whatever was pending

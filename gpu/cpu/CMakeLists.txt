@@ -67,4 +67,6 @@ gpubridge_add_library(cpu
     runtime/printing.cpp
     runtime/range_allocator.cpp
     runtime/services.cpp
-  PRIVATE gpubridge_cpu_processor gpubridge_llvm gpubridge_messages gpubridge_scheduling)
+    runtime/zone_allocator.cpp
+  PRIVATE gpubridge_cpu_processor gpubridge_device_memory gpubridge_llvm gpubridge_messages
+          gpubridge_scheduling)

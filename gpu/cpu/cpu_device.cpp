@@ -15,13 +15,13 @@ constexpr std::size_t max_leaders = 256;
 constexpr const char* thread_name = "gpubridge-cpu";
 
 /// The limits of a launch are those of a recent GPU, so that what runs here runs there.
-device_info describe(const device_options& options) {
+device_info describe(const device_options& options, std::uint64_t memory_bytes) {
   const auto model = processor_model();
   return {.name = "cpu",
           .model = model.empty() ? "CPU" : model,
           .node = {},
           .target = host_target(),
-          .memory_bytes = options.memory_bytes > 0 ? options.memory_bytes : usable_memory_bytes(),
+          .memory_bytes = memory_bytes,
           .compute_units = options.threads > 0 ? options.threads : usable_cores(),
           .max_threads_per_block = abi::max_threads_per_block,
           .max_shared_bytes = abi::max_shared_bytes,
@@ -68,8 +68,13 @@ public:
 
   memory_usage usage() const override { return {.free_bytes = memory_->free_bytes()}; }
 
-  void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) override {
-    done(memory_->allocate(size_bytes));
+  void allocate_for(memory_owner owner, std::uint64_t size_bytes,
+                    callback<std::shared_ptr<memory>> done) override {
+    done(memory_->allocate(owner, size_bytes));
+  }
+
+  std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const override {
+    return arena::footprint_bytes(owner, size_bytes);
   }
 
   void load(std::shared_ptr<const compiled_code> code,
@@ -89,7 +94,7 @@ public:
 
   std::unique_ptr<stream> open_stream() override {
     auto state = std::make_shared<command_stream>(
-        stream_context{*memory_, heap_, leaders_, helpers_, info_.compute_units});
+        stream_context{*memory_, heap_, leaders_, helpers_, info_.compute_units, stopping_});
     const std::lock_guard lock(mutex_);
     if (closed_) {
       state->fail_with(closing());
@@ -112,6 +117,7 @@ private:
   const device_info info_;
   const std::shared_ptr<arena> memory_;
   device_heap heap_;
+  std::atomic<std::uint32_t> stopping_ = 0;
   thread_pool helpers_;
   thread_pool leaders_{max_leaders, thread_name};
 
@@ -123,11 +129,11 @@ private:
 } // namespace
 
 result<std::unique_ptr<device>> open_device(const device_options& options) {
-  auto info = describe(options);
-  auto memory = arena::create(info.memory_bytes);
+  auto memory = arena::create(options.memory_bytes, options.system_root);
   if (!memory) {
     return fail(memory.error());
   }
+  auto info = describe(options, (*memory)->limit_bytes());
   return std::make_unique<cpu_device>(std::move(info), std::move(*memory));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 
 #include "gpu/device.hpp"
@@ -10,8 +11,10 @@ namespace gpubridge::gpu::cpu {
 struct device_options {
   /// Threads that run blocks; 0 for one for each core that this process may use.
   unsigned threads = 0;
-  /// The most that buffers may take together; 0 for what the machine has.
+  /// The most that buffers may take together; 0 for what the machine can give.
   std::uint64_t memory_bytes = 0;
+  /// Where /proc and /sys are, whose files say how much memory is left.
+  std::filesystem::path system_root = "/";
 };
 
 /// The device named "cpu". It runs code built for this machine's processor.

@@ -7,6 +7,8 @@ gpubridge_add_library(cuda
     engine.cpp
     memory_pool.cpp
     module.cpp
+    module_loader.cpp
     pipeline.cpp
     staging.cpp
-  PRIVATE gpubridge_cuda_headers gpubridge_messages gpubridge_scheduling ${CMAKE_DL_LIBS})
+  PRIVATE gpubridge_cuda_headers gpubridge_device_memory gpubridge_messages gpubridge_scheduling
+          ${CMAKE_DL_LIBS})

@@ -10,7 +10,7 @@
 
 #include "gpu/cuda/engine.hpp"
 #include "gpu/cuda/memory_pool.hpp"
-#include "gpu/cuda/module.hpp"
+#include "gpu/memory/margins.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
@@ -45,9 +45,8 @@ public:
         staging_(gpu_), engine_(gpu_, staging_) {}
 
   ~machinery() override {
-    // Each may hand memory or code to those after it.
+    // The engine may hand memory back.
     engine_.stop();
-    module_thread_.stop();
     memory_thread_.stop();
     gpu_.adopt_thread();
   }
@@ -60,7 +59,6 @@ public:
           on_loss_ = std::move(on_loss);
           in_service_ = true;
           memory_thread_.post([this] { gpu_.adopt_thread(); });
-          module_thread_.post([this] { gpu_.adopt_thread(); });
           engine_.start();
         });
   }
@@ -70,7 +68,6 @@ public:
     in_service_ = false;
     const error cause{errc::cancelled, info().name + " was closed", {}, outcome::unknown};
     memory_thread_.refuse(cause);
-    module_thread_.refuse(cause);
     engine_.close(cause);
   }
 
@@ -78,22 +75,12 @@ public:
   memory_pool& pool() { return pool_; }
   engine& streams() { return engine_; }
 
-  void load(std::shared_ptr<const compiled_code> code,
-            callback<std::shared_ptr<loaded_code>> done) {
-    module_thread_.request<std::shared_ptr<loaded_code>>(
-        [this, code = std::move(code)] {
-          auto loaded = std::make_shared<loaded_module>(gpu_, module_thread_, code);
-          return loaded->load().map(
-              [&] { return std::shared_ptr<loaded_code>(std::move(loaded)); });
-        },
-        std::move(done));
-  }
+  void give_up(const std::string& reason) { gpu_.lose(reason); }
 
 private:
   /// The handler comes last, as it may end the process and the failures should get out first.
   void report(const loss& lost) {
     memory_thread_.refuse(lost.cause);
-    module_thread_.refuse(lost.cause);
     engine_.abandon(lost);
     if (in_service_ && on_loss_) {
       on_loss_(lost.cause);
@@ -104,7 +91,6 @@ private:
   std::atomic<bool> in_service_ = false;
   context gpu_;
   job_thread memory_thread_{"gb-cuda-memory"};
-  job_thread module_thread_{"gb-cuda-modules"};
   memory_pool pool_;
   staging_area staging_;
   engine engine_;
@@ -132,18 +118,31 @@ public:
 
   memory_usage usage() const override { return parts_->pool().usage(); }
 
-  void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) override {
-    parts_->pool().allocate(size_bytes, std::move(done));
+  void allocate_for(memory_owner owner, std::uint64_t size_bytes,
+                    callback<std::shared_ptr<memory>> done) override {
+    parts_->pool().allocate({size_bytes, owner.is_guarded}, std::move(done));
   }
+
+  std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const override {
+    return margins_for(size_bytes, owner.is_guarded).around(size_bytes);
+  }
+
+  void trim() override { parts_->pool().trim(); }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {
-    parts_->load(std::move(code), std::move(done));
+    parts_->streams().load(std::move(code), std::move(done));
   }
 
   std::unique_ptr<stream> open_stream() override {
     return std::make_unique<cuda_stream>(parts_->streams());
   }
+
+  void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) override {
+    parts_->streams().limit_cancels(limit, on_overdue);
+  }
+
+  void give_up(const std::string& reason) override { parts_->give_up(reason); }
 
 private:
   std::unique_ptr<machinery> parts_;

@@ -16,7 +16,7 @@
 namespace gpubridge::gpu::cuda {
 namespace {
 
-constexpr std::chrono::seconds cancel_patience{3};
+constexpr std::chrono::seconds closing_patience{3};
 constexpr std::size_t max_spare_pipelines = 32;
 
 /// The driver does not say which kernel faulted, so each one in flight is a suspect.
@@ -38,6 +38,7 @@ void name_suspects(error& cause, const std::vector<shared_batch>& running) {
 } // namespace
 
 void engine::start() {
+  loader_.start();
   thread_ = std::thread([this] { run(); });
 }
 
@@ -59,20 +60,24 @@ void engine::submit(const std::shared_ptr<batch_queue>& queue, std::vector<opera
   wake_.notify_one();
 }
 
-void engine::cancel(const std::shared_ptr<batch_queue>& queue, error cause) {
-  queue->fail(std::move(cause));
-  watchdog_.post([this, queue] { await_drained(*queue); });
+void engine::wake() {
+  {
+    const std::lock_guard lock(mutex_);
+    news_ = true;
+  }
+  wake_.notify_one();
 }
 
-void engine::await_drained(batch_queue& queue) {
-  if (!queue.await_drained(cancel_patience)) {
-    gpu_.lose(
-        fmt::format("a kernel still ran {} s after it was cancelled, and a GPU cannot stop one",
-                    cancel_patience.count()));
-  }
+void engine::limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) {
+  cancels_.set_limit(limit, [this, on_overdue](const std::string& reason) {
+    // They would wait for that kernel, and so would whoever needs them before it can be saved.
+    loader_.refuse({errc::device_lost, gpu_.info().name + " loads no more code: " + reason, {}});
+    on_overdue(reason);
+  });
 }
 
 void engine::abandon(const loss& lost) {
+  loader_.refuse(lost.cause);
   std::unique_lock lock(mutex_);
   if (!refusal_) {
     refusal_ = lost.cause;
@@ -85,6 +90,7 @@ void engine::abandon(const loss& lost) {
 }
 
 void engine::close(const error& cause) {
+  loader_.refuse(cause);
   std::unique_lock lock(mutex_);
   if (!refusal_) {
     refusal_ = cause;
@@ -95,12 +101,14 @@ void engine::close(const error& cause) {
     queue->fail(cause);
   }
   for (const auto& queue : pending) {
-    await_drained(*queue);
+    if (!queue->await_drained(closing_patience)) {
+      gpu_.lose("it was closed under a kernel that does not end");
+    }
   }
 }
 
 void engine::stop() {
-  watchdog_.stop();
+  cancels_.stop();
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -109,6 +117,7 @@ void engine::stop() {
   if (thread_.joinable()) {
     thread_.join();
   }
+  loader_.stop();
 }
 
 void engine::run() {
@@ -151,7 +160,7 @@ std::optional<engine::queue_list> engine::await_news(std::chrono::nanoseconds pa
 
 void engine::attach(const std::shared_ptr<batch_queue>& queue) {
   if (spare_.empty()) {
-    auto fresh = std::make_unique<pipeline>(gpu_, staging_, clock_);
+    auto fresh = std::make_unique<pipeline>(gpu_, staging_, clock_, cancels_);
     if (const auto opened = fresh->open(); !opened) {
       queue->fail(opened.error());
       forget(queue);
@@ -168,14 +177,46 @@ bool engine::advance() {
   for (const auto& each : active_) {
     progress |= each->retire();
   }
+  // After a turn, the launches that waited for it go before the next.
+  const bool turn_has_ended = loader_had_turn_ && !loader_.has_turn();
+  if (turn_has_ended) {
+    loader_had_turn_ = false;
+    wake();
+  }
+  const auto admitted = turn_has_ended ? admitted_launches::all : make_way_for_loads();
   for (const auto& each : active_) {
-    progress |= each->issue();
+    progress |= each->issue(admitted);
   }
   // Whoever goes first gets the staging slots that have just come back.
   if (progress) {
     std::ranges::rotate(active_, active_.begin() + 1);
   }
   return progress;
+}
+
+admitted_launches engine::make_way_for_loads() {
+  if (loader_had_turn_) {
+    return admitted_launches::none;
+  }
+  if (!loader_.wants_turn()) {
+    gate_.reset();
+    return admitted_launches::all;
+  }
+  auto busy_since = load_gate::time_point::max();
+  for (const auto& each : active_) {
+    busy_since = std::min(busy_since, each->launching_since());
+  }
+  if (busy_since == load_gate::time_point::max()) {
+    gate_.reset();
+    loader_had_turn_ = true;
+    loader_.take_turn();
+    return admitted_launches::none;
+  }
+  if (!loader_.has_load()) {
+    return admitted_launches::all;
+  }
+  const auto now = std::chrono::steady_clock::now();
+  return (gate_ ? *gate_ : gate_.emplace(now)).admits(now, busy_since);
 }
 
 void engine::detach_idle() {

@@ -8,15 +8,17 @@
 #include <thread>
 #include <vector>
 
+#include "gpu/cuda/load_gate.hpp"
+#include "gpu/cuda/module_loader.hpp"
 #include "gpu/cuda/pipeline.hpp"
 #include "gpu/scheduling/batch_queue.hpp"
-#include "gpu/scheduling/job_thread.hpp"
+#include "gpu/scheduling/cancel_watch.hpp"
 
 namespace gpubridge::gpu::cuda {
 
 /// The thread that runs all of a device's streams. A queue has a pipeline, and so a driver stream,
 /// only while it has work: an idle one costs the driver nothing, and shares none of the GPU's few
-/// hardware queues with a busy one.
+/// hardware queues with a busy one. It also decides when code is loaded.
 class engine : public resource {
 public:
   engine(context& gpu, staging_area& staging) : gpu_(gpu), staging_(staging), clock_(gpu) {}
@@ -26,30 +28,40 @@ public:
   void submit(const std::shared_ptr<batch_queue>& queue, std::vector<operation> batch,
               callback<void> done);
 
-  /// Loses the device if what the queue has issued stalls.
-  void cancel(const std::shared_ptr<batch_queue>& queue, error cause);
+  void cancel(const std::shared_ptr<batch_queue>& queue, error cause) {
+    cancels_.cancel(queue, std::move(cause));
+  }
 
-  /// Answers every batch, present and future, without the engine's thread.
+  void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue);
+
+  void load(std::shared_ptr<const compiled_code> code,
+            callback<std::shared_ptr<loaded_code>> done) {
+    loader_.load(std::move(code), std::move(done));
+  }
+
+  /// Answers every batch and load, present and future, without the engine's thread.
   void abandon(const loss& lost);
 
   /// Cancels every queue, present and future, and waits until they drain or the device is lost.
   void close(const error& cause);
 
-  /// Ends the thread, after `close` or `abandon`. It may be stuck in the driver.
+  /// Ends the threads, after `close` or `abandon`. They may be stuck in the driver.
   void stop();
 
 private:
   using queue_list = std::vector<std::shared_ptr<batch_queue>>;
 
   void run();
+  void wake();
   /// Unless there is news or `pause` is zero, sleeps that long, or for good if nothing is in
   /// flight. Returns the queues that need a pipeline; nothing once the thread should end.
   std::optional<queue_list> await_news(std::chrono::nanoseconds pause);
   void attach(const std::shared_ptr<batch_queue>& queue);
   bool advance();
+  /// Gives the loader a turn if it wants one and no launch is in flight.
+  admitted_launches make_way_for_loads();
   void detach_idle();
   void forget(const std::shared_ptr<batch_queue>& queue);
-  void await_drained(batch_queue& queue);
 
   context& gpu_;
   staging_area& staging_;
@@ -64,14 +76,17 @@ private:
   bool stopping_ = false;
   std::optional<error> refusal_;
 
-  // These three belong to the engine's thread.
+  // These belong to the engine's thread.
   device_clock clock_;
   std::vector<std::unique_ptr<pipeline>> active_;
   std::vector<std::unique_ptr<pipeline>> spare_;
+  /// Set while a load waits.
+  std::optional<load_gate> gate_;
+  bool loader_had_turn_ = false;
 
   std::thread thread_;
-  /// Times cancelled work. It never calls the driver, where an endless kernel can trap a thread.
-  job_thread watchdog_{"gb-cuda-watch"};
+  cancel_watch cancels_{"gb-cuda-watch"};
+  module_loader loader_{gpu_, cancels_, [this] { wake(); }};
 };
 
 } // namespace gpubridge::gpu::cuda

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "gpu/cuda/backoff.hpp"
+#include "gpu/memory/margins.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
@@ -18,33 +19,33 @@ constexpr std::uint64_t kept_share_divisor = 4;
 constexpr std::size_t max_spares = 64;
 constexpr std::uint64_t max_spare_bytes = std::uint64_t{256} << 10U;
 
-/// The driver refuses zero bytes, and sizes in whole steps keep every block aligned.
-std::uint64_t padded(std::uint64_t size_bytes) {
-  constexpr std::uint64_t step = 256;
-  return std::max(step, (size_bytes + step - 1) / step * step);
+std::uint64_t padded(memory_pool::request wanted) {
+  return margins_for(wanted.size_bytes, wanted.is_guarded).around(wanted.size_bytes);
 }
 
 } // namespace
 
+CUdeviceptr memory_pool::range::buffer_address() const {
+  return address + margins_for(made_for.size_bytes, made_for.is_guarded).before_bytes;
+}
+
 class memory_pool::block final : public device_memory {
 public:
-  block(memory_pool& pool, range held, std::uint64_t size_bytes)
-      : pool_(pool), held_(held), size_bytes_(size_bytes) {
+  block(memory_pool& pool, range held) : pool_(pool), held_(held), address_(held.buffer_address()) {
     pool_.used_bytes_ += held_.padded_bytes;
   }
 
   // Operations hold a block until they have ended, so no stream has to be waited for.
-  ~block() override {
-    pool_.thread_.post([&pool = pool_, held = held_] { pool.give_back(held); });
-  }
+  ~block() override { pool_.give_back(held_); }
 
-  std::uint64_t size_bytes() const override { return size_bytes_; }
-  std::uint64_t address() const override { return held_.address; }
+  std::uint64_t size_bytes() const override { return held_.made_for.size_bytes; }
+  std::uint64_t address() const override { return address_; }
+  bool is_guarded() const override { return held_.made_for.is_guarded; }
 
 private:
   memory_pool& pool_;
   range held_;
-  std::uint64_t size_bytes_;
+  CUdeviceptr address_;
 };
 
 memory_pool::~memory_pool() {
@@ -113,41 +114,49 @@ bool memory_pool::measure_pool() {
   return true;
 }
 
-void memory_pool::allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) {
-  if (const auto spare = take_spare(size_bytes)) {
-    done(std::make_shared<block>(*this, *spare, size_bytes));
+void memory_pool::allocate(request wanted, callback<std::shared_ptr<memory>> done) {
+  if (const auto spare = take_spare(wanted)) {
+    done(std::make_shared<block>(*this, *spare));
     return;
   }
-  thread_.request<std::shared_ptr<memory>>([this, size_bytes] { return take_new(size_bytes); },
+  thread_.request<std::shared_ptr<memory>>([this, wanted] { return take_new(wanted); },
                                            std::move(done));
 }
 
-std::optional<memory_pool::range> memory_pool::take_spare(std::uint64_t size_bytes) {
-  if (size_bytes > max_spare_bytes || gpu_.lost()) {
+std::optional<memory_pool::range> memory_pool::take_spare(request wanted) {
+  if (wanted.size_bytes > max_spare_bytes || gpu_.lost()) {
     return std::nullopt;
   }
-  const std::lock_guard lock(spares_mutex_);
-  const auto fitting = std::ranges::find(spares_, padded(size_bytes), &range::padded_bytes);
+  const std::uint64_t padded_bytes = padded(wanted);
+  const std::lock_guard lock(mutex_);
+  const auto fitting = std::ranges::find_if(spares_, [&](const range& spare) {
+    // Guards are already in place, for one size.
+    return spare.made_for.is_guarded == wanted.is_guarded &&
+           (wanted.is_guarded ? spare.made_for.size_bytes == wanted.size_bytes
+                              : spare.padded_bytes == padded_bytes);
+  });
   if (fitting == spares_.end()) {
     return std::nullopt;
   }
-  const range taken = *fitting;
+  const range taken{fitting->address, padded_bytes, wanted};
   spares_.erase(fitting);
   return taken;
 }
 
-result<std::shared_ptr<memory>> memory_pool::take_new(std::uint64_t size_bytes) {
+result<std::shared_ptr<memory>> memory_pool::take_new(request wanted) {
   const std::uint64_t total_bytes = gpu_.info().memory_bytes;
-  range fresh{.padded_bytes = padded(size_bytes)};
-  const CUresult status = size_bytes > total_bytes ? CUDA_ERROR_OUT_OF_MEMORY : reserve(fresh);
+  range fresh{.padded_bytes = padded(wanted), .made_for = wanted};
+  const CUresult status =
+      wanted.size_bytes > total_bytes ? CUDA_ERROR_OUT_OF_MEMORY : reserve(fresh);
   if (status != CUDA_SUCCESS) {
     measure();
-    return gpu_.failure(status, fmt::format("allocate {} bytes ({} of {} bytes free)", size_bytes,
-                                            last_usage().free_bytes, total_bytes));
+    return gpu_.failure(status,
+                        fmt::format("allocate {} bytes ({} of {} bytes free)", wanted.size_bytes,
+                                    last_usage().free_bytes, total_bytes));
   }
   measure_pool();
-  std::shared_ptr<memory> taken = std::make_shared<block>(*this, fresh, size_bytes);
-  return clear(fresh).map([&] { return std::move(taken); });
+  std::shared_ptr<memory> taken = std::make_shared<block>(*this, fresh);
+  return clear({&fresh, 1}).map([&] { return std::move(taken); });
 }
 
 CUresult memory_pool::reserve(range& wanted) {
@@ -159,48 +168,90 @@ CUresult memory_pool::reserve(range& wanted) {
 }
 
 void memory_pool::give_back(range freed) {
-  used_bytes_ -= freed.padded_bytes;
-  if (freed.padded_bytes > max_spare_bytes || gpu_.lost() || !clear(freed)) {
-    release(freed);
+  std::unique_lock lock(mutex_);
+  freed_.push_back(freed);
+  if (freed_.size() == 1) {
+    thread_.post([this] { collect_freed(); });
+  }
+}
+
+void memory_pool::collect_freed() {
+  std::unique_lock lock(mutex_);
+  const auto freed = std::exchange(freed_, {});
+  lock.unlock();
+  std::vector<range> kept;
+  std::vector<range> unused;
+  for (const range& each : freed) {
+    used_bytes_ -= each.padded_bytes;
+    const bool is_kept = each.made_for.size_bytes <= max_spare_bytes && kept.size() < max_spares;
+    (is_kept ? kept : unused).push_back(each);
+  }
+  release(unused);
+  if (kept.empty() || gpu_.lost() || !clear(kept)) {
+    release(kept);
     return;
   }
-  {
-    const std::lock_guard lock(spares_mutex_);
-    spares_.push_back(freed);
-  }
+  lock.lock();
+  spares_.insert(spares_.end(), kept.begin(), kept.end());
+  lock.unlock();
   keep_spares(max_spares);
 }
 
-result<void> memory_pool::clear(range dirty) {
-  const CUresult status = gpu_.api().cuMemsetD8Async(dirty.address, 0, dirty.padded_bytes, stream_);
+result<void> memory_pool::clear(std::span<const range> dirty) {
+  const driver& api = gpu_.api();
+  CUresult status = CUDA_SUCCESS;
+  const auto put_guard = [&](CUdeviceptr address) {
+    if (status == CUDA_SUCCESS) {
+      status = api.cuMemcpyHtoDAsync(address, guard_pattern().data(), guard_bytes, stream_);
+    }
+  };
+  for (auto each = dirty.begin(); each != dirty.end() && status == CUDA_SUCCESS; ++each) {
+    status = api.cuMemsetD8Async(each->address, 0, each->padded_bytes, stream_);
+    if (each->made_for.is_guarded) {
+      put_guard(each->buffer_address() - guard_bytes);
+      put_guard(each->buffer_address() + each->made_for.size_bytes);
+    }
+  }
   return gpu_.check(status, "clear memory").and_then([&] { return await_stream(); });
 }
 
-void memory_pool::release(range unused) {
-  if (gpu_.lost()) {
+void memory_pool::release(std::span<const range> unused) {
+  if (unused.empty() || gpu_.lost()) {
     return;
   }
   const driver& api = gpu_.api();
+  for (const range& each : unused) {
+    if (!gpu_.check(api.cuMemFreeAsync(each.address, stream_), "free memory") && gpu_.lost()) {
+      return;
+    }
+  }
   // A trim passes over a free that the host has not seen complete. cuda.h promises that of a
   // synchronisation and not of a query; after the query, one returns at once.
-  if (gpu_.check(api.cuMemFreeAsync(unused.address, stream_), "free memory") && await_stream() &&
-      gpu_.check(api.cuStreamSynchronize(stream_), "free memory")) {
+  if (await_stream() && gpu_.check(api.cuStreamSynchronize(stream_), "free memory")) {
     api.cuMemPoolTrimTo(pool_, used_bytes_ + gpu_.info().memory_bytes / kept_share_divisor);
     measure_pool();
   }
 }
 
+void memory_pool::trim() {
+  thread_.post([this] {
+    keep_spares(0);
+    if (!gpu_.lost()) {
+      gpu_.api().cuMemPoolTrimTo(pool_, 0);
+      measure_pool();
+    }
+  });
+}
+
 bool memory_pool::keep_spares(std::size_t count) {
   std::vector<range> surplus;
   {
-    const std::lock_guard lock(spares_mutex_);
+    const std::lock_guard lock(mutex_);
     for (; spares_.size() > count; spares_.pop_front()) {
       surplus.push_back(spares_.front());
     }
   }
-  for (const range& each : surplus) {
-    release(each);
-  }
+  release(surplus);
   return !surplus.empty();
 }
 

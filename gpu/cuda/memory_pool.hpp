@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "gpu/cuda/context.hpp"
 #include "gpu/scheduling/job_thread.hpp"
@@ -15,32 +17,46 @@ namespace gpubridge::gpu::cuda {
 /// Device memory from a stream-ordered pool of our own, so that the application's default pool
 /// keeps its settings. Growing a pool is slow, so the driver is called on `thread` alone.
 ///
-/// The last few small blocks that were freed are cleared and kept as spares. Taking one needs no
-/// other thread and no trip to the GPU, which together last as long as many a kernel.
+/// Each block has the margins of `margins.hpp`. The last few small blocks that were freed are
+/// cleared and kept as spares. Taking one needs no other thread and no trip to the GPU, which
+/// together last as long as many a kernel.
 class memory_pool : public resource {
 public:
+  struct request {
+    std::uint64_t size_bytes = 0;
+    bool is_guarded = false;
+  };
+
   memory_pool(context& gpu, job_thread& thread) : gpu_(gpu), thread_(thread) {}
   ~memory_pool() override;
 
   result<void> open();
 
-  void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done);
+  void allocate(request wanted, callback<std::shared_ptr<memory>> done);
+  void trim();
   memory_usage usage();
 
 private:
   class block;
 
   struct range {
+    /// Of the first margin.
     CUdeviceptr address = 0;
     std::uint64_t padded_bytes = 0;
+    request made_for;
+
+    CUdeviceptr buffer_address() const;
   };
 
-  std::optional<range> take_spare(std::uint64_t size_bytes);
-  result<std::shared_ptr<memory>> take_new(std::uint64_t size_bytes);
+  std::optional<range> take_spare(request wanted);
+  result<std::shared_ptr<memory>> take_new(request wanted);
   CUresult reserve(range& wanted);
   void give_back(range freed);
-  result<void> clear(range dirty);
-  void release(range unused);
+  /// All that was freed meanwhile shares one wait for the stream.
+  void collect_freed();
+  /// Writes the zeros and the guards.
+  result<void> clear(std::span<const range> dirty);
+  void release(std::span<const range> unused);
   /// Releases the oldest spares beyond that count. True if there were any.
   bool keep_spares(std::size_t count);
   result<void> await_stream();
@@ -59,7 +75,8 @@ private:
   std::atomic<std::uint64_t> reachable_bytes_ = 0;
   std::atomic<bool> measuring_ = false;
 
-  std::mutex spares_mutex_;
+  std::mutex mutex_;
+  std::vector<range> freed_;
   /// Oldest first.
   std::deque<range> spares_;
 };

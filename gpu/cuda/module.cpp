@@ -25,20 +25,14 @@ private:
 
 } // namespace
 
-loaded_module::loaded_module(context& gpu, job_thread& thread,
+loaded_module::loaded_module(context& gpu, module_loader& loader,
                              std::shared_ptr<const compiled_code> code)
-    : gpu_(gpu), thread_(thread), code_(std::move(code)) {}
+    : gpu_(gpu), loader_(loader), code_(std::move(code)), times_(code_->kernels.size()) {}
 
 loaded_module::~loaded_module() {
-  if (module_ == nullptr) {
-    return;
+  if (module_ != nullptr) {
+    loader_.unload(module_, code_);
   }
-  // The driver loads lazily and may read the image until the end, so that goes along.
-  thread_.post([&gpu = gpu_, handle = module_, image = code_] {
-    if (!gpu.lost()) {
-      gpu.api().cuModuleUnload(handle);
-    }
-  });
 }
 
 result<void> loaded_module::load() {

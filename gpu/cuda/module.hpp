@@ -4,18 +4,18 @@
 #include <vector>
 
 #include "gpu/cuda/context.hpp"
-#include "gpu/scheduling/job_thread.hpp"
+#include "gpu/cuda/module_loader.hpp"
+#include "gpu/scheduling/lookahead.hpp"
 
 namespace gpubridge::gpu::cuda {
 
-/// A loaded cubin. Loading and unloading may wait for every kernel on the device, so both happen
-/// on `thread`.
+/// A loaded cubin.
 class loaded_module final : public loaded_code, public std::enable_shared_from_this<loaded_module> {
 public:
-  loaded_module(context& gpu, job_thread& thread, std::shared_ptr<const compiled_code> code);
+  loaded_module(context& gpu, module_loader& loader, std::shared_ptr<const compiled_code> code);
   ~loaded_module() override;
 
-  /// Called once, on `thread`.
+  /// Called once, in a turn of the loader.
   result<void> load();
 
   std::shared_ptr<memory> variable(std::size_t index) override;
@@ -23,6 +23,7 @@ public:
 
   CUfunction function(std::size_t index) const { return functions_[index]; }
   const kernel_info& kernel(std::size_t index) const { return code_->kernels[index]; }
+  launch_times& times() { return times_; }
 
 private:
   struct storage {
@@ -35,8 +36,9 @@ private:
   result<void> find_variables();
 
   context& gpu_;
-  job_thread& thread_;
+  module_loader& loader_;
   std::shared_ptr<const compiled_code> code_;
+  launch_times times_;
   CUmodule module_ = nullptr;
   /// Null for a kernel that is unsupported.
   std::vector<CUfunction> functions_;

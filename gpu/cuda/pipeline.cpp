@@ -8,15 +8,24 @@
 
 #include "gpu/cuda/module.hpp"
 #include "gpu/host_bytes.hpp"
+#include "gpu/memory/margins.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
 
 constexpr std::size_t max_calls_per_segment = 32;
 constexpr std::size_t max_calls_in_flight = 128;
+/// Several segments fit the lookahead, so that the device has work when one ends.
+constexpr auto max_segment_time = lookahead_time / 4;
+/// Up to this size, one copy of a buffer with its guards is quicker than three.
+constexpr std::uint64_t max_whole_read_bytes = std::uint64_t{16} << 10U;
 constexpr std::size_t max_slots_held = 4;
 constexpr std::size_t staging_alignment = 256;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
+
+launch_time& time_of(const launch_operation& launch) {
+  return static_cast<loaded_module&>(*launch.code).times().of(launch);
+}
 
 std::string refused_launch(const kernel_info& kernel, CUresult status, const device_info& device) {
   if (status != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
@@ -49,6 +58,11 @@ void pipeline::serve(std::shared_ptr<batch_queue> queue) {
   queue_ = std::move(queue);
 }
 
+std::chrono::steady_clock::time_point pipeline::launching_since() const {
+  return launches_in_flight_ > 0 || loan_.valid() ? front_since_
+                                                  : std::chrono::steady_clock::time_point::max();
+}
+
 bool pipeline::retire() {
   bool any = false;
   while (!in_flight_.empty() && has_ended(in_flight_.front())) {
@@ -58,6 +72,9 @@ bool pipeline::retire() {
     if (gpu_.lost()) {
       break;
     }
+    const auto now = std::chrono::steady_clock::now();
+    ended.timed.finish(now - std::exchange(front_since_, now));
+    expected_in_flight_ -= ended.expected;
     if (ended.event != nullptr) {
       spare_events_.push_back(ended.event);
     }
@@ -83,6 +100,14 @@ bool pipeline::retire() {
 }
 
 void pipeline::deliver(const segment& ended) {
+  for (const guard_check& each : ended.checks) {
+    if (auto whole = check_guards(each.before, each.after, each.size_bytes); !whole) {
+      queue_->fail(std::move(whole.error()));
+    }
+  }
+  if (queue_->failed()) {
+    return;
+  }
   for (const delivery& each : ended.deliveries) {
     gpu_.copy_unless_lost(each.destination, each.staged);
   }
@@ -114,7 +139,7 @@ bool pipeline::has_ended(const segment& oldest) {
   return status == CUDA_SUCCESS;
 }
 
-bool pipeline::issue() {
+bool pipeline::issue(admitted_launches admitted) {
   if (gpu_.lost()) {
     return false;
   }
@@ -133,12 +158,16 @@ bool pipeline::issue() {
     batch_ = queue_->start_next();
     next_operation_ = 0;
     transferred_bytes_ = 0;
+    owed_check_ = nullptr;
     if (!batch_) {
       return false;
     }
   }
+  if (in_flight_.empty() && !loan_.valid()) {
+    front_since_ = std::chrono::steady_clock::now();
+  }
   segment next;
-  if (auto filled = fill(next); !filled) {
+  if (auto filled = fill(next, admitted); !filled) {
     refusal_ = std::move(filled.error());
     const bool begun = next_operation_ + transferred_bytes_ + next.calls > 0;
     refusal_->work = begun ? outcome::unknown : outcome::not_run;
@@ -164,14 +193,23 @@ bool pipeline::drop_unfinished_batch() {
   return true;
 }
 
-result<void> pipeline::fill(segment& next) {
+result<void> pipeline::fill(segment& next, admitted_launches admitted) {
   // The event comes first: work that was issued without one could never be waited for.
   if (auto stocked = stock_event(); !stocked) {
     return stocked;
   }
-  while (next_operation_ < batch_->size() && next.calls < max_calls_per_segment) {
-    const auto added =
-        std::visit([&](const auto& each) { return add(next, each); }, (*batch_)[next_operation_]);
+  while (next_operation_ < batch_->size() && next.calls < max_calls_per_segment &&
+         next.expected < max_segment_time) {
+    const operation& due = (*batch_)[next_operation_];
+    if (owed_check_ == nullptr && !loan_.valid() && must_wait(due, admitted)) {
+      break;
+    }
+    auto added = owed_check_ != nullptr
+                     ? step::done
+                     : std::visit([&](const auto& each) { return add(next, each); }, due);
+    if (added == step::done && owed_check_ != nullptr) {
+      added = add_owed_check(next);
+    }
     if (!added) {
       return fail(added.error());
     }
@@ -181,6 +219,22 @@ result<void> pipeline::fill(segment& next) {
     ++next_operation_;
   }
   return {};
+}
+
+bool pipeline::must_wait(const operation& due, admitted_launches admitted) {
+  if (std::holds_alternative<read_operation>(due) || std::holds_alternative<clock_operation>(due)) {
+    return false;
+  }
+  if (expected_in_flight_ >= lookahead_time || cancels_.holds_up(due)) {
+    return true;
+  }
+  if (admitted == admitted_launches::all) {
+    return false;
+  }
+  if (const auto* launch = std::get_if<launch_operation>(&due)) {
+    return admitted == admitted_launches::none || time_of(*launch).measured() >= lookahead_time;
+  }
+  return std::holds_alternative<native_operation>(due);
 }
 
 result<void> pipeline::stock_event() {
@@ -245,20 +299,60 @@ result<pipeline::step> pipeline::add(segment& next, const write_operation& write
   return advance_transfer(room.size(), write.data.size());
 }
 
+result<void> pipeline::fetch(segment& next, std::span<std::byte> room, CUdeviceptr from) {
+  return gpu_
+      .check(gpu_.api().cuMemcpyDtoHAsync(room.data(), from, room.size(), stream_),
+             "copy to the host")
+      .map([&] { ++next.calls; });
+}
+
 result<pipeline::step> pipeline::add(segment& next, const read_operation& read) {
+  const bool is_guarded = read.from->is_guarded();
+  if (is_guarded && read.from->size_bytes() <= max_whole_read_bytes) {
+    return read_with_guards(next, read);
+  }
   const auto rest = read.destination.subspan(transferred_bytes_);
   const auto room = stage(next, rest.size());
   if (room.empty()) {
     return step::needs_new_segment;
   }
-  const CUresult status = gpu_.api().cuMemcpyDtoHAsync(
-      room.data(), read.from->address() + read.offset + transferred_bytes_, room.size(), stream_);
-  if (status != CUDA_SUCCESS) {
-    return gpu_.failure(status, "copy to the host");
+  return fetch(next, room, read.from->address() + read.offset + transferred_bytes_).map([&] {
+    next.deliveries.push_back({room, rest.data()});
+    const step reached = advance_transfer(room.size(), read.destination.size());
+    owed_check_ = is_guarded && reached == step::done ? read.from.get() : nullptr;
+    return reached;
+  });
+}
+
+result<pipeline::step> pipeline::read_with_guards(segment& next, const read_operation& read) {
+  const std::uint64_t size_bytes = read.from->size_bytes();
+  const auto room = stage(next, size_bytes + 2 * guard_bytes);
+  if (room.size() < size_bytes + 2 * guard_bytes) {
+    return step::needs_new_segment;
   }
-  ++next.calls;
-  next.deliveries.push_back({room, rest.data()});
-  return advance_transfer(room.size(), read.destination.size());
+  return fetch(next, room, read.from->address() - guard_bytes).map([&] {
+    next.checks.push_back({room.data(), room.last(guard_bytes).data(), size_bytes});
+    next.deliveries.push_back({room.subspan(guard_bytes + read.offset, read.destination.size()),
+                               read.destination.data()});
+    return step::done;
+  });
+}
+
+/// The guards are read after the data, so that damage in between is seen too.
+result<pipeline::step> pipeline::add_owed_check(segment& next) {
+  const auto room = stage(next, 2 * guard_bytes);
+  if (room.size() < 2 * guard_bytes) {
+    return step::needs_new_segment;
+  }
+  const memory& source = *std::exchange(owed_check_, nullptr);
+  const auto before = room.first(guard_bytes);
+  const auto after = room.last(guard_bytes);
+  return fetch(next, before, source.address() - guard_bytes)
+      .and_then([&] { return fetch(next, after, source.address() + source.size_bytes()); })
+      .map([&] {
+        next.checks.push_back({before.data(), after.data(), source.size_bytes()});
+        return step::done;
+      });
 }
 
 result<pipeline::step> pipeline::add(segment& next, const copy_operation& copy) {
@@ -269,6 +363,7 @@ result<pipeline::step> pipeline::add(segment& next, const copy_operation& copy) 
     return gpu_.failure(status, "copy between buffers");
   }
   ++next.calls;
+  owed_check_ = copy.from->is_guarded() ? copy.from.get() : nullptr;
   return step::done;
 }
 
@@ -298,9 +393,15 @@ result<pipeline::step> pipeline::add(segment& next, const launch_operation& laun
     return gpu_.failure(status, refused_launch(kernel, status, gpu_.info()), errc::invalid_launch);
   }
   ++next.calls;
+  count_launch(next, next.timed.add(time_of(launch)));
+  return step::done;
+}
+
+void pipeline::count_launch(segment& next, std::chrono::nanoseconds expected) {
   ++next.launches;
   ++launches_in_flight_;
-  return step::done;
+  next.expected += expected;
+  expected_in_flight_ += expected;
 }
 
 result<pipeline::step> pipeline::add(segment& next, const fill_operation& fill) {
@@ -361,8 +462,7 @@ result<pipeline::step> pipeline::add(segment& next, const native_operation& nati
   }
   // Nobody knows what it has enqueued, so it counts as a whole segment with a kernel in it.
   next.calls += max_calls_per_segment;
-  ++next.launches;
-  ++launches_in_flight_;
+  count_launch(next, max_segment_time);
   return loan_.get().map([] { return step::done; });
 }
 

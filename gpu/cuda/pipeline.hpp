@@ -6,6 +6,7 @@
 // batch is long or moves more than a staging slot holds. A transfer's next slot is filled or
 // emptied while the device works on the last. What is in flight is bounded, because a launch
 // blocks once the driver's own queue is full, and because nothing there can be cancelled.
+// `lookahead.hpp` bounds it in time too.
 
 #include <deque>
 #include <future>
@@ -16,17 +17,20 @@
 
 #include "gpu/cuda/context.hpp"
 #include "gpu/cuda/device_clock.hpp"
+#include "gpu/cuda/load_gate.hpp"
 #include "gpu/cuda/staging.hpp"
 #include "gpu/scheduling/batch_queue.hpp"
+#include "gpu/scheduling/cancel_watch.hpp"
 #include "gpu/scheduling/job_thread.hpp"
+#include "gpu/scheduling/lookahead.hpp"
 
 namespace gpubridge::gpu::cuda {
 
 /// Used on the engine's thread alone.
 class pipeline : public resource {
 public:
-  pipeline(context& gpu, staging_area& staging, device_clock& clock)
-      : gpu_(gpu), staging_(staging), clock_(clock) {}
+  pipeline(context& gpu, staging_area& staging, device_clock& clock, cancel_watch& cancels)
+      : gpu_(gpu), staging_(staging), clock_(clock), cancels_(cancels) {}
   ~pipeline() override;
 
   result<void> open();
@@ -39,9 +43,12 @@ public:
   bool retire();
 
   /// Issues at most one segment, so that streams take turns. True if anything changed.
-  bool issue();
+  bool issue(admitted_launches admitted);
 
   bool idle() const { return !batch_ && in_flight_.empty(); }
+
+  /// When its oldest segment began; the end of time if no launch or native work is in flight.
+  std::chrono::steady_clock::time_point launching_since() const;
 
 private:
   /// Bytes that the device puts in a slot, for the host to pass on.
@@ -55,22 +62,33 @@ private:
     std::byte* destination = nullptr;
   };
 
+  /// The guards of a buffer, as the device puts them in a slot.
+  struct guard_check {
+    const std::byte* before = nullptr;
+    const std::byte* after = nullptr;
+    std::uint64_t size_bytes = 0;
+  };
+
   struct segment {
     /// Null where nothing was issued.
     CUevent event = nullptr;
     std::size_t calls = 0;
     std::size_t launches = 0;
+    timed_launches timed;
+    std::chrono::nanoseconds expected{};
     std::byte* slot = nullptr;
     std::size_t slot_used_bytes = 0;
     std::vector<delivery> deliveries;
     std::vector<reading> readings;
+    std::vector<guard_check> checks;
     /// Set on a batch's last segment.
     shared_batch completes;
   };
 
   enum class step : std::uint8_t { done, needs_new_segment };
 
-  result<void> fill(segment& next);
+  result<void> fill(segment& next, admitted_launches admitted);
+  bool must_wait(const operation& due, admitted_launches admitted);
   result<step> add(segment& next, const write_operation& write);
   result<step> add(segment& next, const read_operation& read);
   result<step> add(segment& next, const copy_operation& copy);
@@ -79,6 +97,10 @@ private:
   result<step> add(segment& next, const clock_operation& clock);
   result<step> add(segment& next, const native_operation& native);
   result<step> spread(segment& next, const fill_operation& fill);
+  result<step> read_with_guards(segment& next, const read_operation& read);
+  result<step> add_owed_check(segment& next);
+  result<void> fetch(segment& next, std::span<std::byte> room, CUdeviceptr from);
+  void count_launch(segment& next, std::chrono::nanoseconds expected);
   void lend_stream(const native_operation& native);
   void deliver(const segment& ended);
   /// Room in the segment's slot for up to `wanted_bytes`; empty where there is none.
@@ -92,6 +114,7 @@ private:
   context& gpu_;
   staging_area& staging_;
   device_clock& clock_;
+  cancel_watch& cancels_;
   CUstream stream_ = nullptr;
   std::vector<CUevent> spare_events_;
   std::vector<void*> argument_pointers_;
@@ -101,6 +124,8 @@ private:
   shared_batch batch_;
   std::size_t next_operation_ = 0;
   std::size_t transferred_bytes_ = 0;
+  /// The source of the operation at hand, if that is issued but for the check of its guards.
+  const memory* owed_check_ = nullptr;
   /// Why the driver refused an operation. The batches ahead of it still succeed.
   std::optional<error> refusal_;
 
@@ -113,6 +138,9 @@ private:
   std::size_t calls_in_flight_ = 0;
   std::size_t launches_in_flight_ = 0;
   std::size_t slots_held_ = 0;
+  std::chrono::nanoseconds expected_in_flight_{};
+  /// When the oldest segment in flight got its turn.
+  std::chrono::steady_clock::time_point front_since_;
 };
 
 } // namespace gpubridge::gpu::cuda

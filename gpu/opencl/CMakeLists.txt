@@ -11,7 +11,7 @@ gpubridge_add_library(opencl
     lane.cpp
     loaded_program.cpp
     opencl_device.cpp
-  PRIVATE gpubridge_messages gpubridge_opencl_platform gpubridge_scheduling)
+  PRIVATE gpubridge_device_memory gpubridge_messages gpubridge_opencl_platform gpubridge_scheduling)
 
 # The driver's compiler reads what users wrote, so it runs in a worker process alone.
 gpubridge_add_worker(gpubridge_compiler_opencl_worker gpubridge-compiler-opencl compiler/main.cpp

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/core.h>
-
 namespace gpubridge::gpu::opencl {
 namespace {
 
-constexpr std::chrono::seconds cancel_patience{3};
+constexpr std::chrono::seconds closing_patience{3};
 constexpr std::size_t max_spare_lanes = 8;
 
 } // namespace
@@ -54,7 +52,7 @@ result<std::unique_ptr<lane>> dispatcher::take_lane() {
     return spare;
   }
   return driver_.create_queue().map([&](owned<cl_command_queue> made) {
-    return std::make_unique<lane>(driver_, std::move(made));
+    return std::make_unique<lane>(driver_, cancels_, std::move(made));
   });
 }
 
@@ -64,19 +62,6 @@ void dispatcher::forget(const std::shared_ptr<batch_queue>& queue, std::unique_p
   busy_.erase(std::ranges::find(busy_, queue));
   if (used && spare_lanes_.size() < max_spare_lanes) {
     spare_lanes_.push_back(std::move(used));
-  }
-}
-
-void dispatcher::cancel(const std::shared_ptr<batch_queue>& queue, error cause) {
-  queue->fail(std::move(cause));
-  watchdog_.post([this, queue] { await_drained(*queue); });
-}
-
-void dispatcher::await_drained(batch_queue& queue) {
-  if (!queue.await_drained(cancel_patience)) {
-    driver_.lose(
-        fmt::format("a kernel still ran {} s after it was cancelled, and OpenCL cannot stop one",
-                    cancel_patience.count()));
   }
 }
 
@@ -100,12 +85,14 @@ void dispatcher::close(const error& cause) {
     queue->fail(cause);
   }
   for (const auto& queue : pending) {
-    await_drained(*queue);
+    if (!queue->await_drained(closing_patience)) {
+      driver_.lose("it was closed under a kernel that does not end");
+    }
   }
 }
 
 void dispatcher::stop() {
-  watchdog_.stop();
+  cancels_.stop();
   threads_.finish();
 }
 

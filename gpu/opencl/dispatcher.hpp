@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpu/opencl/lane.hpp"
-#include "gpu/scheduling/job_thread.hpp"
+#include "gpu/scheduling/cancel_watch.hpp"
 #include "gpu/scheduling/thread_pool.hpp"
 
 namespace gpubridge::gpu::opencl {
@@ -20,8 +20,7 @@ public:
   void submit(const std::shared_ptr<batch_queue>& queue, std::vector<operation> batch,
               callback<void> done);
 
-  /// Loses the device if what the queue has issued stalls.
-  void cancel(const std::shared_ptr<batch_queue>& queue, error cause);
+  cancel_watch& cancels() { return cancels_; }
 
   /// Answers every batch, present and future, without the threads that run them.
   void abandon(const error& cause);
@@ -43,7 +42,6 @@ private:
   void forget(const std::shared_ptr<batch_queue>& queue, std::unique_ptr<lane> used);
   /// Returns the queues that have work.
   queue_list refuse(const error& cause);
-  void await_drained(batch_queue& queue);
 
   context& driver_;
 
@@ -52,8 +50,8 @@ private:
   std::vector<std::unique_ptr<lane>> spare_lanes_;
   std::optional<error> refusal_;
 
+  cancel_watch cancels_{"gb-opencl-watch"};
   thread_pool threads_{max_threads, "gb-opencl"};
-  job_thread watchdog_{"gb-opencl-watch"};
 };
 
 } // namespace gpubridge::gpu::opencl

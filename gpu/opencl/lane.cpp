@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 #include <utility>
 
 #include "gpu/host_bytes.hpp"
+#include "gpu/memory/margins.hpp"
 #include "gpu/opencl/loaded_program.hpp"
 
 namespace gpubridge::gpu::opencl {
@@ -22,7 +24,10 @@ result<void> lane::run(const std::vector<operation>& batch, batch_queue& stream)
   result<void> issued;
   std::size_t count = 0;
   for (; count < batch.size() && issued && !stream.failed(); ++count) {
-    issued = std::visit([this](const auto& step) { return this->issue(step); }, batch[count]);
+    issued = await_turn(batch[count]);
+    if (issued && !stream.failed()) {
+      issued = std::visit([this](const auto& step) { return this->issue(step); }, batch[count]);
+    }
     if (issued && (count + 1) % max_operations_in_flight == 0) {
       issued = finish();
     }
@@ -34,8 +39,18 @@ result<void> lane::run(const std::vector<operation>& batch, batch_queue& stream)
   return issued ? finished : issued;
 }
 
+result<void> lane::await_turn(const operation& next) {
+  const bool must_wait = timed_.expected() >= lookahead_time || cancels_.holds_up(next);
+  auto finished = must_wait ? finish() : result<void>();
+  while (finished && !stream_->failed() && cancels_.holds_up(next)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return finished;
+}
+
 result<void> lane::finish() {
   auto finished = driver_.finish(queue_.get(), commands_);
+  timed_.finish(std::chrono::steady_clock::now() - timed_since_);
   stream_->note_progress();
   for (const reading& each : std::exchange(readings_, {})) {
     cl_ulong time_ns = 0;
@@ -77,21 +92,48 @@ result<void> lane::issue(const write_operation& write) {
   });
 }
 
+result<void> lane::check_guards_of(const memory& source) {
+  if (!source.is_guarded()) {
+    return {};
+  }
+  std::byte* const before = staging(2 * guard_bytes).data();
+  std::byte* const after = before + guard_bytes;
+  const auto* const start = static_cast<const std::byte*>(source.native_pointer(0));
+  return enqueue_copy(before, start - guard_bytes, guard_bytes)
+      .and_then([&] { return enqueue_copy(after, start + source.size_bytes(), guard_bytes); })
+      .and_then([&] { return finish(); })
+      .and_then([&] { return check_guards(before, after, source.size_bytes()); });
+}
+
 result<void> lane::issue(const read_operation& read) {
-  return in_pieces(read.destination.size(), [&](std::uint64_t at, std::span<std::byte> piece) {
+  const auto fetch = [&](std::uint64_t at, std::span<std::byte> piece) {
     return enqueue_copy(piece.data(), read.from->native_pointer(read.offset + at), piece.size())
         .and_then([&] { return finish(); })
-        .map([&] { driver_.copy_unless_lost(read.destination.data() + at, piece); });
+        .map([&] {
+          if (!stream_->failed()) {
+            driver_.copy_unless_lost(read.destination.data() + at, piece);
+          }
+        });
+  };
+  return in_pieces(read.destination.size(), fetch).and_then([&] {
+    return check_guards_of(*read.from);
   });
 }
 
 result<void> lane::issue(const copy_operation& copy) {
   return enqueue_copy(copy.to->native_pointer(copy.to_offset),
-                      copy.from->native_pointer(copy.from_offset), copy.size_bytes);
+                      copy.from->native_pointer(copy.from_offset), copy.size_bytes)
+      .and_then([&] { return check_guards_of(*copy.from); });
 }
 
 result<void> lane::issue(const launch_operation& launch) {
-  return static_cast<loaded_program&>(*launch.code).enqueue(queue_.get(), launch, commands_.next());
+  auto& program = static_cast<loaded_program&>(*launch.code);
+  if (timed_.expected().count() == 0) {
+    timed_since_ = std::chrono::steady_clock::now();
+  }
+  return program.enqueue(queue_.get(), launch, commands_.next()).map([&] {
+    timed_.add(program.times().of(launch));
+  });
 }
 
 result<void> lane::issue(const fill_operation& fill) {

@@ -5,6 +5,8 @@
 
 #include "gpu/opencl/context.hpp"
 #include "gpu/scheduling/batch_queue.hpp"
+#include "gpu/scheduling/cancel_watch.hpp"
+#include "gpu/scheduling/lookahead.hpp"
 
 namespace gpubridge::gpu::opencl {
 
@@ -14,8 +16,8 @@ namespace gpubridge::gpu::opencl {
 /// the batch answered. Transfers pass through the lane's own.
 class lane : public resource {
 public:
-  lane(context& driver, owned<cl_command_queue> queue)
-      : driver_(driver), queue_(std::move(queue)) {}
+  lane(context& driver, cancel_watch& cancels, owned<cl_command_queue> queue)
+      : driver_(driver), cancels_(cancels), queue_(std::move(queue)) {}
 
   /// Returns with nothing left in the driver. It stops early once `stream` has failed.
   result<void> run(const std::vector<operation>& batch, batch_queue& stream);
@@ -39,15 +41,22 @@ private:
   result<void> in_pieces(std::uint64_t size_bytes, Move move);
   std::span<std::byte> staging(std::uint64_t size_bytes);
   result<void> enqueue_copy(void* to, const void* from, std::size_t size_bytes);
+  result<void> check_guards_of(const memory& source);
+  /// Waits until `next` may be issued, or the stream has failed.
+  result<void> await_turn(const operation& next);
   result<void> finish();
 
   context& driver_;
+  cancel_watch& cancels_;
   owned<cl_command_queue> queue_;
   /// Set while a batch runs.
   batch_queue* stream_ = nullptr;
   command_events commands_;
   bytes staging_;
   std::vector<reading> readings_;
+  /// The launches since the last `finish`, and when the first of them was issued.
+  timed_launches timed_;
+  std::chrono::steady_clock::time_point timed_since_;
 };
 
 } // namespace gpubridge::gpu::opencl

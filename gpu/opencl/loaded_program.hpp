@@ -7,6 +7,7 @@
 
 #include "gpu/opencl/context.hpp"
 #include "gpu/scheduling/job_thread.hpp"
+#include "gpu/scheduling/lookahead.hpp"
 
 namespace gpubridge::gpu::opencl {
 
@@ -14,13 +15,14 @@ class loaded_program final : public loaded_code {
 public:
   /// `load` runs on `thread`, and so does the release.
   loaded_program(context& driver, job_thread& thread, std::shared_ptr<const compiled_code> code)
-      : driver_(driver), thread_(thread), code_(std::move(code)) {}
+      : driver_(driver), thread_(thread), code_(std::move(code)), times_(code_->kernels.size()) {}
   ~loaded_program() override;
 
   result<void> load();
 
   /// Any thread may call it.
   result<void> enqueue(cl_command_queue queue, const launch_operation& launch, cl_event* event);
+  launch_times& times() { return times_; }
 
   /// OpenCL cannot name a program's variables, so none is listed.
   std::shared_ptr<memory> variable(std::size_t /*index*/) override { return nullptr; }
@@ -38,6 +40,7 @@ private:
   context& driver_;
   job_thread& thread_;
   std::shared_ptr<const compiled_code> code_;
+  launch_times times_;
   std::shared_ptr<handles> handles_ = std::make_shared<handles>();
   std::vector<std::optional<std::uint32_t>> local_parameters_;
   /// A kernel object holds its arguments until it is enqueued.

@@ -25,7 +25,9 @@ public:
     runner_.submit(std::shared_ptr(queue_), std::move(batch), std::move(done));
   }
 
-  void cancel(error cause) override { runner_.cancel(std::shared_ptr(queue_), std::move(cause)); }
+  void cancel(error cause) override {
+    runner_.cancels().cancel(std::shared_ptr(queue_), std::move(cause));
+  }
 
 private:
   dispatcher& runner_;
@@ -58,7 +60,7 @@ public:
     streams_.close(cause);
   }
 
-  const context& driver() const { return driver_; }
+  context& driver() { return driver_; }
   allocator& buffers() { return buffers_; }
   dispatcher& streams() { return streams_; }
 
@@ -116,9 +118,16 @@ public:
 
   memory_usage usage() const override { return {.free_bytes = parts_->buffers().free_bytes()}; }
 
-  void allocate(std::uint64_t size_bytes, callback<std::shared_ptr<memory>> done) override {
-    parts_->buffers().allocate(size_bytes, std::move(done));
+  void allocate_for(memory_owner owner, std::uint64_t size_bytes,
+                    callback<std::shared_ptr<memory>> done) override {
+    parts_->buffers().allocate(size_bytes, owner.is_guarded, std::move(done));
   }
+
+  std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const override {
+    return allocator::footprint_bytes(size_bytes, owner.is_guarded);
+  }
+
+  void trim() override { parts_->buffers().trim(); }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {
@@ -128,6 +137,12 @@ public:
   std::unique_ptr<stream> open_stream() override {
     return std::make_unique<opencl_stream>(parts_->streams());
   }
+
+  void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) override {
+    parts_->streams().cancels().set_limit(limit, on_overdue);
+  }
+
+  void give_up(const std::string& reason) override { parts_->driver().lose(reason); }
 
 private:
   std::unique_ptr<machinery> parts_;

@@ -2,7 +2,9 @@
 gpubridge_add_library(scheduling
   SOURCES
     batch_queue.cpp
+    cancel_watch.cpp
     job_thread.cpp
+    lookahead.cpp
     thread_pool.cpp
   PUBLIC Threads::Threads
   PRIVATE gpubridge_messages)

@@ -84,6 +84,26 @@ void batch_queue::note_progress() {
   }
 }
 
+std::chrono::steady_clock::time_point batch_queue::last_progress() {
+  const std::lock_guard lock(mutex_);
+  return last_progress_;
+}
+
+bool batch_queue::is_drained() {
+  const std::lock_guard lock(mutex_);
+  return started_.empty();
+}
+
+bool batch_queue::for_each_started(const std::function<void(const operation&)>& visit) {
+  const std::lock_guard lock(mutex_);
+  for (const entry& each : started_) {
+    for (const operation& step : *each.batch) {
+      visit(step);
+    }
+  }
+  return !started_.empty();
+}
+
 bool batch_queue::await_drained(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   while (!started_.empty() && std::chrono::steady_clock::now() < last_progress_ + patience) {

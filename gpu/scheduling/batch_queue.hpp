@@ -45,6 +45,13 @@ public:
 
   /// The device has finished some of what was started.
   void note_progress();
+  /// Of a failed queue: when it failed, or that happened last.
+  std::chrono::steady_clock::time_point last_progress();
+
+  /// Whether nothing that has started is left.
+  bool is_drained();
+  /// Visits the operations of the started batches, under the queue's lock. False if there are none.
+  bool for_each_started(const std::function<void(const operation&)>& visit);
 
   /// Waits for a failed queue's started batches. False once `patience` passes with no progress.
   bool await_drained(std::chrono::milliseconds patience);

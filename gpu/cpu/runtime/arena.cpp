@@ -1,29 +1,40 @@
 #include "gpu/cpu/runtime/arena.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <cstring>
+#include <vector>
 
 #include <fmt/core.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "gpu/cpu/abi.hpp"
 #include "gpu/cpu/alignment.hpp"
+#include "gpu/cpu/runtime/machine.hpp"
+#include "gpu/memory/margins.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
 
 constexpr std::uint64_t granule_bytes = 256;
-/// Before each buffer, so that a step past the end of one is not a step into the next.
-constexpr std::uint64_t moat_bytes = granule_bytes;
 constexpr unsigned arena_address_bits = 46;
+constexpr std::uint64_t max_space_bytes = std::uint64_t{1} << (arena_address_bits - 2);
+constexpr std::uint64_t ample_space_bytes = std::uint64_t{128} << 30U;
+constexpr std::uint64_t min_space_bytes = std::uint64_t{64} << 20U;
 /// Below this, clearing memory is quicker than having the system replace its pages.
 constexpr std::uint64_t large_bytes = std::uint64_t{1} << 20U;
+/// MADV_POPULATE_WRITE. A kernel before 5.14 refuses it, and gives the pages as they are written.
+constexpr int populate_for_writing = 23;
 
-std::uint64_t footprint(std::uint64_t size_bytes) {
-  return round_up(std::max<std::uint64_t>(size_bytes, 1), granule_bytes);
+/// Zones keep clients apart. Within one, a step past the end of a buffer is not yet in the next.
+margins margins_in_zone(memory_owner owner, std::uint64_t size_bytes) {
+  return owner.is_guarded ? margins_for(size_bytes, true)
+                          : margins{granule_bytes, size_bytes == 0 ? 1U : 0U};
+}
+
+/// What a buffer counts against the device's limit.
+std::uint64_t charge_for(memory_owner owner, std::uint64_t size_bytes) {
+  return owner.client == 0 ? size_bytes
+                           : counted_bytes(size_bytes, arena::footprint_bytes(owner, size_bytes));
 }
 
 /// One device's addresses are wild on another.
@@ -32,71 +43,140 @@ std::uint64_t next_address() {
   return abi::global_floor + (std::uint64_t{created++} << arena_address_bits);
 }
 
-/// Returns the whole pages of a large range to the system, and gives those that now read as zeros.
-std::span<std::byte> drop_pages(std::span<std::byte> range) {
-  if (range.size() < large_bytes) {
-    return range.first(0);
-  }
-  static const auto page_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  const auto start = reinterpret_cast<std::uintptr_t>(range.data());
-  const auto skipped = round_up(start, page_bytes) - start;
-  const auto pages = range.subspan(skipped, (range.size() - skipped) / page_bytes * page_bytes);
-  return ::madvise(pages.data(), pages.size(), MADV_DONTNEED) == 0 ? pages : range.first(0);
-}
-
 void clear(std::span<std::byte> range) {
-  const auto cleared = drop_pages(range);
+  const auto cleared = range.size() < large_bytes ? range.first(0) : drop_pages(range);
   std::fill(range.begin(), cleared.begin(), std::byte{});
   std::fill(cleared.end(), range.end(), std::byte{});
 }
 
 } // namespace
 
-result<std::shared_ptr<arena>> arena::create(std::uint64_t limit_bytes) {
-  // The slack is for gaps between buffers.
-  const auto mapped_bytes =
-      std::min(limit_bytes, std::uint64_t{1} << (arena_address_bits - 2)) * 2 + 64 * large_bytes;
-  void* const mapped = ::mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+class arena::allocation final : public buffer {
+public:
+  allocation(std::shared_ptr<arena> home, memory_owner owner, std::uint64_t start,
+             std::uint64_t offset, std::uint64_t size_bytes)
+      : buffer(home->data() + offset, home->address() + offset, size_bytes), home_(std::move(home)),
+        owner_(owner), start_(start), uncommitted_bytes_(size_bytes < large_bytes ? 0 : size_bytes),
+        committed_(round_up(uncommitted_bytes_, huge_page_bytes) / huge_page_bytes) {
+    // Now rather than when it was freed, as a stray kernel may have written there since.
+    clear({data(), round_up(size_bytes, granule_bytes)});
+    if (owner_.is_guarded) {
+      std::ranges::copy(guard_pattern(), data() - guard_bytes);
+      std::ranges::copy(guard_pattern(), data() + size_bytes);
+    }
+  }
+
+  ~allocation() override {
+    home_->uncommitted_bytes_ -= uncommitted_bytes_;
+    home_->give_back(owner_, start_, size_bytes());
+  }
+
+  bool is_guarded() const override { return owner_.is_guarded; }
+  bool is_committed() const override { return uncommitted_bytes_ == 0; }
+
+  result<void> commit(std::uint64_t offset, std::uint64_t size_bytes) override {
+    result<void> outcome;
+    for (auto piece = offset / huge_page_bytes;
+         outcome && !is_committed() && piece * huge_page_bytes < offset + size_bytes; ++piece) {
+      outcome = commit_piece(piece);
+    }
+    return outcome;
+  }
+
+private:
+  result<void> commit_piece(std::uint64_t piece) {
+    if (committed_[piece]) {
+      return {};
+    }
+    const auto piece_bytes = std::min(huge_page_bytes, size_bytes() - piece * huge_page_bytes);
+    if (const auto claimed = home_->host_->claim(piece_bytes); !claimed) {
+      return fail(errc::out_of_memory,
+                  fmt::format("cannot write a buffer of {} bytes on the CPU device: by now {}",
+                              size_bytes(), claimed.error().message),
+                  outcome::unknown);
+    }
+    if (!committed_[piece].exchange(true)) {
+      std::byte* const first = data() + piece * huge_page_bytes;
+      const auto skew = reinterpret_cast<std::uintptr_t>(first) % page_bytes();
+      ::madvise(first - skew, piece_bytes + skew, populate_for_writing);
+      home_->uncommitted_bytes_ -= piece_bytes;
+      uncommitted_bytes_ -= piece_bytes;
+    }
+    return {};
+  }
+
+  std::shared_ptr<arena> home_;
+  memory_owner owner_;
+  std::uint64_t start_;
+  std::atomic<std::uint64_t> uncommitted_bytes_;
+  /// For each piece of a huge page's size.
+  std::vector<std::atomic<bool>> committed_;
+};
+
+result<std::shared_ptr<arena>> arena::create(std::uint64_t limit_bytes,
+                                             const std::filesystem::path& system_root) {
+  auto host = std::make_unique<host_memory>(system_root);
+  limit_bytes = std::min(limit_bytes > 0 ? limit_bytes : host->usable_bytes(), max_space_bytes / 2);
+  // Most of the space is for the gaps. Threads, code and the heap need addresses too.
+  auto space_bytes = std::min(std::clamp(8 * limit_bytes, ample_space_bytes, max_space_bytes),
+                              unused_address_bytes() / 2);
+  const auto map = [&] {
+    return ::mmap(nullptr, space_bytes + huge_page_bytes, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  };
+  void* mapped = map();
+  // Strict overcommit and `ulimit -d` bound a mapping too.
+  const auto wanted_bytes = space_bytes;
+  while (mapped == MAP_FAILED && space_bytes / 2 >= min_space_bytes) {
+    space_bytes /= 2;
+    mapped = map();
+  }
   if (mapped == MAP_FAILED) {
     return os::system_failure(
-        fmt::format("cannot reserve addresses for {} bytes on the CPU device", limit_bytes), errno,
+        fmt::format("cannot reserve addresses for {} bytes on the CPU device", space_bytes), errno,
         errc::out_of_memory);
   }
+  auto* const start = static_cast<std::byte*>(mapped);
+  if (space_bytes < wanted_bytes) { // It may have taken all that was left.
+    const auto kept_bytes = round_up(space_bytes / 2, huge_page_bytes);
+    ::munmap(start + kept_bytes + huge_page_bytes, space_bytes - kept_bytes);
+    space_bytes = kept_bytes;
+  }
+  const std::span mapping(start, space_bytes + huge_page_bytes);
   // Both are only hints. A child process needs none of it, and copying its tables slows a fork.
-  ::madvise(mapped, mapped_bytes, MADV_HUGEPAGE);
-  ::madvise(mapped, mapped_bytes, MADV_DONTFORK);
+  ::madvise(mapping.data(), mapping.size(), MADV_HUGEPAGE);
+  ::madvise(mapping.data(), mapping.size(), MADV_DONTFORK);
+  const auto space =
+      mapping.subspan(-reinterpret_cast<std::uintptr_t>(start) % huge_page_bytes, space_bytes);
   return std::shared_ptr<arena>(
-      new arena(static_cast<std::byte*>(mapped), mapped_bytes, limit_bytes));
+      new arena(mapping, space, std::min(limit_bytes, space_bytes / 2), std::move(host)));
 }
 
-arena::arena(std::byte* data, std::uint64_t mapped_bytes, std::uint64_t limit_bytes)
-    : data_(data), mapped_bytes_(mapped_bytes), limit_bytes_(limit_bytes), address_(next_address()),
-      ranges_(mapped_bytes) {}
+arena::arena(std::span<std::byte> mapping, std::span<std::byte> space, std::uint64_t limit_bytes,
+             std::unique_ptr<host_memory> host)
+    : mapping_(mapping), space_(space), limit_bytes_(limit_bytes), address_(next_address()),
+      host_(std::move(host)), zones_(space) {}
 
 arena::~arena() {
-  ::munmap(data_, mapped_bytes_);
+  ::munmap(mapping_.data(), mapping_.size());
 }
 
-result<std::shared_ptr<buffer>> arena::allocate(std::uint64_t size_bytes) {
-  const auto offset = take(size_bytes);
-  if (!offset) {
-    return fail(offset.error());
-  }
-  // Now rather than when it was freed, as a stray kernel may have written there since.
-  const std::span range(data_ + *offset, footprint(size_bytes));
-  clear(range);
-  std::shared_ptr<const void> owner(
-      range.data(), [self = shared_from_this(), range, at = *offset, size_bytes](const void*) {
-        drop_pages(range);
-        self->give_back(at, size_bytes);
-      });
-  return std::make_shared<buffer>(std::move(owner), range.data(), address_ + *offset, size_bytes);
+std::uint64_t arena::footprint_bytes(memory_owner owner, std::uint64_t size_bytes) {
+  return margins_in_zone(owner, size_bytes).around(size_bytes);
 }
 
-std::uint64_t arena::extent_bytes() const {
-  const std::lock_guard lock(mutex_);
-  return ranges_.extent_bytes();
+result<std::shared_ptr<buffer>> arena::allocate(memory_owner owner, std::uint64_t size_bytes) {
+  return take(owner, size_bytes).map([&](std::uint64_t start) -> std::shared_ptr<buffer> {
+    return std::make_shared<allocation>(shared_from_this(), owner, start,
+                                        start + margins_in_zone(owner, size_bytes).before_bytes,
+                                        size_bytes);
+  });
+}
+
+result<std::shared_ptr<buffer>> arena::allocate_apart(std::uint64_t size_bytes) {
+  return allocate({.is_guarded = true}, size_bytes).and_then([&](std::shared_ptr<buffer> made) {
+    return made->commit(0, size_bytes).map([&] { return std::move(made); });
+  });
 }
 
 std::map<std::uint64_t, std::uint64_t> arena::buffers() const {
@@ -109,30 +189,44 @@ std::uint64_t arena::free_bytes() const {
   return limit_bytes_ - used_bytes_;
 }
 
-result<std::uint64_t> arena::take(std::uint64_t size_bytes) {
+result<std::uint64_t> arena::take(memory_owner owner, std::uint64_t size_bytes) {
   const std::lock_guard lock(mutex_);
   const auto refuse = [&](std::string_view remark) {
     return fail(errc::out_of_memory,
                 fmt::format("cannot allocate {} bytes: the CPU device has {} of {} bytes free{}",
                             size_bytes, limit_bytes_ - used_bytes_, limit_bytes_, remark));
   };
-  if (size_bytes > std::min(limit_bytes_ - used_bytes_, mapped_bytes_)) {
+  if (size_bytes > limit_bytes_ || charge_for(owner, size_bytes) > limit_bytes_ - used_bytes_) {
     return refuse("");
   }
-  const auto start = ranges_.take(moat_bytes + footprint(size_bytes));
+  const auto taken_bytes = footprint_bytes(owner, size_bytes);
+  const auto deferred_bytes = size_bytes < large_bytes ? 0 : size_bytes;
+  if (const auto claimed =
+          host_->claim(taken_bytes - deferred_bytes, uncommitted_bytes_ + deferred_bytes);
+      !claimed) {
+    return refuse(fmt::format(", but {}, and its buffers have yet to take {}",
+                              claimed.error().message, uncommitted_bytes_.load()));
+  }
+  const auto start = zones_.take(owner.client, taken_bytes);
   if (!start) {
     return refuse(", but not in one piece");
   }
-  used_bytes_ += size_bytes;
-  buffers_.emplace(address_ + *start + moat_bytes, size_bytes);
-  return *start + moat_bytes;
+  used_bytes_ += charge_for(owner, size_bytes);
+  uncommitted_bytes_ += deferred_bytes;
+  extent_bytes_ = zones_.extent_bytes();
+  buffers_.emplace(address_ + *start + margins_in_zone(owner, size_bytes).before_bytes, size_bytes);
+  return *start;
 }
 
-void arena::give_back(std::uint64_t offset, std::uint64_t size_bytes) {
+void arena::give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes) {
+  const auto range = space_.subspan(start, footprint_bytes(owner, size_bytes));
+  // Outside the lock, as it may take long.
+  const bool has_pages = size_bytes < large_bytes || drop_pages(range).empty();
   const std::lock_guard lock(mutex_);
-  used_bytes_ -= size_bytes;
-  buffers_.erase(address_ + offset);
-  ranges_.give_back(offset - moat_bytes, moat_bytes + footprint(size_bytes));
+  used_bytes_ -= charge_for(owner, size_bytes);
+  buffers_.erase(address_ + start + margins_in_zone(owner, size_bytes).before_bytes);
+  zones_.give_back(start, range.size(), has_pages);
+  extent_bytes_ = zones_.extent_bytes();
 }
 
 } // namespace gpubridge::gpu::cpu

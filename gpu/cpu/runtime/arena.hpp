@@ -1,31 +1,37 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
 
-#include "gpu/cpu/runtime/range_allocator.hpp"
+#include "gpu/cpu/runtime/zone_allocator.hpp"
 #include "gpu/device.hpp"
+#include "gpu/memory/host_memory.hpp"
 
 namespace gpubridge::gpu::cpu {
 
-/// A range of the arena. It keeps `owner` alive.
-class buffer final : public memory {
+/// A range of the arena.
+class buffer : public memory {
 public:
-  buffer(std::shared_ptr<const void> owner, std::byte* data, std::uint64_t address,
-         std::uint64_t size_bytes)
-      : owner_(std::move(owner)), data_(data), address_(address), size_bytes_(size_bytes) {}
+  buffer(std::byte* data, std::uint64_t address, std::uint64_t size_bytes)
+      : data_(data), address_(address), size_bytes_(size_bytes) {}
 
-  std::uint64_t size_bytes() const override { return size_bytes_; }
-  std::uint64_t address() const override { return address_; }
-  void* native_pointer(std::uint64_t offset) const override { return data_ + offset; }
+  std::uint64_t size_bytes() const final { return size_bytes_; }
+  std::uint64_t address() const final { return address_; }
+  void* native_pointer(std::uint64_t offset) const final { return data_ + offset; }
   std::byte* data() const { return data_; }
 
+  /// A large buffer takes the machine's memory only when it is written. Whoever may write a range
+  /// calls this first, and gets `errc::out_of_memory` if others have taken it meanwhile.
+  virtual result<void> commit(std::uint64_t /*offset*/, std::uint64_t /*size_bytes*/) { return {}; }
+  virtual bool is_committed() const { return true; }
+
 private:
-  std::shared_ptr<const void> owner_;
   std::byte* data_;
   std::uint64_t address_;
   std::uint64_t size_bytes_;
@@ -36,35 +42,48 @@ private:
 /// it.
 class arena : public resource, public std::enable_shared_from_this<arena> {
 public:
-  /// It takes address space at once, and memory as buffers are touched.
-  static result<std::shared_ptr<arena>> create(std::uint64_t limit_bytes);
+  /// A limit of 0 is what the machine can give. It is lowered where addresses are short.
+  static result<std::shared_ptr<arena>> create(std::uint64_t limit_bytes,
+                                               const std::filesystem::path& system_root);
   ~arena() override;
 
-  /// Zero-filled.
-  result<std::shared_ptr<buffer>> allocate(std::uint64_t size_bytes);
+  static std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes);
 
-  std::byte* data() const { return data_; }
+  /// Zero-filled.
+  result<std::shared_ptr<buffer>> allocate(memory_owner owner, std::uint64_t size_bytes);
+  /// For the device's own use: committed, and with margins.
+  result<std::shared_ptr<buffer>> allocate_apart(std::uint64_t size_bytes);
+
+  std::byte* data() const { return space_.data(); }
   std::uint64_t address() const { return address_; }
   /// Where the last buffer ends.
-  std::uint64_t extent_bytes() const;
+  std::uint64_t extent_bytes() const { return extent_bytes_; }
+  std::uint64_t limit_bytes() const { return limit_bytes_; }
   std::uint64_t free_bytes() const;
   /// The size of each buffer, by its address.
   std::map<std::uint64_t, std::uint64_t> buffers() const;
 
 private:
-  arena(std::byte* data, std::uint64_t mapped_bytes, std::uint64_t limit_bytes);
+  class allocation;
 
-  result<std::uint64_t> take(std::uint64_t size_bytes);
-  void give_back(std::uint64_t offset, std::uint64_t size_bytes);
+  arena(std::span<std::byte> mapping, std::span<std::byte> space, std::uint64_t limit_bytes,
+        std::unique_ptr<host_memory> host);
 
-  std::byte* const data_;
-  const std::uint64_t mapped_bytes_;
+  /// Where the buffer's footprint starts.
+  result<std::uint64_t> take(memory_owner owner, std::uint64_t size_bytes);
+  void give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes);
+
+  const std::span<std::byte> mapping_;
+  const std::span<std::byte> space_;
   const std::uint64_t limit_bytes_;
   const std::uint64_t address_;
+  const std::unique_ptr<host_memory> host_;
+  std::atomic<std::uint64_t> uncommitted_bytes_ = 0;
+  std::atomic<std::uint64_t> extent_bytes_ = 0;
 
   mutable std::mutex mutex_;
   std::uint64_t used_bytes_ = 0;
-  range_allocator ranges_;
+  zone_allocator zones_;
   std::map<std::uint64_t, std::uint64_t> buffers_;
 };
 

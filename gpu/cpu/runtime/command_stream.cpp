@@ -8,6 +8,7 @@
 #include "gpu/cpu/runtime/bounds_check.hpp"
 #include "gpu/cpu/runtime/printing.hpp"
 #include "gpu/host_bytes.hpp"
+#include "gpu/memory/margins.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -15,8 +16,8 @@ namespace {
 /// Small enough that a cancel is prompt, and large enough to be worth a helper.
 constexpr std::uint64_t copy_chunk_bytes = std::uint64_t{2} << 20U;
 
-std::byte* data_of(const std::shared_ptr<memory>& range) {
-  return static_cast<const buffer&>(*range).data();
+buffer& buffer_of(const std::shared_ptr<memory>& range) {
+  return static_cast<buffer&>(*range);
 }
 
 /// Hands out the numbers of blocks in ascending order, so that a block that waits for an earlier
@@ -70,6 +71,8 @@ void command_stream::fail_with(error cause) {
   if (!failure_) {
     failure_ = std::move(cause);
     stop_ = true;
+    is_stopping_ = is_running_;
+    context_.stopping += is_stopping_ ? 1 : 0;
   }
 }
 
@@ -84,14 +87,52 @@ void command_stream::drain() {
     batches_.pop_front();
     lock.unlock();
     for (auto& next : operations) {
-      if (!stop_) {
-        std::visit([this](auto& step) { this->run(step); }, next);
-      }
+      run_next(next);
     }
     // Whoever hears that the batch is done may count on its memory being free.
     operations.clear();
     done(outcome_so_far());
   }
+}
+
+void command_stream::run_next(operation& next) {
+  for (auto others = context_.stopping.load(); others != 0; others = context_.stopping) {
+    context_.stopping.wait(others);
+  }
+  std::unique_lock lock(mutex_);
+  if (failure_) {
+    return;
+  }
+  is_running_ = !std::holds_alternative<native_operation>(next);
+  lock.unlock();
+  std::visit([this](auto& step) { this->run(step); }, next);
+  lock.lock();
+  is_running_ = false;
+  if (std::exchange(is_stopping_, false)) {
+    --context_.stopping;
+    context_.stopping.notify_all();
+  }
+}
+
+bool command_stream::succeeds(result<void> outcome) {
+  if (!outcome) {
+    fail_with(outcome.error());
+  }
+  return outcome.has_value();
+}
+
+template <class Visit>
+void command_stream::in_chunks(std::uint64_t size_bytes, std::uint64_t chunk_bytes, Visit visit) {
+  std::atomic<std::uint64_t> taken_bytes = 0;
+  context_.helpers.share(size_bytes / copy_chunk_bytes / 2, [&] {
+    while (!stop_) {
+      const auto offset = taken_bytes.fetch_add(chunk_bytes);
+      if (offset >= size_bytes) {
+        return;
+      }
+      visit(offset, std::min(chunk_bytes, size_bytes - offset));
+    }
+  });
 }
 
 result<void> command_stream::outcome_so_far() {
@@ -100,16 +141,21 @@ result<void> command_stream::outcome_so_far() {
 }
 
 void command_stream::run(const write_operation& write) {
-  transfer(data_of(write.to) + write.offset, write.data.span().data(), write.data.size());
+  write_to(buffer_of(write.to), write.offset, write.data.span().data(), write.data.size());
 }
 
 void command_stream::run(const read_operation& read) {
-  transfer(read.destination.data(), data_of(read.from) + read.offset, read.destination.size());
+  const std::byte* const from = buffer_of(read.from).data() + read.offset;
+  in_chunks(read.destination.size(), copy_chunk_bytes, [&](std::uint64_t at, std::uint64_t count) {
+    std::memcpy(read.destination.data() + at, from + at, count);
+  });
+  check_guards_of(buffer_of(read.from));
 }
 
 void command_stream::run(const copy_operation& copy) {
-  transfer(data_of(copy.to) + copy.to_offset, data_of(copy.from) + copy.from_offset,
-           copy.size_bytes);
+  const buffer& from = buffer_of(copy.from);
+  write_to(buffer_of(copy.to), copy.to_offset, from.data() + copy.from_offset, copy.size_bytes);
+  check_guards_of(from);
 }
 
 void command_stream::run(launch_operation& launch) {
@@ -122,6 +168,10 @@ void command_stream::run(launch_operation& launch) {
   if (auto opened = kernel.uses_heap ? context_.heap.open(context_.memory) : result<void>();
       !opened) {
     fail_with(std::move(opened.error()));
+    return;
+  }
+  commit_whole(launch.buffers);
+  if (stop_) {
     return;
   }
   std::optional<bounds_check> bounds;
@@ -142,16 +192,11 @@ void command_stream::run(launch_operation& launch) {
 }
 
 void command_stream::run(const fill_operation& fill) {
-  std::byte* const start = data_of(fill.to) + fill.offset;
+  buffer& to = buffer_of(fill.to);
   const std::uint64_t chunk_bytes = copy_chunk_bytes / fill.pattern.size() * fill.pattern.size();
-  std::atomic<std::uint64_t> taken_bytes = 0;
-  context_.helpers.share(fill.size_bytes / copy_chunk_bytes / 2, [&] {
-    while (!stop_) {
-      const auto offset = taken_bytes.fetch_add(chunk_bytes);
-      if (offset >= fill.size_bytes) {
-        return;
-      }
-      repeat(fill.pattern, {start + offset, std::min(chunk_bytes, fill.size_bytes - offset)});
+  in_chunks(fill.size_bytes, chunk_bytes, [&](std::uint64_t at, std::uint64_t count) {
+    if (succeeds(to.commit(fill.offset + at, count))) {
+      repeat(fill.pattern, {to.data() + fill.offset + at, count});
     }
   });
 }
@@ -162,22 +207,35 @@ void command_stream::run(const clock_operation& clock) {
 }
 
 void command_stream::run(const native_operation& native) {
-  if (auto done = native.work(nullptr); !done) {
-    fail_with(std::move(done.error()));
+  commit_whole(native.buffers);
+  if (!stop_) {
+    succeeds(native.work(nullptr));
   }
 }
 
-void command_stream::transfer(std::byte* to, const std::byte* from, std::uint64_t size_bytes) {
-  std::atomic<std::uint64_t> taken_bytes = 0;
-  context_.helpers.share(size_bytes / copy_chunk_bytes / 2, [&] {
-    while (!stop_) {
-      const auto offset = taken_bytes.fetch_add(copy_chunk_bytes);
-      if (offset >= size_bytes) {
-        return;
-      }
-      std::memcpy(to + offset, from + offset, std::min(copy_chunk_bytes, size_bytes - offset));
+void command_stream::write_to(buffer& to, std::uint64_t offset, const std::byte* from,
+                              std::uint64_t size_bytes) {
+  in_chunks(size_bytes, copy_chunk_bytes, [&](std::uint64_t at, std::uint64_t count) {
+    if (succeeds(to.commit(offset + at, count))) {
+      std::memcpy(to.data() + offset + at, from + at, count);
     }
   });
+}
+
+void command_stream::commit_whole(const std::vector<std::shared_ptr<memory>>& buffers) {
+  for (const auto& each : buffers) {
+    if (buffer& whole = buffer_of(each); !whole.is_committed()) {
+      in_chunks(whole.size_bytes(), copy_chunk_bytes,
+                [&](std::uint64_t at, std::uint64_t count) { succeeds(whole.commit(at, count)); });
+    }
+  }
+}
+
+void command_stream::check_guards_of(const buffer& source) {
+  if (source.is_guarded()) {
+    succeeds(check_guards(source.data() - guard_bytes, source.data() + source.size_bytes(),
+                          source.size_bytes()));
+  }
 }
 
 } // namespace gpubridge::gpu::cpu

@@ -20,6 +20,9 @@ struct stream_context {
   /// These join a leader in its blocks and its large copies, whenever they are free.
   thread_pool& helpers;
   unsigned threads;
+  /// The streams that have failed and not yet left their operation, which takes a moment. No other
+  /// starts one meanwhile, or what it writes could be overwritten.
+  std::atomic<std::uint32_t>& stopping;
 };
 
 /// The state of a `gpu::stream`, which lives on until its work is done.
@@ -39,6 +42,7 @@ private:
   };
 
   void drain();
+  void run_next(operation& next);
   result<void> outcome_so_far();
   void run(const write_operation& write);
   void run(const read_operation& read);
@@ -47,7 +51,14 @@ private:
   void run(const fill_operation& fill);
   static void run(const clock_operation& clock);
   void run(const native_operation& native);
-  void transfer(std::byte* to, const std::byte* from, std::uint64_t size_bytes);
+  /// Calls `visit(offset, size_bytes)` for each chunk, on several threads, until the stream fails.
+  template <class Visit>
+  void in_chunks(std::uint64_t size_bytes, std::uint64_t chunk_bytes, Visit visit);
+  void write_to(buffer& to, std::uint64_t offset, const std::byte* from, std::uint64_t size_bytes);
+  void commit_whole(const std::vector<std::shared_ptr<memory>>& buffers);
+  void check_guards_of(const buffer& source);
+  /// Fails the stream if `outcome` is an error.
+  bool succeeds(result<void> outcome);
 
   stream_context context_;
   text_handler printer_;
@@ -56,6 +67,9 @@ private:
   std::mutex mutex_;
   os::ring<batch> batches_;
   bool draining_ = false;
+  /// It is in an operation that a failure ends, and is counted in `stopping` for that.
+  bool is_running_ = false;
+  bool is_stopping_ = false;
   std::optional<error> failure_;
 };
 

@@ -11,7 +11,7 @@ result<void> device_heap::open(arena& memory) {
   if (storage_) {
     return {};
   }
-  return memory.allocate(capacity_bytes).map([&](auto made) { storage_ = std::move(made); });
+  return memory.allocate_apart(capacity_bytes).map([&](auto made) { storage_ = std::move(made); });
 }
 
 std::uint64_t device_heap::allocate(std::uint64_t size_bytes) {

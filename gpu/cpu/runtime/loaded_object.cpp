@@ -71,6 +71,16 @@ void initialize(const buffer& storage, const variable_image& image) {
   }
 }
 
+class variable_storage final : public buffer {
+public:
+  variable_storage(std::shared_ptr<const loaded_code> code, const buffer& all, std::uint64_t offset,
+                   std::uint64_t size_bytes)
+      : buffer(all.data() + offset, all.address() + offset, size_bytes), code_(std::move(code)) {}
+
+private:
+  std::shared_ptr<const loaded_code> code_;
+};
+
 class linked_object final : public loaded_object,
                             public std::enable_shared_from_this<linked_object> {
 public:
@@ -95,8 +105,7 @@ public:
 
   std::shared_ptr<memory> variable(std::size_t index) override {
     const auto [offset, size_bytes] = variables_[index];
-    return std::make_shared<buffer>(shared_from_this(), storage_->data() + offset,
-                                    storage_->address() + offset, size_bytes);
+    return std::make_shared<variable_storage>(shared_from_this(), *storage_, offset, size_bytes);
   }
 
   void* native_handle(std::size_t index) override {
@@ -111,7 +120,7 @@ public:
 
 private:
   result<void> place_variables(const compiled_code& code, const manifest& contents, arena& memory) {
-    auto storage = memory.allocate(contents.image.size_bytes);
+    auto storage = memory.allocate_apart(contents.image.size_bytes);
     if (!storage) {
       return fail(storage.error());
     }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace gpubridge::gpu::cpu {
@@ -22,12 +23,17 @@ unsigned usable_cores() {
   return quota > 0 && period > 0 ? std::min(cores, (quota - 1) / period + 1) : cores;
 }
 
-std::uint64_t usable_memory_bytes() {
-  const auto physical = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
-                        static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  std::uint64_t limit = 0;
-  std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
-  return limit > 0 ? std::min(physical, limit) : physical;
+std::uint64_t unused_address_bytes() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_AS, &limit);
+  std::uint64_t used_pages = 0;
+  std::ifstream("/proc/self/statm") >> used_pages;
+  return limit.rlim_cur - std::min<std::uint64_t>(limit.rlim_cur, used_pages * page_bytes());
+}
+
+std::uint64_t page_bytes() {
+  static const auto size_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  return size_bytes;
 }
 
 std::string processor_model() {

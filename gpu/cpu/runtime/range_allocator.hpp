@@ -20,6 +20,15 @@ public:
   /// Where the last range ends.
   std::uint64_t extent_bytes() const { return extent_bytes_; }
 
+  /// Calls `visit` with the offset and the size of each free range.
+  template <class Visit>
+  void for_each_free(Visit visit) const {
+    for (const auto& [offset, size_bytes] : gaps_) {
+      visit(offset, size_bytes);
+    }
+    visit(extent_bytes_, capacity_bytes_ - extent_bytes_);
+  }
+
 private:
   void add_gap(std::uint64_t offset, std::uint64_t size_bytes);
   void remove_gap(std::uint64_t offset, std::uint64_t size_bytes);

@@ -18,6 +18,7 @@ gpubridge_add_test(conformance WITHOUT_CAF
   SOURCES
     kernel_test.cpp
     memory_test.cpp
+    neighbours_test.cpp
     operation_test.cpp
     stream_test.cpp
   LINK gpubridge_test_back_end)

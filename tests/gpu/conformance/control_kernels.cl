@@ -9,3 +9,14 @@ kernel void hold(volatile global uint* latch) {
 kernel void fold(global uint* state, uint step) {
   *state = *state * 31 + step;
 }
+
+kernel void hold_and_spoil(volatile global uint* latch, volatile global uint* cells) {
+  atomic_xchg(&latch[1], 1);
+  while (atomic_or(&latch[0], 0) == 0) {
+  }
+  cells[0] = ~0U;
+}
+
+kernel void smear(global uint* cells, int first) {
+  cells[first + (int)get_global_id(0)] = ~0U;
+}

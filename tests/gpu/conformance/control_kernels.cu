@@ -20,3 +20,17 @@ extern "C" __global__ void store_at(unsigned long long address) {
 extern "C" __global__ void give_up() {
   __trap();
 }
+
+/// As `hold`, and then it writes.
+extern "C" __global__ void hold_and_spoil(volatile unsigned* latch, volatile unsigned* cells) {
+  latch[1] = 1;
+  __threadfence_system();
+  while (latch[0] == 0) {
+  }
+  cells[0] = ~0U;
+}
+
+/// Each thread writes a word, with no regard for the buffer's size.
+extern "C" __global__ void smear(unsigned* cells, int first) {
+  cells[first + static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x)] = ~0U;
+}

@@ -203,6 +203,8 @@ TEST_CASE("cancelling an endless kernel ends its batch") {
     return;
   }
   rig on(open_back_end);
+  on.device().limit_cancels(std::chrono::milliseconds(100),
+                            std::bind_front(&gpu::device::give_up, &on.device()));
   const memory_ptr latch = on.new_latch();
   const auto stream = on.device().open_stream();
   auto endless = submit(*stream, {on.load().launch("hold", {}, {}, latch)});

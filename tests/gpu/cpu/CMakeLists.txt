@@ -2,6 +2,7 @@ gpubridge_add_test(cpu_device WITHOUT_CAF
   SOURCES
     control_flow_test.cpp
     cpu_rig.cpp
+    memory_test.cpp
     reporting_test.cpp
     safety_test.cpp
   LINK gpubridge_cpu gpubridge_cpu_translator gpubridge_test_rig)

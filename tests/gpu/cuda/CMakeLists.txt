@@ -25,6 +25,7 @@ gpubridge_add_test(cuda
     back_end_test.cpp
     driver_test.cpp
     embedded_test.cpp
+    load_gate_test.cpp
     placement_test.cpp
   LINK gpubridge_node gpubridge_cuda gpubridge_cuda_headers gpubridge_test_processes gpubridge_test_rig ${CMAKE_DL_LIBS}
   NEEDS stand_in_driver)

@@ -7,6 +7,7 @@
 
 #include "gpu/cuda/cuda_device.hpp"
 #include "gpu/cuda/driver.hpp"
+#include "gpu/cuda/module.hpp"
 #include "tests/gpu/compiler/compile.hpp"
 #include "tests/gpu/conformance/own_process.hpp"
 #include "tests/gpu/conformance/rig.hpp"
@@ -45,6 +46,14 @@ void await_calls(const char* function, std::uint64_t count) {
   REQUIRE(calls(function) >= count);
 }
 
+/// As if it had run very often, and in no time.
+void trust(const gpu::launch_operation& launch) {
+  auto& time = static_cast<gpu::cuda::loaded_module&>(*launch.code).times().of(launch);
+  for (int count = 0; count < 10'000; ++count) {
+    time.record(std::chrono::nanoseconds(1));
+  }
+}
+
 bool ran_with_failures(const std::string& rules) {
   return ran_in_own_process({"GPUBRIDGE_STAND_IN_FAIL=" + rules});
 }
@@ -65,13 +74,25 @@ TEST_CASE("closing a device gives everything back to the driver") {
 
 TEST_CASE("launches share events, and idle streams cost the driver nothing") {
   rig on(open_first);
-  const auto launch = on.load().launch("fold", {}, {}, on.allocate(4), 1U);
+  const auto program = on.load();
+  const auto launch = program.launch("fold", {}, {}, on.allocate(4), 1U);
   const std::uint64_t records = calls("cuEventRecord");
+  trust(launch);
   must(on.run(batch(20, launch)));
   must(on.run({}));
   CHECK(calls("cuEventRecord") == records + 1);
-  must(on.run(batch(640, launch)));
-  CHECK(calls("cuEventRecord") == records + 21);
+  // Behind a held kernel, none is timed before all are issued.
+  const memory_ptr latch = on.new_latch();
+  const auto hold = program.launch("hold", {}, {}, latch);
+  batch launches(128, launch);
+  launches.front() = hold;
+  trust(hold);
+  trust(launch);
+  auto held = submit(*on.device().open_stream(), launches);
+  await_calls("cuEventRecord", records + 5);
+  on.release(latch);
+  must(held.get());
+  CHECK(calls("cuEventRecord") == records + 6);
 
   const std::uint64_t created = calls("cuStreamCreate");
   std::vector<std::unique_ptr<gpu::stream>> streams(100);
@@ -88,6 +109,7 @@ TEST_CASE("transfers that wait for kernels leave staging for other streams") {
   const memory_ptr latch = on.new_latch();
   const memory_ptr buffer = on.allocate(12 * mib);
   const auto hold = program.launch("hold", {}, {}, latch);
+  trust(hold);
   const auto big = write_words(buffer, pattern(3 * mib));
   const std::uint64_t launched = calls("cuLaunchKernel");
   std::vector<answer<void>> held;
@@ -139,8 +161,9 @@ TEST_CASE("freed memory serves the next allocation") {
     must(on.run({write_words(on.allocate(6 * mib), {1})}));
   }
   const memory_ptr most = on.allocate(6 * mib);
+  const std::uint64_t left = 8 * mib - on.device().footprint_bytes({}, 6 * mib);
   check_error(on.try_allocate(3 * mib), errc::out_of_memory,
-              "allocate 3145728 bytes (2097152 of 8388608 bytes free)");
+              "allocate 3145728 bytes (" + std::to_string(left) + " of 8388608 bytes free)");
 }
 
 TEST_CASE("freed memory beyond a quarter of the GPU goes back to the driver") {
@@ -150,7 +173,10 @@ TEST_CASE("freed memory beyond a quarter of the GPU goes back to the driver") {
   rig on(open_first);
   on.allocate(6 * mib);
   const memory_ptr next = on.allocate(mib);
-  CHECK(on.device().usage().pooled_bytes == mib);
+  CHECK(on.device().usage().pooled_bytes == 2 * mib - on.device().footprint_bytes({}, mib));
+  on.device().trim();
+  CHECK_FALSE(on.try_allocate(9 * mib).has_value()); // The memory thread works in order.
+  CHECK(on.device().usage().pooled_bytes == 0);
 }
 
 TEST_CASE("small blocks are used again without the driver, and yield to a large one") {
@@ -179,7 +205,7 @@ TEST_CASE("small blocks are used again without the driver, and yield to a large 
   }
   settle();
   CHECK(live_objects() < before + 100);
-  CHECK(on.try_allocate(8 * mib).has_value());
+  CHECK(on.try_allocate(8 * mib - mib / 4).has_value());
 }
 
 TEST_CASE("a device that fails at any step of opening says why and leaks nothing") {
@@ -238,7 +264,10 @@ TEST_CASE("the batches ahead of a refused launch still succeed") {
   const memory_ptr state = on.upload({1});
   const auto fold = program.launch("fold", {}, {}, state, 2U);
   const auto stream = on.device().open_stream();
-  auto ahead = submit(*stream, {program.launch("hold", {}, {}, latch)});
+  const auto hold = program.launch("hold", {}, {}, latch);
+  trust(hold);
+  trust(fold);
+  auto ahead = submit(*stream, {hold});
   auto refused = submit(*stream, {fold, fold, fold});
   auto behind = submit(*stream, {fold});
   await_calls("cuLaunchKernel", 3);
@@ -309,18 +338,56 @@ TEST_CASE("closing a device does not wait for good on the driver") {
   await_calls("cuMemFreeHost", 1);
 }
 
+TEST_CASE("the time that a load takes does not count against a cancelled stream") {
+  gpu::cancel_watch watch("test-watch");
+  answer<std::string> overdue;
+  watch.set_limit(std::chrono::milliseconds(1), overdue.callback());
+  const auto queue = std::make_shared<gpu::batch_queue>();
+  CHECK(queue->push({}, [](const result<void>&) {}));
+  queue->start_next();
+  watch.stop_clock();
+  watch.cancel(queue, {errc::cancelled, "enough", {}});
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  CHECK_FALSE(overdue.arrived());
+  watch.resume_clock();
+  must(overdue.get());
+}
+
+TEST_CASE("a load that waits for an overdue kernel is refused") {
+  rig on(open_first);
+  on.device().limit_cancels(std::chrono::milliseconds(50), [](const std::string&) {});
+  const memory_ptr latch = on.new_latch();
+  const auto stream = on.device().open_stream();
+  auto held = submit(*stream, {on.load().launch("hold", {}, {}, latch)});
+  on.await_held(latch);
+  stream->cancel({errc::cancelled, "enough", {}});
+  check_error(on.try_load(on.build(control_kernels())), errc::device_lost, "loads no more code");
+  on.release(latch);
+  check_error(held.get(), errc::cancelled);
+}
+
 TEST_CASE("a cancel is answered while an endless kernel traps every thread in the driver") {
-  if (ran_in_own_process({"GPUBRIDGE_STAND_IN_BLOCKING_LOADS=1"})) {
+  if (ran_in_own_process()) {
     return;
   }
   rig on(open_first);
+  on.device().limit_cancels(std::chrono::milliseconds(100),
+                            std::bind_front(&gpu::device::give_up, &on.device()));
   const memory_ptr latch = on.new_latch();
   const auto stream = on.device().open_stream();
   auto endless = submit(*stream, {on.load().launch("hold", {}, {}, latch)});
   on.await_held(latch);
+  // The application loads code of its own, and so does not wait for a turn.
+  std::thread([&api = *must(gpu::cuda::load_driver()), code = on.build(control_kernels())] {
+    CUcontext context = nullptr;
+    CUmodule never = nullptr;
+    api.cuDevicePrimaryCtxRetain(&context, 0);
+    api.cuCtxSetCurrent(context);
+    api.cuModuleLoadData(&never, code->binary.data());
+  }).detach();
+  await_calls("cuModuleLoadData", 2);
   answer<std::shared_ptr<gpu::loaded_code>> loaded;
   on.device().load(on.build(control_kernels()), loaded.callback());
-  await_calls("cuModuleLoadData", 2);
   answer<memory_ptr> allocated;
   on.device().allocate(4, allocated.callback());
   auto bystander = submit(*on.device().open_stream(), {write_words(latch, {1})});

@@ -17,8 +17,8 @@
 //   GPUBRIDGE_STAND_IN_DEVICES=N         how many sm_75 devices there are (1)
 //   GPUBRIDGE_STAND_IN_BROKEN_DEVICE=N   the context of this one does not open
 //   GPUBRIDGE_STAND_IN_MEMORY_MIB=N      the memory of each (2048)
-//   GPUBRIDGE_STAND_IN_BLOCKING_LOADS=1  a module load waits for all work in flight, and holds up
-//                                        every other call meanwhile, as a real driver may
+//   GPUBRIDGE_STAND_IN_BLOCKING_LOADS=0  loads and unloads do not wait for all work in flight, and
+//                                        hold up every other call meanwhile, as they otherwise do
 //   GPUBRIDGE_STAND_IN_FAIL=RULE,...     FUNCTION:STATUS fails every call with that CUresult, and
 //                                        FUNCTION:STATUS:N only the Nth. Names have no _v2. So
 //                                        cuInit:803 is a GPU that is present but unusable, and

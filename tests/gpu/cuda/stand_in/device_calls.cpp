@@ -37,7 +37,7 @@ void configure() {
   const std::lock_guard lock(state().mutex);
   state().devices.resize(setting("GPUBRIDGE_STAND_IN_DEVICES", 1));
   state().memory_bytes = setting("GPUBRIDGE_STAND_IN_MEMORY_MIB", 2048) << 20U;
-  state().loads_block = setting("GPUBRIDGE_STAND_IN_BLOCKING_LOADS", 0) != 0;
+  state().loads_block = setting("GPUBRIDGE_STAND_IN_BLOCKING_LOADS", 1) != 0;
   state().rules = read_rules();
   if (const auto broken = setting("GPUBRIDGE_STAND_IN_BROKEN_DEVICE", ~0U);
       broken < state().devices.size()) {

@@ -55,6 +55,9 @@ CUresult load(module_object& made, const void* image) {
 }
 
 CUresult hold_up_all_calls_until_idle(machine_lock& lock) {
+  if (!state().loads_block) {
+    return CUDA_SUCCESS;
+  }
   state().seized = true;
   const CUresult status = await(lock, [] { return state().tasks_in_flight == 0; });
   state().seized = false;
@@ -118,7 +121,7 @@ CUresult launch(machine_lock& lock, CUfunction handle, extent grid, extent block
 
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return call(needs::context, [&](machine_lock& lock) {
-    CUresult status = state().loads_block ? hold_up_all_calls_until_idle(lock) : CUDA_SUCCESS;
+    CUresult status = hold_up_all_calls_until_idle(lock);
     const auto made = std::make_shared<module_object>();
     if (status == CUDA_SUCCESS) {
       lock.unlock();
@@ -130,7 +133,10 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  return call(needs::context, [&](machine_lock&) {
+  return call(needs::context, [&](machine_lock& lock) {
+    if (const CUresult status = hold_up_all_calls_until_idle(lock); status != CUDA_SUCCESS) {
+      return status;
+    }
     const auto gone = find<module_object>(handle);
     for (const auto& [index, function] : gone->functions) {
       destroy<function_object>(function);
