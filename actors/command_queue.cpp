@@ -201,6 +201,7 @@ void command_queue::submit() {
     return;
   }
   if (!std::exchange(listening_, true)) {
+    stream_->set_client(context_.resources.client());
     listen_for_output();
   }
   forming_.operations = operations_.size();

@@ -98,8 +98,8 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
     }
     session.advance();
   }
-  if (closed && sessions_.erase(port->session_) != 0) {
-    context_.device->trim();
+  if (closed) {
+    sessions_.erase(port->session_);
   }
   arrived_.clear();
 }

@@ -15,6 +15,11 @@ class memory_account {
 public:
   /// A `quota_bytes` of 0 is none.
   memory_account(gpu::device& device, std::uint64_t quota_bytes, bool is_guarded);
+  memory_account(const memory_account&) = delete;
+  memory_account& operator=(const memory_account&) = delete;
+  ~memory_account() { device_.forget(owner_.client); }
+
+  std::uint64_t client() const { return owner_.client; }
 
   void allocate(std::uint64_t size_bytes, gpu::callback<std::shared_ptr<gpu::memory>> done);
 

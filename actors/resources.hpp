@@ -144,6 +144,7 @@ public:
   void release(messages::resource_id id) { records_.erase(id); }
 
   memory_statistics statistics() const { return account_.statistics(); }
+  std::uint64_t client() const { return account_.client(); }
 
   /// Null where the id is not one of this client's records of that kind.
   template <class Record>

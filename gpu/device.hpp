@@ -151,6 +151,9 @@ public:
   /// Call it before the first batch. A launch's text comes before its batch ends. The drivers of
   /// CUDA and OpenCL keep that text to themselves, and print it on the standard output.
   virtual void on_output(const text_handler& /*handler*/) {}
+
+  /// Likewise. Where the back end owns the heap of `malloc`, each `memory_owner::client` has one.
+  virtual void set_client(std::uint64_t /*client*/) {}
 };
 
 struct memory_usage {
@@ -193,8 +196,8 @@ public:
   /// What a buffer that fits the device takes of it, margins included.
   virtual std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const = 0;
 
-  /// Gives up what it keeps of the memory that has been freed so far.
-  virtual void trim() {}
+  /// The client has gone. Frees its heap, and gives the system what is kept of freed memory.
+  virtual void forget(std::uint64_t client) = 0;
 
   /// `code` was built for `info().target`. The load may wait for kernels that are running.
   virtual void load(std::shared_ptr<const compiled_code> code,

@@ -45,6 +45,8 @@ public:
 
   void on_output(const text_handler& handler) override { state_->on_output(handler); }
 
+  void set_client(std::uint64_t client) override { state_->set_client(client); }
+
 private:
   std::shared_ptr<command_stream> state_;
 };
@@ -77,6 +79,8 @@ public:
     return arena::footprint_bytes(owner, size_bytes);
   }
 
+  void forget(std::uint64_t client) override { heaps_.forget(client); }
+
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {
     // Another processor's instructions would crash the process. Without features, it is this one's.
@@ -94,7 +98,7 @@ public:
 
   std::unique_ptr<stream> open_stream() override {
     auto state = std::make_shared<command_stream>(
-        stream_context{*memory_, heap_, leaders_, helpers_, info_.compute_units, stopping_});
+        stream_context{*memory_, heaps_, leaders_, helpers_, info_.compute_units, stopping_});
     const std::lock_guard lock(mutex_);
     if (closed_) {
       state->fail_with(closing());
@@ -116,7 +120,7 @@ private:
 
   const device_info info_;
   const std::shared_ptr<arena> memory_;
-  device_heap heap_;
+  heap_table heaps_;
   std::atomic<std::uint32_t> stopping_ = 0;
   thread_pool helpers_;
   thread_pool leaders_{max_leaders, thread_name};

@@ -127,7 +127,7 @@ public:
     return margins_for(size_bytes, owner.is_guarded).around(size_bytes);
   }
 
-  void trim() override { parts_->pool().trim(); }
+  void forget(std::uint64_t /*client*/) override { parts_->pool().trim(); }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {

@@ -12,11 +12,13 @@
 
 #include "gpu/cuda/backoff.hpp"
 #include "gpu/cuda/module.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
 
 constexpr std::chrono::seconds closing_patience{3};
+constexpr std::chrono::seconds slow_load_time{30};
 constexpr std::size_t max_spare_pipelines = 32;
 
 /// The driver does not say which kernel faulted, so each one in flight is a suspect.
@@ -216,7 +218,17 @@ admitted_launches engine::make_way_for_loads() {
     return admitted_launches::all;
   }
   const auto now = std::chrono::steady_clock::now();
-  return (gate_ ? *gate_ : gate_.emplace(now)).admits(now, busy_since);
+  if (!gate_) {
+    gate_.emplace(now);
+    warning_due_ = now + slow_load_time;
+  } else if (now > warning_due_) {
+    warning_due_ = load_gate::time_point::max();
+    os::log_warning(
+        fmt::format("new code has waited {} s to be loaded on {}, which the driver does "
+                    "only while no kernel runs",
+                    slow_load_time.count(), gpu_.info().name));
+  }
+  return gate_->admits(now, busy_since);
 }
 
 void engine::detach_idle() {

@@ -82,6 +82,8 @@ private:
   std::vector<std::unique_ptr<pipeline>> spare_;
   /// Set while a load waits.
   std::optional<load_gate> gate_;
+  /// When the log should say so.
+  load_gate::time_point warning_due_;
   bool loader_had_turn_ = false;
 
   std::thread thread_;

@@ -127,7 +127,7 @@ public:
     return allocator::footprint_bytes(size_bytes, owner.is_guarded);
   }
 
-  void trim() override { parts_->buffers().trim(); }
+  void forget(std::uint64_t /*client*/) override { parts_->buffers().trim(); }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {

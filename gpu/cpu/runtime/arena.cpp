@@ -173,8 +173,9 @@ result<std::shared_ptr<buffer>> arena::allocate(memory_owner owner, std::uint64_
   });
 }
 
-result<std::shared_ptr<buffer>> arena::allocate_apart(std::uint64_t size_bytes) {
-  return allocate({.is_guarded = true}, size_bytes).and_then([&](std::shared_ptr<buffer> made) {
+result<std::shared_ptr<buffer>> arena::allocate_apart(std::uint64_t client,
+                                                      std::uint64_t size_bytes) {
+  return allocate({client, true}, size_bytes).and_then([&](std::shared_ptr<buffer> made) {
     return made->commit(0, size_bytes).map([&] { return std::move(made); });
   });
 }

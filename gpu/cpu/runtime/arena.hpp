@@ -51,8 +51,8 @@ public:
 
   /// Zero-filled.
   result<std::shared_ptr<buffer>> allocate(memory_owner owner, std::uint64_t size_bytes);
-  /// For the device's own use: committed, and with margins.
-  result<std::shared_ptr<buffer>> allocate_apart(std::uint64_t size_bytes);
+  /// For variables and heaps: committed, and with margins.
+  result<std::shared_ptr<buffer>> allocate_apart(std::uint64_t client, std::uint64_t size_bytes);
 
   std::byte* data() const { return space_.data(); }
   std::uint64_t address() const { return address_; }

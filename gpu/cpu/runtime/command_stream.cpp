@@ -165,8 +165,7 @@ void command_stream::run(launch_operation& launch) {
     fail_with({errc::invalid_launch, "the launch does not fit the binary of " + kernel.name, {}});
     return;
   }
-  if (auto opened = kernel.uses_heap ? context_.heap.open(context_.memory) : result<void>();
-      !opened) {
+  if (auto opened = kernel.uses_heap ? heap_->open(context_.memory) : result<void>(); !opened) {
     fail_with(std::move(opened.error()));
     return;
   }
@@ -179,7 +178,7 @@ void command_stream::run(launch_operation& launch) {
     bounds.emplace(context_.memory.buffers(), kernel.pointers, launch.arguments);
   }
   launch_output output(printer_, kernel.name);
-  const launch_services services{context_.heap, output, bounds ? &*bounds : nullptr};
+  const launch_services services{*heap_, output, bounds ? &*bounds : nullptr};
   const auto blocks = std::uint64_t{launch.grid.x} * launch.grid.y * launch.grid.z;
   block_dealer dealer(blocks, context_.threads);
   context_.helpers.share(blocks - 1, [&] {

@@ -14,7 +14,7 @@ namespace gpubridge::gpu::cpu {
 /// What the streams of one device share.
 struct stream_context {
   arena& memory;
-  device_heap& heap;
+  heap_table& heaps;
   /// A stream with work has one of these to itself, so that no kernel can starve it.
   thread_pool& leaders;
   /// These join a leader in its blocks and its large copies, whenever they are free.
@@ -28,10 +28,12 @@ struct stream_context {
 /// The state of a `gpu::stream`, which lives on until its work is done.
 class command_stream : public std::enable_shared_from_this<command_stream> {
 public:
-  explicit command_stream(const stream_context& context) : context_(context) {}
+  explicit command_stream(const stream_context& context)
+      : context_(context), heap_(context.heaps.of(0)) {}
 
   void submit(std::vector<operation> operations, callback<void> done);
   void on_output(const text_handler& handler) { printer_ = handler; }
+  void set_client(std::uint64_t client) { heap_ = context_.heaps.of(client); }
   /// Only the first cause counts.
   void fail_with(error cause);
 
@@ -61,6 +63,7 @@ private:
   bool succeeds(result<void> outcome);
 
   stream_context context_;
+  std::shared_ptr<device_heap> heap_;
   text_handler printer_;
   /// Set with `failure_`. Kernels poll it.
   std::atomic<bool> stop_ = false;

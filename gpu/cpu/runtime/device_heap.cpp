@@ -11,7 +11,9 @@ result<void> device_heap::open(arena& memory) {
   if (storage_) {
     return {};
   }
-  return memory.allocate_apart(capacity_bytes).map([&](auto made) { storage_ = std::move(made); });
+  return memory.allocate_apart(client_, capacity_bytes).map([&](auto made) {
+    storage_ = std::move(made);
+  });
 }
 
 std::uint64_t device_heap::allocate(std::uint64_t size_bytes) {
@@ -37,6 +39,20 @@ bool device_heap::release(std::uint64_t address) {
     ranges_.give_back(address - storage_->address(), entry.mapped());
   }
   return !entry.empty();
+}
+
+std::shared_ptr<device_heap> heap_table::of(std::uint64_t client) {
+  const std::lock_guard lock(mutex_);
+  auto& heap = by_client_[client];
+  if (!heap) {
+    heap = std::make_shared<device_heap>(client);
+  }
+  return heap;
+}
+
+void heap_table::forget(std::uint64_t client) {
+  const std::lock_guard lock(mutex_);
+  by_client_.erase(client);
 }
 
 } // namespace gpubridge::gpu::cpu

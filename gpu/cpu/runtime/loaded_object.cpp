@@ -120,7 +120,7 @@ public:
 
 private:
   result<void> place_variables(const compiled_code& code, const manifest& contents, arena& memory) {
-    auto storage = memory.allocate_apart(contents.image.size_bytes);
+    auto storage = memory.allocate_apart(0, contents.image.size_bytes);
     if (!storage) {
       return fail(storage.error());
     }

@@ -150,6 +150,24 @@ TEST_CASE("clients come and go with buffers of any size, and stay far apart") {
   must(allocate_for(on, 7, 1024 * mib));
 }
 
+TEST_CASE("each client has a heap of its own, which goes with it") {
+  cpu_rig on;
+  const auto program =
+      on.load("__global__ void hoard(unsigned* got) { *got = malloc(6 << 20) != nullptr; }");
+  const memory_ptr got = on.allocate(4);
+  const auto gets_memory = [&](std::uint64_t client) {
+    const auto stream = on.device().open_stream();
+    stream->set_client(client);
+    must(submit(*stream, {program.launch("hoard", {}, {}, got)}).get());
+    return on.download(got)[0] == 1;
+  };
+  CHECK(gets_memory(1));
+  CHECK_FALSE(gets_memory(1));
+  CHECK(gets_memory(2));
+  on.device().forget(1);
+  CHECK(gets_memory(1));
+}
+
 TEST_CASE("small buffers count against the device at what they take") {
   cpu_rig on({.threads = 1, .memory_bytes = mib});
   std::vector<memory_ptr> held(mib / 512);

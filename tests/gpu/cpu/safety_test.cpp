@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <random>
+#include <thread>
 
 #include "tests/gpu/cpu/cpu_rig.hpp"
 
@@ -159,6 +160,29 @@ TEST_CASE("a cancel stops any endless kernel, and such a kernel starves no other
     stream->cancel({errc::cancelled, "enough", {}});
     check_error(endless.get(), errc::cancelled, "enough");
   }
+}
+
+TEST_CASE("a kernel that has yet to notice its cancel overwrites nothing that is written later") {
+  cpu_rig on;
+  const auto program =
+      on.load(R"(__global__ void late(unsigned* cell) { printf("!"); *cell = 1; })");
+  const auto cell = on.allocate(4);
+  answer<void> printing;
+  std::promise<void> gate;
+  const auto stream = on.device().open_stream();
+  stream->on_output([tell = printing.callback(), opened = gate.get_future().share()](auto) {
+    tell({});
+    opened.wait();
+  });
+  auto cancelled = submit(*stream, {program.launch("late", {}, {}, cell)});
+  must(printing.get());
+  stream->cancel({errc::cancelled, "enough", {}});
+  auto refilled = submit(*on.device().open_stream(), {write_words(cell, {7})});
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  gate.set_value();
+  check_error(cancelled.get(), errc::cancelled);
+  must(refilled.get());
+  CHECK(on.download(cell)[0] == 7);
 }
 
 TEST_CASE("what cannot run is refused by name, and costs the other kernels nothing") {

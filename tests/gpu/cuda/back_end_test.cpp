@@ -174,7 +174,7 @@ TEST_CASE("freed memory beyond a quarter of the GPU goes back to the driver") {
   on.allocate(6 * mib);
   const memory_ptr next = on.allocate(mib);
   CHECK(on.device().usage().pooled_bytes == 2 * mib - on.device().footprint_bytes({}, mib));
-  on.device().trim();
+  on.device().forget(0);
   CHECK_FALSE(on.try_allocate(9 * mib).has_value()); // The memory thread works in order.
   CHECK(on.device().usage().pooled_bytes == 0);
 }

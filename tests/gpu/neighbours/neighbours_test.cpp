@@ -160,9 +160,10 @@ TEST_CASE_FIXTURE(shared_node, "small buffers count against a quota at what they
   std::vector<buffer<int>> held;
   std::size_t granted = 0;
   while (held.size() < 100'000) {
-    std::vector<future<void>> made(1000);
-    std::ranges::generate(made,
-                          [&] { return held.emplace_back(commands.allocate<int>(1)).ready(); });
+    std::vector<future<void>> made;
+    while (made.size() < 1000) {
+      made.push_back(held.emplace_back(commands.allocate<int>(1)).ready());
+    }
     for (auto& each : made) {
       const auto outcome = each.get();
       granted += outcome ? 1 : 0;
