@@ -116,7 +116,7 @@ private:
   }
 
   result<void> open_etcd() {
-    return join([this](auto guard) { return net::open_etcd_store(options_.etcd, guard); })
+    return join([this](const auto& guard) { return net::open_etcd_store(options_.etcd, guard); })
         .and_then([this] { return net::etcd_cluster_id(options_.etcd); })
         .map([this](std::uint64_t id) {
           gained_.location = {medium::etcd,
@@ -138,7 +138,7 @@ private:
         .and_then(is_self)
         .and_then([this](const std::string& holder) {
           gained_.holder = holder;
-          return join([&](auto guard) -> result<std::unique_ptr<net::store>> {
+          return join([&](const auto& guard) -> result<std::unique_ptr<net::store>> {
             return std::make_unique<remote_store>(dial_, holder, guard);
           });
         })

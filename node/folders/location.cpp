@@ -2,21 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
+
+#include "node/folders/paths.hpp"
 
 namespace gpubridge::node {
 
-namespace {
-
 namespace fs = std::filesystem;
-
-std::string host_name() {
-  utsname machine{};
-  ::uname(&machine);
-  return machine.nodename;
-}
-
-} // namespace
 
 folder_id folder_id::of(const fs::path& folder) {
   struct statx found{};

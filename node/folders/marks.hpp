@@ -4,10 +4,11 @@
 //
 // The cluster's folder holds some empty folders, whose names say it all:
 //
-//   mark-RANDOM    The store names one mark, which must be there. A node with grains replaces it as
-//                  it starts and as it stops: it makes the new one, commits its name, and then
-//                  removes all that it found before. After a crash at any point, the store's mark
-//                  is there. An older copy of either side does not match the other.
+//   mark-RANDOM    The store names one mark, which must be there. A node with grains replaces it
+//                  as it starts, every few seconds while it saves, and as it stops: it makes the
+//                  new one, commits its name, and then removes all that it found before. After a
+//                  crash at any point, the store's mark is there. An older copy of either side
+//                  does not match the other.
 //   saved-REVISION A save had that revision, so the store must have gone through it. This exposes a
 //                  copy of the store that was made since the last mark.
 //   accept-RANDOM  An operator's word that the store with that mark may have the folder regardless.

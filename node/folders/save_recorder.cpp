@@ -16,6 +16,7 @@ namespace gpubridge::node {
 namespace {
 
 constexpr std::chrono::milliseconds least_interval{10};
+constexpr std::chrono::seconds mark_interval{5};
 constexpr std::chrono::milliseconds store_patience{700};
 
 bool is_a_save(const messages::store_change& change) {
@@ -58,11 +59,16 @@ void save_recorder::run(messages::transaction wanted, handler<messages::store_vi
 void save_recorder::record(const std::stop_token& stop) const {
   pthread_setname_np(pthread_self(), "gb.marks");
   messages::revision recorded = 0;
+  auto marked_at = std::chrono::steady_clock::now();
   std::unique_lock lock(latest_->mutex);
   while (latest_->changed.wait(lock, stop, [&] { return latest_->at != recorded; })) {
     const auto old = folder_ / folder_marks::name_for_save(std::exchange(recorded, latest_->at));
     const auto fresh = folder_ / folder_marks::name_for_save(recorded);
     lock.unlock();
+    if (const auto now = std::chrono::steady_clock::now(); now >= marked_at + mark_interval) {
+      marked_at = now;
+      replace_mark();
+    }
     // A folder that is out of reach fails the saves that need it, with the cause.
     if (std::rename(old.c_str(), fresh.c_str()) != 0) {
       ::mkdir(fresh.c_str(), ACCESSPERMS);
@@ -74,9 +80,13 @@ void save_recorder::record(const std::stop_token& stop) const {
 
 void save_recorder::finish() {
   thread_ = {};
-  if (const std::scoped_lock lock(latest_->mutex); latest_->at == 0) {
-    return;
+  if (std::unique_lock lock(latest_->mutex); latest_->at != 0) {
+    lock.unlock();
+    replace_mark();
   }
+}
+
+void save_recorder::replace_mark() const {
   folder_marks marks(inner_, folder_, where_);
   std::ignore = marks.check(store_patience).and_then([&] { return marks.advance(store_patience); });
 }

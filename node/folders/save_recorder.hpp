@@ -10,7 +10,7 @@
 namespace gpubridge::node {
 
 /// The cluster store as a node's grains use it. It keeps the revision of their latest save in the
-/// state folder, as marks.hpp explains, and no save waits for that.
+/// state folder, and renews the mark there, as marks.hpp explains. No save waits for that.
 class save_recorder final : public net::store {
 public:
   /// `folder` is the cluster's own, within the state folder.
@@ -32,6 +32,7 @@ public:
 private:
   struct latest_save;
 
+  void replace_mark() const;
   void record(const std::stop_token& stop) const;
 
   net::store& inner_;

@@ -81,7 +81,7 @@ private:
     const auto& store = wanted_.store;
     if (store.kind != medium::etcd) {
       // Another machine may have a folder of its own by that path.
-      const auto root = fs::path(store.name) / "state";
+      auto root = fs::path(store.name) / "state";
       if (name_.empty() ? folder_id::of(store.name).is_same(store.folder)
                         : is_folder(root / name_)) {
         return root;

@@ -91,16 +91,19 @@ TEST_CASE_FIXTURE(saving_nodes, "nodes on etcd find one default state folder") {
 
 TEST_CASE_FIXTURE(saving_nodes, "in memory, buffers are saved and nothing stays behind") {
   const words environment{"TMPDIR=" + folder.path().string()};
-  auto first = start({"--in-memory"}, environment + without_grains);
+  auto first = start({"--in-memory"}, environment);
+  crash(first);
+  CHECK_FALSE(fs::is_empty(folder.path()));
+  first = start({"--in-memory"}, environment + without_grains);
   auto member = join();
   add_and_save(member, 3);
   stop(member);
+  CHECK(run_embedded("memory", environment) == "1\n");
   member = join();
   check_sum(member, 3);
   CHECK_FALSE(fs::is_empty(folder.path()));
   stop(member);
   stop(first);
-  CHECK(run_embedded("memory", environment) == "1\n");
   CHECK(fs::is_empty(folder.path()));
   CHECK(fs::is_empty(state_home()));
 }

@@ -1,5 +1,8 @@
 // Empty, copied, stale and foreign stores and state folders.
 
+#include <algorithm>
+#include <thread>
+
 #include "tests/node/process/saving_nodes.hpp"
 
 namespace gpubridge::test {
@@ -98,8 +101,27 @@ TEST_CASE_FIXTURE(stopped_cluster, "a copy of the store from just before a crash
   crash(node);
   fs::rename(at("data"), at("true data"));
   fs::rename(at("old data"), at("data"));
-  check_holds(refusal_of(folders()), "lacks the latest saves");
+  check_holds(refusal_of(folders()), "an older copy");
   check_in(folders("true data"), 8);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster,
+                  "a copy of a busy node's state folder goes stale without a stop") {
+  auto node = start(folders());
+  copy("state", "old state");
+  const auto before = listing("state");
+  const auto mark = std::ranges::find_if(
+      before, [](const std::string& path) { return path.find("/mark-") != std::string::npos; });
+  REQUIRE(mark != before.end());
+  REQUIRE(eventually([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    must(call(node, "other", "add_to_field", 1));
+    must(call(node, "other", "save"));
+    return !fs::exists(*mark);
+  }));
+  crash(node);
+  check_holds(refusal_of(folders("data", "old state")), "one of the two is an older copy");
+  check_in(folders(), 7);
 }
 
 TEST_CASE_FIXTURE(saving_nodes, "a member waits for its own store, and takes no other") {
