@@ -197,6 +197,8 @@ TEST_CASE_FIXTURE(gpu_nodes, "a client is killed in a long kernel, and nobody el
   const auto bystander = connect();
   const auto commands = bystander.device().queue();
   const auto kept = commands.upload(counting(1000));
+  // Keeps it loaded, since a load would wait for the long kernel.
+  const auto warm = bystander.compile(kernels);
   check_triples(bystander, 1000);
   call_tally({"add", "5"});
   const auto process = gpu_process(bystander);
