@@ -179,6 +179,7 @@ public:
                                                std::move(device), std::move(name), get_code,
                                                grains_.room_on(index++), node.limits, *traces_)
                                  .ref());
+      node.devices.back().tell(&actors::device_grain::on_overdue, options.on_device_overdue);
     }
     reception_->open(std::make_shared<const services>(std::move(node)));
     agents_->serve_as(own_client(actors::client_kind::other));

@@ -53,6 +53,10 @@ struct server_options {
   std::chrono::milliseconds node_timeout = client_options{}.node_timeout;
   /// Called on some thread of the node when a device can do no more work in this process.
   std::function<void(const error&)> on_device_lost;
+  /// Likewise when a cancelled kernel outlasts `node_limits::cancel_time`. The device serves until
+  /// `give_up` is called, which loses it. Without this, that happens once its idle grains are
+  /// saved.
+  std::function<void(std::function<void()> give_up)> on_device_overdue;
 };
 
 /// One node in this process: its devices, grains, compiler pool and membership, wired together.

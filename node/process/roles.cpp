@@ -140,13 +140,29 @@ result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
     shutdown.set_grace(stop_grace(role::gpu, {}));
     shutdown.expect_hang(); // Only the end of the process stops a kernel that still runs.
     shutdown.requested().set();
+    is_lost.notify_one();
+  };
+  std::function<void()> give_up;
+  std::atomic<bool> is_overdue = false;
+  options.on_device_overdue = [&](std::function<void()> lose_device) {
+    give_up = std::move(lose_device);
+    is_overdue = true;
+    shutdown.requested().set();
   };
   return server::start(options).and_then([&](const std::unique_ptr<server>& node) {
     shutdown.set_grace(
         stop_grace(role::gpu, is_lost ? std::chrono::milliseconds() : options.drain_time));
     announce(report{.address = node->address()});
     shutdown.requested().wait();
-    return is_lost ? result<void>() : drain(*node, shutdown);
+    auto drained = is_lost ? result<void>() : drain(*node, shutdown);
+    if (is_overdue) {
+      if (!drained) {
+        os::log_error(drained.error().message);
+      }
+      give_up();
+      is_lost.wait(false);
+    }
+    return drained;
   });
 }
 
