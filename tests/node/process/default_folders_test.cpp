@@ -134,7 +134,8 @@ TEST_CASE_FIXTURE(saving_nodes, "a folder's name means what it seems to, or is r
   for (const auto& slip : words{data + " ", data + "\r", " " + data, '"' + data + '"',
                                 data + "\xC2\xA0", "~nobody/data", "$HOME/data"}) {
     for (const std::string name : {"GPUBRIDGE_DATA_DIR", "GPUBRIDGE_STATE_DIR"}) {
-      check_holds(refusal(launch({}, home + words{name + "=" + slip})), name + ": '");
+      const auto assignment = name + "=";
+      check_holds(refusal(launch({}, home + words{assignment + slip})), name + ": '");
     }
   }
   check_holds(refusal(launch({"--data-dir", ""})), "expected a folder");
