@@ -45,14 +45,14 @@ void module_loader::take_turn() {
   has_turn_ = true;
   cancels_.stop_clock();
   thread_.post([this] { unload_unused(); });
-  for (auto& [code, done] : take_loads()) {
+  for (waiting_load& each : take_loads()) {
     thread_.request<std::shared_ptr<loaded_code>>(
-        [this, code = std::move(code)] {
+        [this, code = std::move(each.code)] {
           auto loaded = std::make_shared<loaded_module>(gpu_, *this, code);
           return loaded->load().map(
               [&] { return std::shared_ptr<loaded_code>(std::move(loaded)); });
         },
-        std::move(done));
+        std::move(each.done));
   }
   thread_.post([this] {
     cancels_.resume_clock();

@@ -125,12 +125,10 @@ void zone_allocator::close(zone_map::iterator unused) {
 }
 
 std::uint64_t zone_allocator::extent_bytes() const {
-  for (auto each = zones_.rbegin(); each != zones_.rend(); ++each) {
-    if (const auto used_bytes = each->second.ranges.extent_bytes(); used_bytes > 0) {
-      return each->second.first + used_bytes;
-    }
-  }
-  return 0;
+  const auto last = std::find_if(zones_.rbegin(), zones_.rend(), [](const auto& each) {
+    return each.second.ranges.extent_bytes() > 0;
+  });
+  return last != zones_.rend() ? last->second.first + last->second.ranges.extent_bytes() : 0;
 }
 
 } // namespace gpubridge::gpu::cpu

@@ -217,19 +217,23 @@ TEST_CASE_FIXTURE(on_a_device, "threads share a client") {
 }
 
 TEST_CASE_FIXTURE(on_a_device, "a buffer's memory returns with its last handle") {
-  // Each is never touched, and together they are many times what the device has.
-  const auto size = device.info().memory_bytes / 3;
+  constexpr std::uint64_t size = 64 << 20U;
+  const auto all = must(device.memory().get()).free_bytes;
   for (int turn = 0; turn < 12; ++turn) {
     queue.write(queue.allocate(dtype::u8, size), shared_bytes(bytes(1)));
     must(queue.flush().get());
+    eventually([&] { return must(device.memory().get()).free_bytes == all; });
   }
-  check_error(queue.allocate(dtype::u8, 4 * size).ready().get(), errc::out_of_memory);
+  CHECK(must(device.memory().get()).own_peak_bytes == size);
+  check_error(queue.allocate(dtype::u8, all + 1).ready().get(), errc::out_of_memory);
 }
 
 TEST_CASE("a client that goes leaves no work and no memory behind") {
   const test_nodes nodes(1);
   const auto stayer = nodes.connect().device().queue();
-  const auto size = stayer.device().info().memory_bytes / 3 * 2;
+  const auto free_bytes = [&] { return must(stayer.device().memory().get()).free_bytes; };
+  const auto all = free_bytes();
+  constexpr std::uint64_t size = 16 << 20U;
   {
     const auto leaver = nodes.connect();
     const auto queue = leaver.device().queue();
@@ -239,9 +243,9 @@ TEST_CASE("a client that goes leaves no work and no memory behind") {
     must(spin.warm(queue.device()).get());
     queue.launch(spin, {}, hoard);
     check_error(queue.flush().within(100ms).get(), errc::timed_out);
-    check_error(stayer.allocate(dtype::u8, size).ready().get(), errc::out_of_memory);
+    CHECK(free_bytes() == all - size);
   }
-  eventually([&] { return stayer.allocate(dtype::u8, size).ready().get().has_value(); });
+  eventually([&] { return free_bytes() == all; });
 }
 
 TEST_CASE("an event orders queues on two nodes, and carries a failure between them") {

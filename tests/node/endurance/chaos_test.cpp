@@ -29,14 +29,14 @@ void check_whole(testbed& bed) {
   }
 }
 
-/// All but what the grains hold, which is one small buffer each.
+/// All but what the grains hold, which is one small buffer each, with its margins.
 void check_memory_is_freed(const cluster& client) {
   for (const auto& device : client.devices()) {
     CAPTURE(device.info().node);
     std::uint64_t used_bytes = 0;
     const bool is_freed = eventually([&] {
       used_bytes = device.info().memory_bytes - must(device.memory().get()).free_bytes;
-      return used_bytes <= journal_callers::grains * 512;
+      return used_bytes <= journal_callers::grains * 4608;
     });
     CHECK_MESSAGE(is_freed, used_bytes, " bytes are still in use");
   }
