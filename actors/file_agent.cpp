@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <string_view>
 
+#include "actors/last_write.hpp"
 #include "messages/chunk_memory.hpp"
 
 namespace gpubridge::actors {
@@ -14,6 +16,13 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t block_bytes = std::uint64_t{4} << 20U;
 /// One is read while the other goes to the device.
 constexpr unsigned max_blocks_under_way = 2;
+
+/// It has to be quick, and need not withstand an attack. Should two nodes' libraries hash
+/// differently, a shard that moves between them is refused, never wrong.
+std::uint64_t extended(std::uint64_t checksum, std::span<const std::byte> block) {
+  return (checksum * 0x9e3779b97f4a7c15U) +
+         std::hash<std::string_view>{}({reinterpret_cast<const char*>(block.data()), block.size()});
+}
 
 } // namespace
 
@@ -76,13 +85,14 @@ void file_agent::advance(ticket id) {
       finish(id, read);
       return;
     }
+    work.checksum = extended(work.checksum, block);
     work.commands.write(work.to.slice_bytes(work.read_bytes, size), shared_bytes(storage, block));
     work.commands.flush().on_ready(self_.callback(&file_agent::on_written, id));
     work.read_bytes += size;
     ++work.blocks_under_way;
   }
   if (work.blocks_under_way == 0) {
-    finish(id, {});
+    finish(id, work.file.check_unchanged());
   }
 }
 
@@ -96,9 +106,15 @@ void file_agent::on_written(ticket id, const result<void>& outcome) {
 }
 
 void file_agent::finish(ticket id, const result<void>& outcome) {
-  if (const auto ended = jobs_.extract(id)) {
-    ended.mapped().respond(outcome ? messages::reply_body(messages::done{})
-                                   : from_here(outcome.error()));
+  const auto ended = jobs_.extract(id);
+  if (!ended) {
+    return;
+  }
+  const auto& work = ended.mapped();
+  if (outcome) {
+    work.respond(messages::loaded_rows{work.checksum});
+  } else {
+    fail_after_last_write(work.commands, work.respond, from_here(outcome.error()));
   }
 }
 

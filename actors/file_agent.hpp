@@ -45,6 +45,7 @@ private:
     responder respond;
     std::uint64_t read_bytes = 0;
     unsigned blocks_under_way = 0;
+    std::uint64_t checksum = 0;
   };
 
   result<npy_file> open(const std::string& path, asker who) const;

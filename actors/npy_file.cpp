@@ -32,6 +32,7 @@ result<npy_file> npy_file::open(const std::filesystem::path& path) {
   if (!S_ISREG(status.st_mode)) {
     return fail(errc::io, opened.name_ + " is not a regular file");
   }
+  opened.modified_ = status.st_mtim;
   return opened.read_header()
       .and_then([&] { return opened.take_fingerprint(status.st_size); })
       .map([&] { return std::move(opened); });
@@ -94,6 +95,17 @@ result<void> npy_file::read(std::uint64_t first, std::span<std::byte> to) const 
                      : read_at(data_offset_ + (first * element_bytes), to);
   make_native(header_, to);
   return outcome;
+}
+
+result<void> npy_file::check_unchanged() const {
+  struct stat status{};
+  if (::fstat(file_.get(), &status) != 0) {
+    return os::system_failure("cannot read " + name_);
+  }
+  if (status.st_mtim.tv_sec != modified_.tv_sec || status.st_mtim.tv_nsec != modified_.tv_nsec) {
+    return fail(errc::corrupt, name_ + " has changed while it was being loaded");
+  }
+  return {};
 }
 
 result<void> npy_file::read_columns(std::uint64_t first, std::span<std::byte> to) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <filesystem>
 #include <span>
 
@@ -19,6 +20,9 @@ public:
   /// Elements from the index `first` on, in C order and this machine's byte order.
   result<void> read(std::uint64_t first, std::span<std::byte> to) const;
 
+  /// Fails if the file has been written to since it was opened.
+  result<void> check_unchanged() const;
+
 private:
   result<void> read_header();
   result<void> take_fingerprint(std::uint64_t file_bytes);
@@ -27,6 +31,7 @@ private:
 
   std::string name_;
   os::unique_fd file_;
+  std::timespec modified_{};
   npy_header header_;
   std::uint64_t data_offset_ = 0;
   messages::file_facts facts_;

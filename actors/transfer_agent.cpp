@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "actors/last_write.hpp"
 #include "messages/chunk_memory.hpp"
 
 namespace gpubridge::actors {
@@ -99,10 +100,9 @@ void transfer_agent::finish(ticket id, const result<void>& outcome) {
     return;
   }
   copy.reading.cancel();
-  copy.writing.cancel();
   auto cause = outcome.error();
   cause.work = copy.started_bytes > 0 ? outcome::unknown : cause.work;
-  copy.respond(std::move(cause));
+  fail_after_last_write(copy.writing, copy.respond, std::move(cause));
 }
 
 } // namespace gpubridge::actors

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 #include <nlohmann/json_fwd.hpp>
 #include <openssl/crypto.h>
-#include <spdlog/version.h>
 #include <sqlite3.h>
 
 #include "cluster/frame_guard.hpp"
@@ -36,7 +35,7 @@ std::string version_text() {
       "back ends:  {}\n"
       "transports: {}; protocol {}\n"
       "compiler:   {}\n"
-      "libraries:  CAF {}, OpenSSL {}, SQLite {}, fmt {}.{}.{}, spdlog {}.{}.{}, "
+      "libraries:  CAF {}, OpenSSL {}, SQLite {}, fmt {}.{}.{}, "
       "nlohmann/json {}.{}.{}, CLI11 {}\n",
       GPUBRIDGE_VERSION,
       those_built({{GPUBRIDGE_WITH_CUDA != 0, "cuda"},
@@ -45,9 +44,8 @@ std::string version_text() {
       those_built({{true, "tcp"}, {true, "tls"}, {GPUBRIDGE_WITH_UCX != 0, "ucx"}}),
       int{net::preface.back()}, compiler ? *compiler : "none; " + compiler.error().message,
       net::caf_release(), OpenSSL_version(OPENSSL_VERSION_STRING), sqlite3_libversion(),
-      FMT_VERSION / 10000, FMT_VERSION / 100 % 100, FMT_VERSION % 100, SPDLOG_VER_MAJOR,
-      SPDLOG_VER_MINOR, SPDLOG_VER_PATCH, NLOHMANN_JSON_VERSION_MAJOR, NLOHMANN_JSON_VERSION_MINOR,
-      NLOHMANN_JSON_VERSION_PATCH, CLI11_VERSION);
+      FMT_VERSION / 10000, FMT_VERSION / 100 % 100, FMT_VERSION % 100, NLOHMANN_JSON_VERSION_MAJOR,
+      NLOHMANN_JSON_VERSION_MINOR, NLOHMANN_JSON_VERSION_PATCH, CLI11_VERSION);
 }
 
 } // namespace gpubridge::cli

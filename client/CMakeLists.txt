@@ -22,6 +22,7 @@ gpubridge_add_library(client
     device_choice.cpp
     device_state.cpp
     event.cpp
+    forked.cpp
     future.cpp
     grains/any_grain.cpp
     grains/call_budget.cpp
@@ -35,6 +36,7 @@ gpubridge_add_library(client
     grains/route.cpp
     grains/route_table.cpp
     kernel.cpp
+    kernel_output.cpp
     open_cluster.cpp
     program.cpp
     program_state.cpp

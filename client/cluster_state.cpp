@@ -81,7 +81,8 @@ void cluster_state::ask_in_turn(std::vector<std::string> addresses,
                                 std::optional<error> first_failure) {
   std::unique_lock lock(mutex_);
   auto asked = guide_;
-  if (!asked || asked->is_closed()) {
+  const bool is_in_use = asked && !asked->is_closed();
+  if (!is_in_use) {
     if (addresses.empty()) {
       failure_ = first_failure;
       view_.nodes.clear();
@@ -102,10 +103,12 @@ void cluster_state::ask_in_turn(std::vector<std::string> addresses,
   lock.unlock();
   asked->ask_for<messages::member_list>(messages::list_members{})
       .on_ready([self = shared_from_this(), asked, addresses = std::move(addresses), answer,
-                 first_failure](result<messages::member_list> list) {
+                 first_failure, is_in_use](result<messages::member_list> list) {
         if (list) {
           self->adopt(*list, asked);
           answer(std::move(list->nodes));
+        } else if (is_in_use && !asked->is_closed()) {
+          answer(fail(std::move(list.error()))); // Closing it would free all that is on that node.
         } else {
           asked->wire().close(list.error());
           self->ask_in_turn(addresses, answer, first_failure.value_or(list.error()));

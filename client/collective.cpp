@@ -69,8 +69,11 @@ result<combiner> combiner_for(reduce_op op, const any_buffer& data) {
 }
 
 void refuse(std::span<const member> members, const error& cause) {
+  const auto joint = std::make_shared<client::joint_failure>();
   for (const auto& each : members) {
-    handle_access::state(each.queue)->refuse(cause);
+    handle_access::state(each.queue)->update([&](client::queue_flow& flow) {
+      flow.refuse(cause, joint);
+    });
   }
 }
 
@@ -97,14 +100,15 @@ void enqueue(std::span<const member> members, collective_shape shape, combiner o
   const auto stop_all = [all = std::make_shared<decltype(steps)>(steps),
                          has_failed =
                              std::make_shared<std::atomic<bool>>()](const result<void>& outcome) {
-    if (!outcome && !has_failed->exchange(true)) {
+    if (!has_failed->exchange(true)) {
       for (const auto& step : *all) {
         step->stop(outcome.error());
       }
     }
   };
+  const auto joint = std::make_shared<client::joint_failure>();
   for (std::size_t rank = 0; rank < steps.size(); ++rank) {
-    steps[rank]->enqueue(*handle_access::state(members[rank].queue), stop_all);
+    steps[rank]->enqueue(*handle_access::state(members[rank].queue), stop_all, joint);
   }
 }
 

@@ -53,10 +53,10 @@ connection::track(const std::function<messages::request_id(net::channel::reply_h
 }
 
 void connection::await_room(queue_flow& flow, bool holds_data, std::unique_lock<std::mutex>& lock) {
-  const auto patience = net::bounded(timeout_);
   if (!net::may_block()) {
     flow.refuse_if_overfull(holds_data);
-  } else if (!progress_.wait_for(lock, patience, [&] { return flow.has_room_for(holds_data); })) {
+  } else if (!net::wait_within(progress_, lock, timeout_,
+                               [&] { return flow.has_room_for(holds_data); })) {
     flow.abort({errc::timed_out,
                 fmt::format("the queue had no room for {} ms", timeout_.count()),
                 {},
@@ -68,6 +68,39 @@ void connection::await_room(queue_flow& flow, bool holds_data, std::unique_lock<
 std::optional<error> connection::closed_by() {
   const std::scoped_lock lock(mutex_);
   return closed_by_;
+}
+
+void connection::raise_fence(const void* buffer) {
+  const std::scoped_lock lock(mutex_);
+  ++flows_.fences[buffer].writers;
+}
+
+void connection::lift_fence(const void* buffer) {
+  std::unique_lock lock(mutex_);
+  if (--flows_.fences.at(buffer).writers > 0) {
+    return;
+  }
+  auto lifted = std::move(flows_.fences.extract(buffer).mapped());
+  for (auto& next : lifted.held_steps) {
+    flows_.due.emplace_back(std::move(next), result<void>{});
+  }
+  for (const auto id : lifted.held_queues) {
+    if (const auto found = busy_.find(id); found != busy_.end()) {
+      const auto flow = found->second;
+      pump(flow);
+    }
+  }
+  notify(lock);
+}
+
+void connection::after_fence(const void* buffer, waiter next) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = flows_.fences.find(buffer); found != flows_.fences.end()) {
+    found->second.held_steps.push_back(std::move(next));
+    return;
+  }
+  lock.unlock();
+  next({});
 }
 
 std::vector<std::shared_ptr<queue_flow>> connection::busy_queues(std::uint32_t device) {

@@ -82,6 +82,12 @@ public:
     notify(lock);
   }
 
+  /// Holds back the commands that use `buffer`, until there are as many calls of `lift_fence`.
+  void raise_fence(const void* buffer);
+  void lift_fence(const void* buffer);
+  /// Calls `next` once `buffer` has no fence.
+  void after_fence(const void* buffer, waiter next);
+
   /// The queues on `device` that have work outstanding.
   std::vector<std::shared_ptr<queue_flow>> busy_queues(std::uint32_t device);
 

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "client/forked.hpp"
+#include "cluster/exception_guard.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/timers.hpp"
 #include "os/log.hpp"
@@ -22,13 +24,24 @@ void log_unless_repeated(const std::string& text) {
   }
 }
 
+void run_handler(const std::function<void()>& continuation) {
+  net::run_guarded("a future's handler", continuation);
+}
+
 } // namespace
+
+error thrown_error() {
+  return {errc::threw, net::exception_message(), {}, outcome::unknown};
+}
 
 std::function<void()> suspend_in(caf::scheduled_actor& self, std::function<void()> task) {
   return net::suspend_in(self, std::move(task));
 }
 
 future_core::~future_core() {
+  if (is_inherited()) {
+    return;
+  }
   net::cancel_timer(timer_);
   if (failure_ && !taken_ && failure_->code != errc::cancelled) {
     log_unless_repeated("a future that nobody looked at failed: " + to_string(*failure_));
@@ -36,11 +49,17 @@ future_core::~future_core() {
 }
 
 bool future_core::is_settled() const {
+  if (is_inherited()) {
+    return true;
+  }
   const std::scoped_lock lock(mutex_);
   return settled_;
 }
 
 result<void> future_core::wait() {
+  if (is_inherited()) {
+    return {};
+  }
   std::unique_lock lock(mutex_);
   if (!settled_ && !net::may_block()) {
     return fail(errc::would_block, "get() would block a thread that runs actors; use then()",
@@ -51,23 +70,27 @@ result<void> future_core::wait() {
 }
 
 void future_core::when_settled(std::function<void()> continuation) {
-  std::unique_lock lock(mutex_);
-  if (!settled_) {
-    continuations_.push_back(std::move(continuation));
-    return;
+  if (!is_inherited()) {
+    const std::scoped_lock lock(mutex_);
+    if (!settled_) {
+      continuations_.push_back(std::move(continuation));
+      return;
+    }
   }
-  lock.unlock();
-  continuation();
+  run_handler(continuation);
 }
 
 void future_core::expire_after(std::chrono::milliseconds timeout) {
+  if (is_inherited()) {
+    return;
+  }
   std::unique_lock lock(mutex_);
   if (claimed_) {
     return;
   }
   if (sources_.empty()) {
     net::cancel_timer(timer_);
-    timer_ = net::start_timer(timeout, [self = weak_from_this(), timeout] {
+    timer_ = net::start_deadline(timeout, [self = weak_from_this(), timeout] {
       if (const auto alive = self.lock()) {
         alive->abandon({errc::timed_out,
                         fmt::format("timed out after {} ms", timeout.count()),
@@ -143,11 +166,14 @@ void future_core::publish(std::optional<error> failure) {
   settled_signal_.notify_all();
   net::cancel_timer(timer);
   for (const auto& continuation : continuations) {
-    continuation();
+    run_handler(continuation);
   }
 }
 
 std::optional<error> future_core::take_failure() {
+  if (is_inherited()) {
+    return client::forked_error();
+  }
   const std::scoped_lock lock(mutex_);
   if (std::exchange(taken_, true) && !failure_) {
     return error{errc::invalid_argument, "the future's value has already been taken", {}};
@@ -156,6 +182,9 @@ std::optional<error> future_core::take_failure() {
 }
 
 void future_core::abandon(const error& cause) {
+  if (is_inherited()) {
+    return;
+  }
   std::unique_lock lock(mutex_);
   const bool is_first = !std::exchange(claimed_, true);
   const auto release = is_first ? std::exchange(release_, nullptr) : nullptr;

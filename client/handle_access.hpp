@@ -8,7 +8,7 @@ namespace gpubridge::client {
 struct handle_access {
   template <class State>
   static const std::shared_ptr<State>& state(const detail::handle<State>& of) {
-    return of.state_;
+    return of.state();
   }
 
   template <class State>

@@ -5,11 +5,13 @@
 #include <mutex>
 
 #include "client/handle_access.hpp"
+#include "cluster/client_link.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/sockets.hpp"
 #include "cluster/timers.hpp"
 #include "cluster/tls/credentials.hpp"
 #include "cluster/ucx/ucx_link.hpp"
+#include "os/fork.hpp"
 
 namespace gpubridge {
 
@@ -20,14 +22,14 @@ namespace {
 /// Runs what an actor may not wait for, each on a thread that the process waits for at its exit.
 class background {
 public:
-  static void run(std::function<void()> task) {
-    static auto* const instance = new background; // Never destroyed: actors may outlive statics.
-    [[maybe_unused]] static const int registered = std::atexit([] { instance->join(); });
-    const std::scoped_lock lock(instance->mutex_);
-    std::erase_if(instance->running_, [](const std::future<void>& earlier) {
+  void run(std::function<void()> task) {
+    [[maybe_unused]] static const int registered =
+        std::atexit([] { os::per_process<background>().join(); });
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(running_, [](const std::future<void>& earlier) {
       return earlier.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    instance->running_.push_back(std::async(std::launch::async, std::move(task)));
+    running_.push_back(std::async(std::launch::async, std::move(task)));
   }
 
 private:
@@ -50,6 +52,11 @@ public:
   lifeline& operator=(const lifeline&) = delete;
 
   ~lifeline() {
+    if (fork_count_ != detail::fork_count) {
+      detail::leave_to_parent(std::move(state_));
+      detail::leave_to_parent(std::move(machinery_));
+      return;
+    }
     auto end = [state = std::move(state_), machinery = std::move(machinery_)]() mutable {
       state->close();
       machinery.reset();
@@ -57,13 +64,14 @@ public:
     if (net::may_block()) {
       end();
     } else {
-      background::run(std::move(end));
+      os::per_process<background>().run(std::move(end));
     }
   }
 
 private:
   std::shared_ptr<cluster_state> state_;
   std::shared_ptr<void> machinery_;
+  const std::uint32_t fork_count_ = detail::fork_count;
 };
 
 cluster make_cluster(cluster_state::dialer dial, std::string address, const client_options& options,
@@ -87,7 +95,9 @@ result<cluster> make_remote_cluster(const std::string& address, const client_opt
   return credentials.map([&](const net::shared_credentials& shown) {
     std::shared_ptr<net::runtime> runtime = net::runtime::start(1);
     auto dial = [broker = runtime->broker(), limit = options.node_timeout,
-                 shown](const std::string& to) { return net::ucx::dial(broker, to, limit, shown); };
+                 shown](const std::string& to) {
+      return net::make_client_link([=] { return net::ucx::dial(broker, to, limit, shown); });
+    };
     return make_cluster(std::move(dial), address, options, std::move(runtime));
   });
 }

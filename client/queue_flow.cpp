@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 
 #include <fmt/core.h>
 
+#include "client/kernel_output.hpp"
+#include "cluster/exception_guard.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::client {
@@ -18,6 +19,9 @@ constexpr traffic queue_window{1024, 4 * mebibyte};
 constexpr traffic connection_window{16'384, 64 * mebibyte};
 /// Stays below the node's limits.
 constexpr traffic window_and_reserve{49'152, 160 * mebibyte};
+/// Past this, transfers leave in crumbs, so that the reserve's bytes last as long as its steps.
+constexpr std::uint64_t scarce_reserve_bytes = 128 * mebibyte;
+constexpr std::uint64_t crumb_bytes = 512;
 /// Past this a thread waits. One transfer may be any size, as it is not copied.
 constexpr traffic full_backlog{4096, 64 * mebibyte};
 constexpr traffic overfull_backlog{65'536, 1024 * mebibyte};
@@ -51,6 +55,19 @@ bool flow_context::has_window() const {
   return is_within(in_flight, connection_window);
 }
 
+joint_failure::~joint_failure() {
+  if (warning_ && !warning_->empty()) {
+    os::log_warning(*warning_);
+  }
+}
+
+void joint_failure::note(std::string warning) {
+  const std::scoped_lock lock(mutex_);
+  if (!warning_ || warning.empty()) {
+    warning_ = std::move(warning);
+  }
+}
+
 queue_flow::queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device)
     : wire_(std::move(wire)), device_(device) {
   wire_->send(messages::device_command{device_, messages::open_queue{id_}}, net::urgency::deferred);
@@ -58,10 +75,15 @@ queue_flow::queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device)
 
 queue_flow::~queue_flow() {
   wire_->send(messages::device_command{device_, messages::release{id_}}, net::urgency::batched);
-  if (failure_ && !failure_seen_ && !failure_passed_on_ && failure_->code != errc::cancelled) {
-    os::log_warning(
-        fmt::format("queue {} failed and nobody looked: {}", id_, to_string(*failure_)));
+  if (!failure_) {
+    return;
   }
+  const bool is_known = failure_seen_ || failure_passed_on_ || failure_->code == errc::cancelled;
+  joint_failure alone;
+  (joint_ ? *joint_ : alone)
+      .note(is_known
+                ? ""
+                : fmt::format("queue {} failed and nobody looked: {}", id_, to_string(*failure_)));
 }
 
 bool queue_flow::has_room_for(bool holds_data) const {
@@ -86,7 +108,12 @@ void queue_flow::push(std::shared_ptr<const gate> hold) {
   }
 }
 
-void queue_flow::refuse(error cause) {
+void queue_flow::push(remote_step next) {
+  backlog_.emplace_back(std::move(next));
+}
+
+void queue_flow::refuse(error cause, std::shared_ptr<joint_failure> joint) {
+  joint_ = joint_ ? joint_ : std::move(joint);
   push(std::make_shared<const gate>(gate{fail(std::move(cause))}));
   doomed_ = true;
 }
@@ -145,13 +172,15 @@ bool queue_flow::take_next(flow_context& shared) {
   if (auto* done = std::get_if<listener>(&next)) {
     mark(std::move(*done), shared);
   } else if (const auto* hold = std::get_if<std::shared_ptr<const gate>>(&next)) {
-    const auto& verdict = (*hold)->verdict;
-    if (verdict && !*verdict && sent_.empty()) {
-      failure_ = verdict->error();
-    }
-    if (!verdict || !*verdict) {
+    if (!passes(**hold)) {
       return false;
     }
+  } else if (auto* remote = std::get_if<remote_step>(&next)) {
+    if (!run(*remote, shared)) {
+      return false;
+    }
+  } else if (is_fenced(std::get<queued_step>(next), shared)) {
+    return false;
   } else if (!is_within({sent_.size(), sent_bytes_}, queue_window)) {
     return false;
   } else if (!is_within(shared.in_flight, sent_.empty() ? window_and_reserve : connection_window)) {
@@ -166,9 +195,48 @@ bool queue_flow::take_next(flow_context& shared) {
   return true;
 }
 
+bool queue_flow::passes(const gate& hold) {
+  if (hold.verdict && !*hold.verdict && sent_.empty()) {
+    failure_ = hold.verdict->error();
+  }
+  return hold.verdict && *hold.verdict;
+}
+
+/// True when it has succeeded.
+bool queue_flow::run(remote_step& next, flow_context& shared) {
+  if (!sent_.empty()) {
+    return false;
+  }
+  if (next.start) {
+    shared.due.emplace_back(std::exchange(next.start, nullptr), result<void>{});
+  }
+  return passes(*next.end);
+}
+
+bool queue_flow::is_fenced(const queued_step& next, flow_context& shared) const {
+  if (shared.fences.empty()) {
+    return false;
+  }
+  // A replay does not name the buffers of its list.
+  auto found = std::holds_alternative<messages::replay_step>(next.step) ? shared.fences.begin()
+                                                                        : shared.fences.end();
+  for (auto used = next.uses.begin(); found == shared.fences.end() && used != next.uses.end();
+       ++used) {
+    found = shared.fences.find(used->get());
+  }
+  if (found == shared.fences.end()) {
+    return false;
+  }
+  if (auto& held = found->second.held_queues; held.empty() || held.back() != id_) {
+    held.push_back(id_);
+  }
+  return true;
+}
+
 /// True when that was all of it.
 bool queue_flow::send_part(queued_step& next, flow_context& shared) {
-  const auto chunk = wire_->in_process() ? local_chunk_bytes : messages::chunk_bytes;
+  const auto whole_chunk = wire_->in_process() ? local_chunk_bytes : messages::chunk_bytes;
+  const auto chunk = shared.in_flight.bytes < scarce_reserve_bytes ? whole_chunk : crumb_bytes;
   if (auto* write = std::get_if<messages::write_step>(&next.step)) {
     const auto count = std::min(chunk, write->data.size());
     send(messages::write_step{write->to, write->data.slice(0, count)}, count, shared);
@@ -244,10 +312,9 @@ void queue_flow::on_progress(const messages::queue_progress& report, flow_contex
   if (!report.output.empty()) {
     const auto print = [printer = printer_, text = report.output](const result<void>&) {
       if (printer) {
-        (*printer)(text);
+        net::run_guarded("a queue's output handler", [&] { (*printer)(text); });
       } else {
-        std::fwrite(text.data(), 1, text.size(), stdout);
-        std::fflush(stdout);
+        print_kernel_output(text);
       }
     };
     shared.due.emplace_back(print, result<void>{});
@@ -268,11 +335,24 @@ void queue_flow::retire_front(flow_context& shared) {
   sent_.pop_front();
 }
 
+void queue_flow::call_off(remote_step& unfinished, flow_context& shared) {
+  joint_ = joint_ ? joint_ : unfinished.joint;
+  if (unfinished.call_off) {
+    shared.due.emplace_back(std::exchange(unfinished.call_off, nullptr), fail(*failure_));
+  }
+}
+
 void queue_flow::abort(error cause, flow_context& shared) {
   if (!failure_) {
     failure_ = std::move(cause);
     wire_->send(messages::device_command{device_, messages::abort_queue{id_, *failure_}},
                 net::urgency::immediate);
+  }
+  shared.room_made = true;
+  if (auto* running = backlog_.empty() ? nullptr : std::get_if<remote_step>(&backlog_.front());
+      running != nullptr && !running->start && !running->end->verdict) {
+    call_off(*running, shared);
+    return; // Its verdict brings the queue back here.
   }
   const auto tell = [&](listener anyone) {
     failure_passed_on_ = true;
@@ -287,6 +367,8 @@ void queue_flow::abort(error cause, flow_context& shared) {
   for (auto& unsent : std::exchange(backlog_, {})) {
     if (auto* done = std::get_if<listener>(&unsent)) {
       tell(std::move(*done));
+    } else if (auto* remote = std::get_if<remote_step>(&unsent)) {
+      call_off(*remote, shared);
     }
   }
   for (auto& ready : std::exchange(room_waiters_, {})) {
@@ -297,7 +379,6 @@ void queue_flow::abort(error cause, flow_context& shared) {
   }
   reads_.clear();
   backlog_bytes_ = 0;
-  shared.room_made = true;
 }
 
 } // namespace gpubridge::client

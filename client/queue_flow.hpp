@@ -7,13 +7,20 @@
 // each queue has a window of its own, one that is stuck behind a long kernel, or that is moving
 // gigabytes, holds up no other. Stuck queues may fill the connection's window while they wait for
 // one more, so a queue with nothing in flight can send a step beyond it.
+//
+// Copies between devices, collectives and loads are `remote_step`s: an agent on a node runs them,
+// beside the queue. A queue that fails meanwhile calls the step off, and reports its failure only
+// when the step has ended. Until then the step's buffer is also fenced off from other queues.
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -33,6 +40,13 @@ struct traffic {
   std::uint64_t bytes = 0;
 };
 
+/// Keeps commands from a buffer that remote steps may still write, though they are called off.
+struct fence {
+  unsigned writers = 0;
+  std::vector<messages::resource_id> held_queues;
+  std::vector<waiter> held_steps;
+};
+
 /// What the queues of one connection share.
 struct flow_context {
   bool has_window() const;
@@ -40,6 +54,8 @@ struct flow_context {
   traffic in_flight;
   /// The queues that wait for this window, in turn.
   os::ring<messages::resource_id> starved;
+  /// By the buffer, as in `queued_step::uses`.
+  std::map<const void*, fence> fences;
   /// To be called once the lock is released.
   std::vector<std::pair<waiter, result<void>>> due;
   /// Set when a full queue has drained enough to be worth waking its threads for.
@@ -55,6 +71,33 @@ struct queued_step {
 /// Holds a queue until it has a verdict. A failure fails the queue, after its earlier work.
 struct gate {
   std::optional<result<void>> verdict;
+};
+
+/// One failure of several queues, as of a collective's. If the owner of none of them looked, it is
+/// logged once, after the last of them has gone.
+class joint_failure {
+public:
+  joint_failure() = default;
+  joint_failure(const joint_failure&) = delete;
+  joint_failure& operator=(const joint_failure&) = delete;
+  ~joint_failure();
+
+  /// From any thread. `warning` is empty if that queue's failure needs none.
+  void note(std::string warning);
+
+private:
+  std::mutex mutex_;
+  std::optional<std::string> warning_;
+};
+
+struct remote_step {
+  /// Called once the commands before it are done, unless the queue has failed.
+  waiter start;
+  /// Gets its verdict when it has ended, if it was started.
+  std::shared_ptr<const gate> end;
+  /// Hears of the queue's failure, if that comes before the step has succeeded.
+  waiter call_off;
+  std::shared_ptr<joint_failure> joint;
 };
 
 class queue_flow {
@@ -78,8 +121,9 @@ public:
 
   void push(queued_step next);
   void push(std::shared_ptr<const gate> hold);
+  void push(remote_step next);
   /// Fails the queue once its earlier work is done.
-  void refuse(error cause);
+  void refuse(error cause, std::shared_ptr<joint_failure> joint = {});
   /// For a caller that cannot wait for room, and so is allowed far more before it is refused.
   void refuse_if_overfull(bool holds_data);
   void when_done(waiter done);
@@ -103,7 +147,7 @@ private:
     bool is_owner = true;
   };
 
-  using entry = std::variant<queued_step, std::shared_ptr<const gate>, listener>;
+  using entry = std::variant<queued_step, std::shared_ptr<const gate>, listener, remote_step>;
 
   struct pending_read {
     std::span<std::byte> destination;
@@ -111,6 +155,10 @@ private:
   };
 
   bool take_next(flow_context& shared);
+  bool passes(const gate& hold);
+  bool run(remote_step& next, flow_context& shared);
+  bool is_fenced(const queued_step& next, flow_context& shared) const;
+  void call_off(remote_step& unfinished, flow_context& shared);
   bool send_part(queued_step& next, flow_context& shared);
   void send(messages::queue_step step, std::uint64_t size_bytes, flow_context& shared);
   void mark(listener done, flow_context& shared);
@@ -143,6 +191,7 @@ private:
   std::optional<error> failure_;
   std::atomic<bool> failure_seen_ = false;
   bool failure_passed_on_ = false;
+  std::shared_ptr<joint_failure> joint_;
 };
 
 } // namespace gpubridge::client

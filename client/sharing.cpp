@@ -45,6 +45,10 @@ struct offered_buffer {
   shared_buffer claim;
 };
 
+result<void> read_done(messages::reply_body reply) {
+  return net::reply_as<messages::done>(std::move(reply)).map([](messages::done) {});
+}
+
 result<void> check_copy(const any_buffer& from, const any_buffer& to) {
   const auto size = from.size_bytes();
   const auto [low, high] = std::minmax({handle_access::offset(from), handle_access::offset(to)});
@@ -60,7 +64,9 @@ result<void> check_copy(const any_buffer& from, const any_buffer& to) {
 
 } // namespace
 
-node_step::node_step(const std::vector<any_buffer>& buffers, const request_maker& make) {
+node_step::node_step(const std::vector<any_buffer>& buffers, const request_maker& make,
+                     reply_reader read)
+    : read_(read ? std::move(read) : read_done) {
   for (const auto& each : buffers) {
     memories_.push_back(handle_access::state(each));
     claims_.push_back(new_claim_on(each));
@@ -68,38 +74,37 @@ node_step::node_step(const std::vector<any_buffer>& buffers, const request_maker
   request_ = make(claims_);
 }
 
-void node_step::enqueue(const queue_state& queue, waiter on_end) {
+void node_step::enqueue(const queue_state& queue, waiter on_failure,
+                        std::shared_ptr<joint_failure> joint) {
+  target().note_write();
+  const auto self = shared_from_this();
   const auto barrier = std::make_shared<gate>();
-  queue.append([&](queue_flow& flow) {
-    flow.pass_on_when_done([self = shared_from_this(),
-                            finish = queue.opener_of(barrier)](const result<void>& earlier) {
-      if (earlier) {
-        self->start(finish);
-      }
-    });
-    flow.push(barrier);
-    // Ahead of the step's own end only if the queue is cancelled or lost.
-    flow.pass_on_when_done(
-        [self = shared_from_this(), on_end = std::move(on_end)](const result<void>& outcome) {
-          if (!outcome) {
-            self->stop(outcome.error());
-          }
-          if (on_end) {
-            on_end(outcome);
-          }
-        });
-  });
+  remote_step step{[self, finish = queue.opener_of(barrier)](const result<void>&) {
+                     self->target().node().after_fence(
+                         &self->target(),
+                         [self, finish](const result<void>&) { self->start(finish); });
+                   },
+                   barrier,
+                   [self, on_failure = std::move(on_failure)](const result<void>& failure) {
+                     self->stop(failure.error());
+                     if (on_failure) {
+                       on_failure(failure);
+                     }
+                   },
+                   std::move(joint)};
+  queue.append([&](queue_flow& flow) { flow.push(std::move(step)); });
 }
 
 void node_step::start(const waiter& finish) {
   std::unique_lock lock(mutex_);
   auto obstacle = stopped_by_;
+  phase_ = phase::running;
   lock.unlock();
   for (auto memory = memories_.begin(); !obstacle && memory != memories_.end(); ++memory) {
     obstacle = (*memory)->node().closed_by();
   }
   if (obstacle) {
-    finish(fail(std::move(*obstacle)));
+    end(finish, fail(std::move(*obstacle)));
     return;
   }
   for (std::size_t index = 0; index < claims_.size(); ++index) {
@@ -109,27 +114,63 @@ void node_step::start(const waiter& finish) {
     offered.settle({},
                    index + 1 < claims_.size() ? net::urgency::immediate : net::urgency::deferred);
   }
-  auto asked = memories_.back()->node().ask(std::move(request_));
-  asked.on_ready([finish](const result<messages::reply_body>& reply) {
-    finish(reply.map([](const messages::reply_body&) {}));
-  });
-  lock.lock();
-  asked_ = handle_access::core(asked);
-  obstacle = stopped_by_;
-  lock.unlock();
-  if (obstacle) {
-    stop(*obstacle);
+  auto& node = target().node();
+  const auto request = node.try_request(
+      std::move(request_),
+      [self = shared_from_this(), finish](messages::reply_body reply) {
+        self->end(finish, self->read_(std::move(reply)));
+      },
+      net::urgency::immediate);
+  if (request == 0) {
+    end(finish, fail(node.closed_by().value_or(
+                    error{errc::node_lost, "lost " + target().device()->info.node, {}})));
+    return;
   }
+  lock.lock();
+  request_id_ = request;
+  const bool is_called_off = stopped_by_ && phase_ == phase::running;
+  lock.unlock();
+  if (is_called_off) {
+    call_back(request);
+  }
+}
+
+void node_step::end(const waiter& finish, result<void> outcome) {
+  std::unique_lock lock(mutex_);
+  phase_ = phase::ended;
+  if (stopped_by_) {
+    outcome = fail(*stopped_by_);
+  }
+  lock.unlock();
+  target().note_write();
+  if (has_fence_) {
+    target().node().lift_fence(&target());
+  }
+  finish(std::move(outcome));
 }
 
 void node_step::stop(const error& cause) {
   std::unique_lock lock(mutex_);
-  stopped_by_ = stopped_by_.value_or(cause);
-  const auto asked = asked_.lock();
-  lock.unlock();
-  if (asked) {
-    asked->abandon({cause.code, cause.message, cause.origin, outcome::unknown});
+  if (stopped_by_ || phase_ == phase::ended) {
+    return;
   }
+  stopped_by_ = cause;
+  if (phase_ == phase::waiting) {
+    return;
+  }
+  stopped_by_->work = outcome::unknown;
+  target().node().raise_fence(&target());
+  has_fence_ = true;
+  const auto request = request_id_;
+  lock.unlock();
+  if (request != 0) {
+    call_back(request);
+  }
+}
+
+/// Unlike a future's cancel, this still waits for the reply.
+void node_step::call_back(messages::request_id request) const {
+  target().node().wire().send(messages::cancel_request{request}, net::urgency::immediate);
 }
 
 void copy_between_devices(const queue_state& queue, const any_buffer& from, const any_buffer& to) {
@@ -147,6 +188,7 @@ void copy_between_devices(const queue_state& queue, const any_buffer& from, cons
 shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds keep_for) const {
   const client::offered_buffer offered{client::handle_access::state(memory),
                                        client::new_claim_on(memory)};
+  offered.memory->expose();
   offered.offer(keep_for, net::urgency::immediate);
   state()->append([&](client::queue_flow& flow) {
     flow.pass_on_when_done([offered](const result<void>& outcome) { offered.settle(outcome); });
@@ -156,6 +198,7 @@ shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds k
 
 any_buffer cluster::adopt(const shared_buffer& claim) const {
   auto memory = state()->device_at(claim.incarnation, claim.device)->new_resource();
+  memory->expose();
   memory->send(messages::adopt_share{memory->id(), messages::token_of(claim)},
                net::urgency::batched);
   any_buffer adopted({std::move(memory), keep()}, claim.type, claim.size_bytes);

@@ -21,10 +21,8 @@ error detail::caught_error() {
     throw;
   } catch (const bad_result& thrown) {
     return thrown.cause();
-  } catch (const std::exception& thrown) {
-    return {errc::threw, thrown.what(), {}, outcome::unknown};
   } catch (...) {
-    return {errc::threw, "an exception that is no std::exception", {}, outcome::unknown};
+    return thrown_error();
   }
 }
 

@@ -1,9 +1,12 @@
 gpubridge_add_library(cluster
   SOURCES
     channel.cpp
+    client_link.cpp
     doorway.cpp
+    exception_guard.cpp
     frame_guard.cpp
     frame_reader.cpp
+    keepalive.cpp
     local_link.cpp
     outbox.cpp
     peers.cpp

@@ -12,7 +12,7 @@
 namespace gpubridge::net {
 
 /// What each side of a connection sends first. The last byte is the protocol's version.
-inline constexpr std::string_view preface{"gpubrdg\x01"};
+inline constexpr std::string_view preface{"gpubrdg\x02"};
 
 /// Stands between a socket and everything else. It admits the preface and then only frames, each
 /// a 32-bit length and that many bytes. Whatever a length announces, it sets aside no more than a

@@ -48,6 +48,9 @@ public:
   /// What has been sent and has not left this process.
   virtual std::size_t unsent_bytes() { return 0; }
 
+  /// From now on a client that pauses is lost, like a node that falls silent.
+  virtual void forbid_pauses() {}
+
   /// May call both ends' handlers, so no lock is held around it.
   virtual void close(error cause) = 0;
 

@@ -6,18 +6,21 @@ namespace {
 
 using namespace messages;
 
-template <class... Requests>
-bool is_any_of(const request_body& body) {
-  return (std::holds_alternative<Requests>(body) || ...);
+template <class... Kinds, class Variant>
+bool is_any_of(const Variant& given) {
+  return (std::holds_alternative<Kinds>(given) || ...);
 }
 
 } // namespace
 
 bool clients_may_send(const message& incoming) {
-  const auto* const asked = std::get_if<request>(&incoming);
-  return asked == nullptr ||
-         !is_any_of<find_store, transaction, lease_request, watch_request, find_state_file, run_job,
-                    find_code, claim_key, release_key, collective_piece>(asked->body);
+  if (const auto* const asked = std::get_if<request>(&incoming)) {
+    return is_any_of<list_members, compile, list_cache, clear_cache, transfer, locate_grain,
+                     call_grain, probe_grain, describe_file, load_rows, join_collective,
+                     query_statistics, start_trace, finish_trace>(asked->body);
+  }
+  return is_any_of<device_command, cancel_request, hello, goodbye, client_greeting, ucx_signal>(
+      incoming);
 }
 
 } // namespace gpubridge::net

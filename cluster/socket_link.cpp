@@ -1,5 +1,6 @@
 #include "cluster/socket_link.hpp"
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -11,11 +12,13 @@
 
 #include "cluster/doorway.hpp"
 #include "cluster/frame_reader.hpp"
+#include "cluster/keepalive.hpp"
 #include "cluster/outbox.hpp"
 #include "cluster/rights.hpp"
 #include "cluster/sockets.hpp"
 #include "cluster/timers.hpp"
 #include "cluster/tls/cipher.hpp"
+#include "os/fork.hpp"
 #include "os/log.hpp"
 #include "os/system_error.hpp"
 
@@ -26,6 +29,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto heartbeat_interval = 500ms;
+/// A client's host may be silent this many times as long as a node: by default, a minute.
+constexpr int host_silence_factor = 12;
 constexpr std::array<std::byte, sizeof(std::uint32_t)> empty_frame{};
 
 /// A node's answers hold compiled code, which no setting of the asking side bounds.
@@ -74,7 +79,7 @@ public:
     };
     ticket_ = entrance_->door.enter(host(), drop);
     const std::scoped_lock lock(mutex_);
-    timer_ = start_timer(silence_limit_, drop);
+    timer_ = start_deadline(silence_limit_, drop);
   }
 
   /// On the I/O thread. The link keeps a duplicate, so that its own descriptor cannot come to
@@ -84,6 +89,8 @@ public:
     if (!cause_) {
       broker_socket_ = socket;
       socket_.reset(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
+      broker_socket_guard_.emplace(socket);
+      socket_guard_.emplace(socket_.get());
     }
     return static_cast<bool>(socket_);
   }
@@ -132,6 +139,8 @@ public:
     const std::scoped_lock lock(mutex_);
     return outbox_.size_bytes();
   }
+
+  void forbid_pauses() override { allows_pauses_ = false; }
 
   void close(error cause) override {
     const std::scoped_lock lock(mutex_);
@@ -221,8 +230,12 @@ private:
     } else if (const auto* farewell = std::get_if<messages::goodbye>(&*incoming)) {
       close(farewell->cause);
       finish();
-    } else if (cipher_ && !cipher_->peer_is_node() && !clients_may_send(*incoming)) {
-      refuse({errc::not_trusted, "a client's certificate does not allow what only nodes send", {}});
+    } else if ((peer_is_client_ || (cipher_ && !cipher_->peer_is_node())) &&
+               !clients_may_send(*incoming)) {
+      refuse({errc::not_trusted, "a client is not allowed what only nodes send", {}});
+    } else if (entrance_ && std::holds_alternative<messages::client_greeting>(*incoming)) {
+      peer_is_client_ = true;
+      send(messages::client_greeting{}, urgency::immediate);
     } else if (handler_) {
       handler_->on_message(std::move(*incoming));
     }
@@ -236,6 +249,7 @@ private:
     if (!socket) {
       close(socket.error());
     } else if (attach(socket->get())) {
+      enable_keepalive(socket->get());
       io.adopt(std::move(*socket), shared_from_this());
       flush();
     } else {
@@ -246,7 +260,9 @@ private:
   /// Silence is counted in beats, not by the clock, so that a pause of this process is not
   /// blamed on the peer.
   void beat() {
-    if (silent_for_ >= silence_limit_) {
+    if (peer_is_client_ && allows_pauses_) {
+      watch_host();
+    } else if (silent_for_ >= silence_limit_) {
       close(lost(fmt::format("no answer for {} ms", silent_for_.count())));
     }
     silent_for_ += heartbeat_interval;
@@ -260,6 +276,15 @@ private:
     timer_ = start_timer(heartbeat_interval,
                          [self = shared_from_this()] { self->on_io_thread(&socket_link::beat); });
     write_out(lock);
+  }
+
+  void watch_host() {
+    const auto segments = segments_received(socket_.get());
+    const bool has_answered = std::exchange(segments_, segments) != segments || silent_for_ == 0ms;
+    host_silent_for_ = has_answered ? 0ms : host_silent_for_ + heartbeat_interval;
+    if (host_silent_for_ / host_silence_factor >= silence_limit_) {
+      close(lost(fmt::format("its host has not answered for {} ms", host_silent_for_.count())));
+    }
   }
 
   error lost(const std::string& reason) const {
@@ -403,7 +428,14 @@ private:
   bool is_admitted_ = false;
   bool has_finished_ = false;
   std::chrono::milliseconds silent_for_{};
+  bool peer_is_client_ = false;
+  std::uint32_t segments_ = 0;
+  std::chrono::milliseconds host_silent_for_{};
   int broker_socket_ = -1;
+  std::optional<os::close_on_fork> broker_socket_guard_;
+  std::optional<os::close_on_fork> socket_guard_;
+
+  std::atomic<bool> allows_pauses_ = true;
 
   std::mutex mutex_;
   os::unique_fd socket_;

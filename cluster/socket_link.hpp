@@ -9,7 +9,8 @@
 #include "cluster/runtime.hpp"
 
 // Links over TCP. Each side sends a heartbeat twice a second, so that a frozen or vanished peer
-// ends the link as surely as a closed one.
+// ends the link as surely as a closed one. Only a peer that has greeted as a client may be silent:
+// its link lasts until its host has not answered for twelve times the limit.
 
 namespace gpubridge::net {
 

@@ -24,6 +24,35 @@ using timer_id = std::uint64_t;
 /// Runs `action` on the timer thread after `delay`. It must not block.
 timer_id start_timer(std::chrono::milliseconds delay, std::function<void()> action);
 
+/// How long this process has not run, as under SIGSTOP or at a breakpoint. It counts from the first
+/// use of a timer, and only pauses of half a second or more.
+std::chrono::nanoseconds time_paused();
+
+/// A steady clock that stands still in those pauses. It may step back by a fraction of a second.
+inline std::chrono::steady_clock::time_point running_time() {
+  const auto now = std::chrono::steady_clock::now();
+  return now - time_paused();
+}
+
+/// A timer by that clock, for giving up on others: their answer may have come during the pause.
+timer_id start_deadline(std::chrono::milliseconds delay, std::function<void()> action);
+
+/// `condition.wait_for` by that clock.
+template <class Condition, class Lock, class Predicate>
+bool wait_within(Condition& condition, Lock& lock, std::chrono::milliseconds patience,
+                 Predicate is_over) {
+  if (is_over()) {
+    return true;
+  }
+  for (const auto end = running_time() + bounded(patience);
+       !condition.wait_for(lock, end - running_time(), is_over);) {
+    if (running_time() >= end) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// Does not wait for an action that has already begun.
 void cancel_timer(timer_id timer);
 

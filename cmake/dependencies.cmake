@@ -10,7 +10,6 @@ endmacro()
 gpubridge_find(Threads::Threads Threads)
 gpubridge_find(tl::expected tl-expected)
 gpubridge_find(fmt::fmt fmt)
-gpubridge_find(spdlog::spdlog spdlog)
 gpubridge_find(nlohmann_json::nlohmann_json nlohmann_json)
 gpubridge_find(OpenSSL::SSL OpenSSL 3 COMPONENTS Crypto SSL)
 

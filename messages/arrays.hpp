@@ -24,12 +24,17 @@ struct file_facts {
   std::string fingerprint{};
 };
 
-/// Has the node fill a buffer from a .npy file. Answered with `done`.
+/// Has the node fill a buffer from a .npy file. Answered with `loaded_rows`.
 struct load_rows {
   shared_buffer to;
   std::string path;
   std::string fingerprint;
   std::uint64_t first_row = 0;
+};
+
+struct loaded_rows {
+  /// Of all that went into the buffer.
+  std::uint64_t checksum = 0;
 };
 
 enum class collective_kind : std::uint8_t { broadcast, reduce, all_reduce, all_gather };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "messages/commands.hpp"
+#include "os/fork.hpp"
 
 namespace gpubridge::messages {
 
@@ -16,13 +17,8 @@ struct spare_blocks {
   std::vector<std::unique_ptr<std::byte[]>> blocks;
 };
 
-spare_blocks& spares() {
-  static auto* const kept = new spare_blocks; // Never destroyed: static handles use it at exit.
-  return *kept;
-}
-
 std::unique_ptr<std::byte[]> take_block() {
-  auto& [mutex, blocks] = spares();
+  auto& [mutex, blocks] = os::per_process<spare_blocks>();
   const std::scoped_lock lock(mutex);
   if (blocks.empty()) {
     return std::make_unique_for_overwrite<std::byte[]>(chunk_frame_bytes);
@@ -34,7 +30,7 @@ std::unique_ptr<std::byte[]> take_block() {
 
 void give_back(std::byte* memory) {
   std::unique_ptr<std::byte[]> block(memory);
-  auto& [mutex, blocks] = spares();
+  auto& [mutex, blocks] = os::per_process<spare_blocks>();
   const std::scoped_lock lock(mutex);
   if (blocks.size() < max_spares) {
     blocks.push_back(std::move(block));

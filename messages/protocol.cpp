@@ -140,6 +140,10 @@ template <>
 inline constexpr auto wire_members<goodbye> = std::tuple{&goodbye::cause};
 template <>
 inline constexpr auto wire_members<ucx_signal> = std::tuple{&ucx_signal::what, &ucx_signal::detail};
+template <>
+inline constexpr auto wire_members<client_greeting> = std::tuple{};
+template <>
+inline constexpr auto wire_members<loaded_rows> = std::tuple{&loaded_rows::checksum};
 
 std::size_t append_frame(bytes& out, std::vector<borrowed_blob>& borrowed, const message& value) {
   writer frame(out, &borrowed);

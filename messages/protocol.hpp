@@ -76,7 +76,8 @@ struct request {
   request_body body;
 };
 
-/// A request that can be called back is then answered with `errc::cancelled`.
+/// A request that can be called back is then answered with `errc::cancelled`. One that writes to a
+/// buffer is answered only when it writes no more, and so may still succeed.
 struct cancel_request {
   request_id id = 0;
 };
@@ -112,10 +113,10 @@ struct native_kernel {
 };
 
 /// Any request may be answered with an `error`.
-using reply_body =
-    std::variant<done, error, member_list, redirect, compilation, compile_failure, cache_listing,
-                 native_kernel, memory_statistics, store_view, lease_status, grain_location,
-                 grain_answer, found_cycle, file_facts, node_statistics, trace_clock, trace_part>;
+using reply_body = std::variant<done, error, member_list, redirect, compilation, compile_failure,
+                                cache_listing, native_kernel, memory_statistics, store_view,
+                                lease_status, grain_location, grain_answer, found_cycle, file_facts,
+                                node_statistics, trace_clock, trace_part, loaded_rows>;
 
 struct reply {
   request_id id = 0;
@@ -141,8 +142,13 @@ struct ucx_signal {
   std::string detail{};
 };
 
-using message = std::variant<hello, goodbye, request, cancel_request, reply, member_list,
-                             device_command, read_data, queue_progress, ucx_signal, grains_closed>;
+/// The first message of an application's link, which the node sends back. From then on the sender
+/// may pause for as long as its host answers, and has only a client's rights.
+struct client_greeting {};
+
+using message =
+    std::variant<hello, goodbye, request, cancel_request, reply, member_list, device_command,
+                 read_data, queue_progress, ucx_signal, grains_closed, client_greeting>;
 
 struct borrowed_blob;
 

@@ -1,5 +1,7 @@
 #include "node/observation.hpp"
 
+#include "cluster/timers.hpp"
+
 namespace gpubridge::node {
 
 namespace {
@@ -33,6 +35,18 @@ void fill_in(const services& node, const std::shared_ptr<node_statistics>& sheet
   }
 }
 
+/// So that statistics come only from a node that can serve: the parts that have nothing to add hold
+/// the sheet until they have run too. `is_deaf` is cleared if the broker is alive.
+void pass_to_the_rest(const services& node, const std::shared_ptr<node_statistics>& sheet,
+                      const std::shared_ptr<bool>& is_deaf) {
+  if (node.broker) {
+    node.broker->tell([sheet, is_deaf](net::socket_broker&) { *is_deaf = false; });
+  }
+  node.transfers.tell([sheet](actors::transfer_agent&) {});
+  node.collectives.tell([sheet](actors::collective_agent&) {});
+  net::start_timer({}, [sheet] {});
+}
+
 std::optional<trace_span> span_of(const messages::request_body& request) {
   if (const auto* call = std::get_if<messages::call_grain>(&request)) {
     return trace_span{.row = "grain calls", .name = call->method};
@@ -57,8 +71,17 @@ std::optional<trace_span> span_of(const messages::request_body& request) {
 } // namespace
 
 void gather_statistics(const std::shared_ptr<const services>& node, net::responder respond) {
+  const auto is_deaf = std::make_shared<bool>(node->broker.has_value());
   pass_around<node_statistics>(
-      *node, [node](const auto& sheet) { fill_in(*node, sheet); }, std::move(respond));
+      *node,
+      [node, is_deaf](const auto& sheet) {
+        fill_in(*node, sheet);
+        pass_to_the_rest(*node, sheet, is_deaf);
+      },
+      [is_deaf, respond = std::move(respond)](node_statistics filled) {
+        respond(*is_deaf ? error{errc::unavailable, "its sockets are not served", {}}
+                         : messages::reply_body(std::move(filled)));
+      });
 }
 
 void finish_trace(const std::shared_ptr<const services>& node, std::shared_ptr<net::link> client,

@@ -36,6 +36,12 @@ bool reception::has_work() const {
   return std::ranges::any_of(sessions(), &session::has_work);
 }
 
+void reception::forbid_pauses() const {
+  for (const auto& each : sessions()) {
+    each->client().forbid_pauses();
+  }
+}
+
 void reception::tell_all(const messages::message& news) const {
   for (const auto& each : sessions()) {
     each->client().send(news, net::urgency::immediate);

@@ -21,6 +21,9 @@ public:
   /// Whether a compile or a transfer is under way for any client.
   bool has_work() const;
 
+  /// For a drain, which would otherwise wait for the work of a client that is paused.
+  void forbid_pauses() const;
+
   void tell_all(const messages::message& news) const;
   void close(const error& cause);
 

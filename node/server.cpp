@@ -170,6 +170,7 @@ public:
                   lent_,
                   given.admitted.holder,
                   traces_};
+    node.broker = runtime_->broker();
     const actors::code_source get_code =
         std::bind_front(&actors::kernel_cache::request, cache_.ref());
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
@@ -261,6 +262,7 @@ public:
 
   result<void> drain(const std::function<void()>& on_progress) override {
     const auto began = steady_clock::now();
+    reception_->forbid_pauses();
     for (auto& device : devices_) {
       device.ref().tell(&actors::device_grain::refuse_new_queues);
     }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "actors/collectives/agent.hpp"
@@ -11,6 +12,7 @@
 #include "actors/kernel_cache.hpp"
 #include "actors/transfer_agent.hpp"
 #include "cluster/membership.hpp"
+#include "cluster/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 
 namespace gpubridge::node {
@@ -42,6 +44,8 @@ struct services {
   /// Those that came over a socket.
   std::shared_ptr<std::atomic<std::uint64_t>> connections =
       std::make_shared<std::atomic<std::uint64_t>>();
+  /// The I/O thread, without which the node is deaf.
+  std::optional<net::actor_ref<net::socket_broker>> broker{};
 };
 
 } // namespace gpubridge::node

@@ -68,11 +68,16 @@ session::session(net::session_id id, std::shared_ptr<const services> node,
 bool session::has_work() const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(unanswered_, [](const auto& entry) {
-    return entry.second.stop && !entry.second.is_grain_call;
+    const auto& [stop, kind] = entry.second;
+    return stop && (kind == request_kind::plain || kind == request_kind::writes_buffer);
   });
 }
 
 void session::on_message(messages::message incoming) {
+  if (has_refused_) {
+    return;
+  }
+  const bool is_work = !std::holds_alternative<messages::hello>(incoming);
   std::visit(overloaded{
                  [&](messages::device_command& command) {
                    if (command.device >= ports_.size()) {
@@ -94,6 +99,9 @@ void session::on_message(messages::message incoming) {
                  [&](auto&) { refuse(errc::protocol, "only a node sends such a message"); },
              },
              incoming);
+  if (is_work && !has_taken_work_) {
+    has_taken_work_ = true;
+  }
 }
 
 void session::on_lull() {
@@ -109,7 +117,7 @@ void session::on_closed(const error& cause) {
   const auto abandoned = std::exchange(unanswered_, {});
   lock.unlock();
   for (const auto& [id, request] : abandoned) {
-    if (request.stop && !request.is_grain_call) {
+    if (request.stop && request.kind != request_kind::grain_call) {
       request.stop();
     }
   }
@@ -192,19 +200,23 @@ session::taken_request session::dispatch(messages::request_body body,
             node.cache.tell(&kernel_cache::on_release, id_, std::move(turn), respond);
           },
           [&](messages::transfer& wanted) {
-            stop = actors::transfer_agent::submit(node.transfers, wanted, respond);
+            *taken = {actors::transfer_agent::submit(node.transfers, wanted, respond),
+                      request_kind::writes_buffer};
           },
           [&](messages::join_collective& wanted) {
-            stop = collective_agent::submit(node.collectives, std::move(wanted), respond);
+            *taken = {collective_agent::submit(node.collectives, std::move(wanted), respond),
+                      request_kind::writes_buffer};
           },
           [&](messages::collective_piece& arrived) {
-            stop = collective_agent::submit(node.collectives, std::move(arrived), respond);
+            *taken = {collective_agent::submit(node.collectives, std::move(arrived), respond),
+                      request_kind::collective_piece};
           },
           [&](messages::describe_file& wanted) {
             node.files.tell(&file_agent::describe, std::move(wanted), asker, respond);
           },
           [&](messages::load_rows& wanted) {
-            stop = file_agent::submit(node.files, std::move(wanted), asker, respond);
+            *taken = {file_agent::submit(node.files, std::move(wanted), asker, respond),
+                      request_kind::writes_buffer};
           },
           [&](messages::list_cache&) { node.cache.tell(&kernel_cache::on_list, respond); },
           [&](messages::clear_cache&) { node.cache.tell(&kernel_cache::on_clear, respond); },
@@ -242,7 +254,7 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
       overloaded{
           [&](messages::call_grain& call) {
             auto stop = parts->grains.submit(std::move(call), respond);
-            taken = stop ? taken_request(open_request{std::move(*stop), true})
+            taken = stop ? taken_request(open_request{std::move(*stop), request_kind::grain_call})
                          : reply(std::move(stop.error()));
           },
           [&](messages::locate_grain& wanted) { parts->grains.locate(std::move(wanted), respond); },
@@ -262,8 +274,13 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
 
 void session::cancel(messages::request_id id) {
   std::unique_lock lock(mutex_);
-  if (const auto found = unanswered_.find(id); found != unanswered_.end() && found->second.stop) {
-    unanswered_.extract(found).mapped().stop();
+  const auto found = unanswered_.find(id);
+  if (found == unanswered_.end() || !found->second.stop) {
+    return;
+  }
+  found->second.stop();
+  if (found->second.kind != request_kind::writes_buffer) {
+    unanswered_.erase(found);
     lock.unlock();
     client_->send(messages::reply{id, error{errc::cancelled, "cancelled", {}, outcome::unknown}},
                   net::urgency::batched);
@@ -284,8 +301,11 @@ void session::answer(messages::request_id id, messages::reply_body body) {
 }
 
 void session::refuse(errc code, const std::string& reason) {
-  const error cause{
-      code, fmt::format("{} ended the connection: {}", node_->self.address, reason), {}};
+  has_refused_ = true;
+  const error cause{code,
+                    fmt::format("{} ended the connection: {}", node_->self.address, reason),
+                    {},
+                    has_taken_work_ ? outcome::unknown : outcome::not_run};
   client_->send(messages::goodbye{cause}, net::urgency::immediate);
   client_->close(cause);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -25,10 +26,20 @@ public:
   void on_closed(const error& cause) override;
 
 private:
+  enum class request_kind : std::uint8_t {
+    plain,
+    /// It goes on when the link closes.
+    grain_call,
+    /// When it is called back, its agent answers, once it writes no more.
+    writes_buffer,
+    /// It waits for a member, whose own request is the work that a drain waits for.
+    collective_piece,
+  };
+
   struct open_request {
     /// Null for one that cannot be called back.
     actors::canceller stop;
-    bool is_grain_call = false;
+    request_kind kind = request_kind::plain;
   };
   /// Or its reply, if it is not taken or needs no actor.
   using taken_request = tl::expected<open_request, messages::reply_body>;
@@ -44,6 +55,8 @@ private:
   const std::shared_ptr<const services> node_;
   const std::shared_ptr<net::link> client_;
   std::vector<std::shared_ptr<actors::device_port>> ports_;
+  std::atomic<bool> has_taken_work_ = false;
+  std::atomic<bool> has_refused_ = false;
 
   mutable std::mutex mutex_;
   std::unordered_map<messages::request_id, open_request> unanswered_;

@@ -3,7 +3,9 @@ gpubridge_add_library(os
     child_process.cpp
     file_cache.cpp
     files.cpp
+    fork.cpp
     log.cpp
     sealed.cpp
     sha256.cpp
-  PRIVATE OpenSSL::Crypto spdlog::spdlog)
+    text_output.cpp
+  PRIVATE OpenSSL::Crypto)

@@ -12,6 +12,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "os/fork.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::os {
@@ -24,8 +25,7 @@ struct child_list {
 };
 
 child_list& unreaped() {
-  static auto* const list = new child_list; // Never destroyed: a static may own a child.
-  return *list;
+  return per_process<child_list>();
 }
 
 std::vector<std::string> merged_environment(const std::vector<std::string>& overrides) {

@@ -5,15 +5,15 @@
 #include <atomic>
 #include <bit>
 #include <cstdlib>
-#include <memory>
 #include <mutex>
 
 #include <unistd.h>
 
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+
+#include "os/fork.hpp"
+#include "os/text_output.hpp"
 
 namespace gpubridge::os {
 
@@ -22,6 +22,8 @@ namespace {
 constexpr std::array<std::string_view, 5> level_names{"debug", "info", "warn", "error", "off"};
 constexpr std::ptrdiff_t max_kept_of_a_kind = 16;
 constexpr std::size_t max_kept_bytes = 1024;
+constexpr std::size_t max_waiting_bytes = std::size_t{4} << 20U;
+constexpr std::chrono::seconds exit_patience{10};
 
 /// A value that is not known leaves the default, as a typo must not silence errors.
 log_settings settings_from_environment() {
@@ -33,19 +35,9 @@ log_settings settings_from_environment() {
           parse_log_format(variable("GPUBRIDGE_LOG_FORMAT")).value_or(log_format::text)};
 }
 
-struct log_state {
-  log_state() { output.set_pattern("%v"); }
-
-  std::atomic<log_settings> settings = settings_from_environment();
-  spdlog::logger output{"gpubridge", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
-  std::mutex mutex;
-  log_memory memory;
-};
-
-log_state& state() {
-  // Never destroyed: handles in static storage may log while the process exits.
-  static auto* const instance = new log_state;
-  return *instance;
+std::atomic<log_settings>& settings_in_force() {
+  static std::atomic<log_settings> settings = settings_from_environment();
+  return settings;
 }
 
 std::string timestamp() {
@@ -55,21 +47,44 @@ std::string timestamp() {
                      duration_cast<milliseconds>(now.time_since_epoch()).count() % 1000);
 }
 
-void write(log_level level, std::string_view message) {
-  const auto settings = current_log_settings();
-  if (level < settings.level) {
-    return;
-  }
+std::string line_for(log_level level, std::string_view message) {
   const auto name = level_names[static_cast<std::size_t>(level)];
-  if (settings.format == log_format::text) {
-    state().output.info("{} gpubridge[{}] {}: {}", timestamp(), ::getpid(), name,
-                        printable(message));
-    return;
+  if (current_log_settings().format == log_format::text) {
+    return fmt::format("{} gpubridge[{}] {}: {}\n", timestamp(), ::getpid(), name,
+                       printable(message));
   }
   const auto quoted =
       nlohmann::json(message).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-  state().output.info(R"({{"time":"{}","level":"{}","pid":{},"message":{}}})", timestamp(), name,
-                      ::getpid(), quoted);
+  return fmt::format(R"({{"time":"{}","level":"{}","pid":{},"message":{}}})", timestamp(), name,
+                     ::getpid(), quoted) +
+         "\n";
+}
+
+std::string describe_gap(std::uint64_t lines) {
+  return line_for(log_level::warn,
+                  fmt::format("{} lines of the log were dropped, as stderr took none", lines));
+}
+
+struct log_state {
+  text_output output{{STDERR_FILENO, nullptr, max_waiting_bytes, describe_gap}};
+  std::mutex mutex;
+  log_memory memory;
+};
+
+log_state& state() {
+  return per_process<log_state>();
+}
+
+/// Runs after the exit handlers and the destructors of static objects, which may log.
+[[gnu::destructor]] void flush_at_exit() {
+  flush_log(exit_patience);
+}
+
+void write(log_level level, std::string_view message) {
+  if (level >= current_log_settings().level && !state().output.write(line_for(level, message))) {
+    const std::scoped_lock lock(state().mutex);
+    ++state().memory.dropped_lines;
+  }
 }
 
 /// Each kind has its own room, so that a client's thousand failures do not push out one error.
@@ -127,11 +142,11 @@ std::optional<log_format> parse_log_format(std::string_view name) {
 }
 
 log_settings current_log_settings() {
-  return state().settings;
+  return settings_in_force();
 }
 
 void configure_log(log_settings settings) {
-  state().settings = settings;
+  settings_in_force() = settings;
 }
 
 void log_debug(std::string_view message) {
@@ -155,6 +170,10 @@ void log_error(std::string_view message) {
 void log_failed_work(std::string_view message) {
   keep("failure", message);
   write(log_level::info, message);
+}
+
+void flush_log(std::chrono::milliseconds patience) {
+  state().output.flush(patience);
 }
 
 log_memory remembered_log() {

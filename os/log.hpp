@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-/// The library's own log, on stderr, one line a record. An application's spdlog loggers are left
-/// alone. Safe to use from any thread.
+/// The library's own log, on stderr, one line a record. A stderr that blocks holds up no caller:
+/// its lines wait, or are dropped and counted. Safe to use from any thread.
 namespace gpubridge::os {
 
 enum class log_level : std::uint8_t { debug, info, warn, error, off };
@@ -32,6 +32,10 @@ void log_warning(std::string_view message);
 void log_error(std::string_view message);
 /// For a failure that a client is told of. It has the level info, and is kept like a warning.
 void log_failed_work(std::string_view message);
+
+/// Waits for the lines that stderr has not taken, unless it takes none for `patience`. `exit` does
+/// this by itself, but `_Exit` does not.
+void flush_log(std::chrono::milliseconds patience);
 
 struct kept_record {
   std::chrono::system_clock::time_point time;

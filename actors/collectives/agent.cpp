@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/last_write.hpp"
 #include "client/arrays/array_kernels.hpp"
 #include "client/cluster_state.hpp"
 #include "client/handle_access.hpp"
@@ -140,9 +141,11 @@ void collective_agent::send(member_id id, job& work, std::uint64_t index, runnin
     receiver.address = peer->address;
     receiver.incarnation = peer->incarnation;
   }
-  auto sent =
-      handle_access::state(*client_)->connection_to(receiver)->ask(messages::collective_piece{
-          id.first, action.peer, index, id.second, action.is_final, piece.content});
+  auto sent = handle_access::state(*client_)
+                  ->connection_to(receiver)
+                  ->ask(messages::collective_piece{id.first, action.peer, index, id.second,
+                                                   action.is_final, piece.content})
+                  .within(std::chrono::milliseconds::max()); // The receiver's client may be paused.
   sent.on_ready(
       self_.callback(&collective_agent::on_sent, id, index, action.peer, action.is_final));
   work.sends.emplace(std::tuple(index, action.peer, action.is_final), std::move(sent));
@@ -191,9 +194,14 @@ void collective_agent::finish(member_id id, const result<void>& outcome) {
   for (auto& [piece, unanswered] : ended.mapped().sends) {
     unanswered.cancel();
   }
-  ended.mapped().respond(outcome ? messages::reply_body(messages::done{})
-                                 : error{outcome.error().code, outcome.error().message,
-                                         outcome.error().origin, outcome::unknown});
+  const auto& work = ended.mapped();
+  if (outcome) {
+    work.respond(messages::done{});
+    return;
+  }
+  auto cause = outcome.error();
+  cause.work = outcome::unknown;
+  fail_after_last_write(work.commands, work.respond, std::move(cause));
 }
 
 } // namespace gpubridge::actors

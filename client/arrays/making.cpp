@@ -1,6 +1,8 @@
 // The ways to make a sharded array, and to launch on one.
 
 #include <filesystem>
+#include <map>
+#include <mutex>
 
 #include <fmt/core.h>
 
@@ -57,6 +59,30 @@ array_ptr or_failed(result<array_ptr> made, const cluster& owner, client::array_
   return made ? std::move(*made) : array_state::failed(owner, shape, rows, made.error());
 }
 
+/// What each shard of a file held when it was first read, and so must hold whenever it is again.
+class shard_checksums {
+public:
+  explicit shard_checksums(std::string path) : path_(std::move(path)) {}
+
+  result<void> check(std::size_t shard, messages::reply_body reply) {
+    const auto loaded = net::reply_as<messages::loaded_rows>(std::move(reply));
+    if (!loaded) {
+      return fail(loaded.error());
+    }
+    const std::scoped_lock lock(mutex_);
+    if (first_.try_emplace(shard, loaded->checksum).first->second != loaded->checksum) {
+      return fail(errc::corrupt,
+                  path_ + " has changed since it was loaded, or differs between the nodes");
+    }
+    return {};
+  }
+
+private:
+  const std::string path_;
+  std::mutex mutex_;
+  std::map<std::size_t, std::uint64_t> first_;
+};
+
 result<array_ptr> load_from(const cluster& owner, const std::string& path, sharding how,
                             layout_ptr like, const messages::file_facts& facts) {
   // In a flat file, the caller may say what a row is.
@@ -73,13 +99,17 @@ result<array_ptr> load_from(const cluster& owner, const std::string& path, shard
   return lay_out(owner, how, std::move(like), facts.rows / rows_in_row, shape.element.size_bytes,
                  false)
       .map([&](layout_ptr layout) {
-        const auto read = [path, rows_in_row, fingerprint = facts.fingerprint](
+        const auto read = [path, rows_in_row, fingerprint = facts.fingerprint,
+                           checksums = std::make_shared<shard_checksums>(path)](
                               const shard_view& view, const any_buffer& into) {
-          std::make_shared<client::node_step>(std::vector{into}, [&](std::span<const shared_buffer>
-                                                                         claims) {
+          const auto request = [&](std::span<const shared_buffer> claims) {
             return messages::load_rows{claims[0], path, fingerprint,
                                        view.place.first_row * rows_in_row};
-          })->enqueue(*handle_access::state(view.commands));
+          };
+          std::make_shared<client::node_step>(
+              std::vector{into}, request,
+              std::bind_front(&shard_checksums::check, checksums, view.index))
+              ->enqueue(*handle_access::state(view.commands));
         };
         return array_state::create(owner, std::move(layout), shape, {}, read, true);
       });
@@ -153,12 +183,20 @@ future<any_sharded> cluster::load(const std::string& path, const sharding& how) 
   const auto first = client::device_choice(*this, how.devices).current().front();
   auto described = handle_access::state(first)->node->ask_for<messages::file_facts>(
       messages::describe_file{absolute});
-  return handle_access::anchored(std::move(described), keep())
-      .transform([owner = handle_access::with_anchor(*this), alive = std::weak_ptr(keep()),
-                  absolute, how, like = layout_of(how.like)](const messages::file_facts& facts) {
-        return load_from(owner, absolute, how, like, facts).map([&](array_ptr made) {
-          return any_sharded({std::move(made), alive.lock()});
-        });
+  // Not ready before the shards are read, or a change to the file right after could reach some.
+  auto loaded = client::followed_by(
+      std::move(described), state()->timeout(),
+      [owner = handle_access::with_anchor(*this), absolute, how,
+       like = layout_of(how.like)](const messages::file_facts& facts) {
+        auto made = load_from(owner, absolute, how, like, facts);
+        if (!made) {
+          return future<array_ptr>(std::move(made));
+        }
+        return any_sharded({*made, nullptr}).ready().transform([array = *made] { return array; });
+      });
+  return handle_access::anchored(std::move(loaded), keep())
+      .transform([alive = std::weak_ptr(keep())](array_ptr made) {
+        return any_sharded({std::move(made), alive.lock()});
       });
 }
 

@@ -34,6 +34,10 @@ replica_set::replica_set(const std::vector<device>& devices, dtype type, shared_
   group.front().queue = first.queue.device().queue();
   group.front().queue.wait(first.queue.barrier());
   broadcast(group);
+  // Its failure needs no warning, as a copy that is missing is made when it is wanted.
+  handle_access::state(group.front().queue)->update([](queue_flow& flow) {
+    flow.note_failure_seen();
+  });
 }
 
 any_buffer replica_set::on(const queue& user) {

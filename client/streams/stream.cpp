@@ -11,6 +11,7 @@
 #include "client/cluster_state.hpp"
 #include "client/streams/device_stages.hpp"
 #include "cluster/timers.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge {
 
@@ -60,7 +61,9 @@ public:
                 stream_options options)
       : item(in), options_(std::move(options)), timeout_(handle_access::state(owner)->timeout()),
         dealer_(dealer::open(owner, options_.batch.devices)) {
-    if (options_.batch.items == 0 || options_.batches_in_flight == 0) {
+    if (auto reached = owner.ready().get(); !reached) {
+      failure_ = std::move(reached.error());
+    } else if (options_.batch.items == 0 || options_.batches_in_flight == 0) {
       failure_ = error{
           errc::invalid_argument, "a stream needs room for at least one batch of one item", {}};
     } else if (legs) {
@@ -83,7 +86,7 @@ public:
     sealed_by_age_ = 0;
     while (!failure_ && !items.empty()) {
       if (net::may_block() &&
-          !room_.wait_for(lock, net::bounded(timeout_), [this] { return has_room(); })) {
+          !net::wait_within(room_, lock, timeout_, [this] { return has_room(); })) {
         lock.unlock();
         stop({errc::timed_out,
               "the stream had no room for " + std::to_string(timeout_.count()) + " ms",
@@ -115,6 +118,12 @@ public:
     std::unique_lock lock(mutex_);
     seal();
     return await_ended(sealed_, lock);
+  }
+
+  /// Whether it has items that the sink has not had, and may still get.
+  bool holds_items() {
+    const std::scoped_lock lock(mutex_);
+    return !failure_ && (!filling_.empty() || ended_ < sealed_);
   }
 
   void stop(const error& cause) {
@@ -246,8 +255,18 @@ public:
   stream_state& operator=(const stream_state&) = delete;
 
   ~stream_state() {
+    const bool may_wait = net::may_block() && thread_.get_id() != std::this_thread::get_id();
+    if (engine->holds_items()) {
+      // While an exception passes, the application is giving up, and should not wait.
+      const auto flushed = may_wait && std::uncaught_exceptions() == 0
+                               ? engine->flush().get()
+                               : fail(errc::cancelled, "its last handle went before a flush");
+      if (!flushed) {
+        os::log_warning("a stream's last items were dropped: " + to_string(flushed.error()));
+      }
+    }
     engine->stop({errc::cancelled, "the stream's last handle has gone", {}, outcome::unknown});
-    if (net::may_block() && thread_.get_id() != std::this_thread::get_id()) {
+    if (may_wait) {
       thread_.join();
     } else {
       thread_.detach();

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "client/cluster_state.hpp"
+#include "client/forked.hpp"
 #include "client/handle_access.hpp"
 #include "client/tracing/timeline.hpp"
 
@@ -57,6 +58,7 @@ class trace_state {
 public:
   trace_state(std::uint64_t id, std::vector<recording_node> nodes)
       : id_(id), nodes_(std::move(nodes)) {}
+  explicit trace_state(error cause) : is_finished_(true), refusal_(std::move(cause)) {}
   trace_state(const trace_state&) = delete;
   trace_state& operator=(const trace_state&) = delete;
 
@@ -69,7 +71,7 @@ public:
 
   future<std::vector<node_trace>> collect() {
     if (is_finished_.exchange(true)) {
-      return future<std::vector<node_trace>>(fail(errc::disposed, "the trace is finished"));
+      return future<std::vector<node_trace>>(fail(refusal_));
     }
     std::vector<future<node_trace>> parts;
     for (const auto& node : nodes_) {
@@ -85,10 +87,15 @@ public:
   }
 
 private:
-  const std::uint64_t id_;
+  const std::uint64_t id_ = 0;
   const std::vector<recording_node> nodes_;
   std::atomic<bool> is_finished_ = false;
+  const error refusal_{errc::disposed, "the trace is finished", {}};
 };
+
+std::shared_ptr<trace_state> failed_trace(error cause) {
+  return std::make_shared<trace_state>(std::move(cause));
+}
 
 } // namespace client
 

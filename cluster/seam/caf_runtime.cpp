@@ -13,8 +13,10 @@
 #include <caf/io/broker.hpp>
 #include <caf/logger.hpp>
 
+#include "cluster/exception_guard.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/seam/caf_version.hpp"
+#include "os/fork.hpp"
 
 namespace gpubridge::net {
 
@@ -67,7 +69,7 @@ private:
 };
 
 void run_task(seam::task& work) {
-  std::exchange(work.run, {})();
+  run_guarded("an actor's task", std::exchange(work.run, {}));
 }
 
 class task_actor final : public caf::event_based_actor {
@@ -87,21 +89,22 @@ public:
     return {
         &run_task,
         [this](const caf::io::new_connection_msg& event) {
-          attach_handler(event.handle, accept_(socket_of(event.handle)));
+          serve(event.handle,
+                [&] { attach_handler(event.handle, accept_(socket_of(event.handle))); });
         },
         [this](const caf::io::new_data_msg& event) {
           if (const auto handler = handler_of(event.handle)) {
-            handler->on_data(std::as_bytes(std::span(event.buf)));
+            serve(event.handle, [&] { handler->on_data(std::as_bytes(std::span(event.buf))); });
           }
         },
         [this](const caf::io::data_transferred_msg& event) {
           if (const auto handler = handler_of(event.handle); handler && event.remaining == 0) {
-            handler->on_drained();
+            serve(event.handle, [&] { handler->on_drained(); });
           }
         },
         [this](const caf::io::connection_closed_msg& event) {
           if (auto entry = handlers_.extract(socket_of(event.handle))) {
-            entry.mapped()->on_socket_closed();
+            run_guarded("the end of a connection", [&] { entry.mapped()->on_socket_closed(); });
           }
         },
         [](const caf::io::acceptor_closed_msg&) {},
@@ -114,6 +117,7 @@ public:
 
   void accept_on(os::unique_fd listener, acceptor accept) override {
     accept_ = std::move(accept);
+    listener_guard_.emplace(listener.get());
     add_doorman(listener.release());
   }
 
@@ -142,6 +146,15 @@ private:
     return static_cast<int>(connection.id());
   }
 
+  /// An exception would end the broker, and with it all its sockets. This ends the one, whose
+  /// stream may have lost a message.
+  template <class Function>
+  static void serve(caf::io::connection_handle connection, const Function& function) {
+    if (!run_guarded("the handling of a connection", function)) {
+      ::shutdown(socket_of(connection), SHUT_RDWR);
+    }
+  }
+
   std::shared_ptr<socket_handler> handler_of(caf::io::connection_handle connection) const {
     const auto found = handlers_.find(socket_of(connection));
     return found == handlers_.end() ? nullptr : found->second;
@@ -160,6 +173,7 @@ private:
 
   std::unordered_map<int, std::shared_ptr<socket_handler>> handlers_;
   acceptor accept_;
+  std::optional<os::close_on_fork> listener_guard_;
 };
 
 class suspended_actor {

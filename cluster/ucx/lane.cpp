@@ -16,6 +16,7 @@
 
 #include "cluster/ucx/devices.hpp"
 #include "cluster/ucx/worker.hpp"
+#include "os/fork.hpp"
 #include "os/system_error.hpp"
 #include "os/unique_fd.hpp"
 
@@ -170,9 +171,9 @@ private:
 class crew {
 public:
   static crew& instance() {
-    static auto* const only = new crew; // Never destroyed: its threads end inside it.
-    [[maybe_unused]] static const int registered = std::atexit([] { only->dismiss(); });
-    return *only;
+    [[maybe_unused]] static const int registered =
+        std::atexit([] { os::per_process<crew>().dismiss(); });
+    return os::per_process<crew>();
   }
 
   result<void> run(const std::shared_ptr<pump>& work) {
@@ -246,6 +247,10 @@ private:
 } // namespace
 
 result<std::unique_ptr<lane>> lane::start(lane_options options) {
+  static const auto first_user = detail::fork_count;
+  if (first_user != detail::fork_count) {
+    return fail(errc::unsupported, "UCX was in use when this process was forked");
+  }
   os::unique_fd bell(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!bell) {
     return os::system_failure("cannot make an event descriptor");

@@ -97,6 +97,7 @@ public:
 
   void flush() override { socket_->flush(); }
   std::size_t unsent_bytes() override { return socket_->unsent_bytes(); }
+  void forbid_pauses() override { socket_->forbid_pauses(); }
   void close(error cause) override { socket_->close(std::move(cause)); }
   bool in_process() const override { return false; }
 
@@ -114,6 +115,7 @@ public:
   }
 
   void on_lull() override {
+    has_heard_peer_ = true;
     while (auto whole = inbox_.next()) {
       if (whole->payload) {
         lane_->claim(*whole->payload);
@@ -248,6 +250,7 @@ private:
   }
 
   /// Counts intervals, not the clock, so that a pause of this process is not blamed on the peer.
+  /// A peer that sends no heartbeats is for the socket to judge, as it may only be paused.
   void on_watch() {
     watching_ = false;
     if (!awaits_lane()) {
@@ -257,7 +260,7 @@ private:
                fmt::format("UCX brought nothing for {} ms", stalled_for_.count()),
                {}});
     } else {
-      stalled_for_ += watch_interval;
+      stalled_for_ += std::exchange(has_heard_peer_, false) ? watch_interval : 0ms;
       watch();
     }
   }
@@ -314,6 +317,7 @@ private:
   bool peer_was_greeted_ = false;
   reunion inbox_;
   bool watching_ = false;
+  bool has_heard_peer_ = false;
   std::chrono::milliseconds stalled_for_{};
 
   std::mutex mutex_;

@@ -104,7 +104,7 @@ public:
   }
 
   /// A .npy file, whose first axis gives the rows. Each node reads its own part, so all have the
-  /// file at this path, within their --read-dir.
+  /// file at this path, within their --read-dir. It is ready when they have read it.
   future<any_sharded> load(const std::string& path, const sharding& how = {}) const;
 
   /// A copy of `values` on each device that `scatter` would use.

@@ -58,7 +58,7 @@ public:
   }
 
   /// Runs `handler` at once, or later on a thread of the runtime, where it must not block. The
-  /// cluster stays connected until then.
+  /// cluster stays connected until then. What it throws is logged.
   void on_ready(std::function<void(result<T>)> handler) {
     pass_to([handler = std::move(handler), keep = anchor_](result<T> outcome) {
       handler(std::move(outcome));
@@ -66,7 +66,7 @@ public:
   }
 
   /// A future of `convert(value)`, which may return a `result` and must not block. A failure
-  /// passes through, and cancelling the new future cancels this one.
+  /// passes through, and a throw gives `errc::threw`. Cancelling the new future cancels this one.
   template <class Convert>
   auto transform(Convert convert) && {
     using converted = decltype(detail::apply_to_value(convert, std::declval<result<T>>()));

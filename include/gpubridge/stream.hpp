@@ -68,8 +68,8 @@ batch(const cluster& nodes, const kernel<const In*, Out*, std::size_t, Parameter
       .transform(detail::values_in<Out>);
 }
 
-/// The producer's end of a pipeline. The first failure of any stage ends it for good. When its last
-/// handle goes, what was not flushed is dropped.
+/// The producer's end of a pipeline. The first failure of any stage ends it for good. Dropping its
+/// last handle flushes it, except on a thread that runs actors or while an exception passes.
 class any_stream : public detail::handle<client::stream_state> {
 public:
   any_stream(const cluster& nodes, detail::element in, std::vector<detail::stage> stages,

@@ -1,6 +1,9 @@
 #include "node/http/survey.hpp"
 
 #include <algorithm>
+#include <future>
+
+#include <fmt/core.h>
 
 #include "client/cluster_state.hpp"
 #include "client/handle_access.hpp"
@@ -12,7 +15,21 @@ namespace {
 using client::handle_access;
 using messages::node_statistics;
 
-constexpr std::chrono::seconds answer_patience{1};
+constexpr std::chrono::milliseconds answer_patience{1000};
+
+/// A future's deadline would not do, as the thread of the timers may be what is stuck.
+result<node_statistics> get_by(future<node_statistics>& answer,
+                               std::chrono::steady_clock::time_point deadline) {
+  const auto outcome = std::make_shared<std::promise<result<node_statistics>>>();
+  answer.on_ready(
+      [outcome](result<node_statistics> given) { outcome->set_value(std::move(given)); });
+  auto awaited = outcome->get_future();
+  if (awaited.wait_until(deadline) == std::future_status::ready) {
+    return awaited.get();
+  }
+  answer.cancel();
+  return fail(errc::timed_out, fmt::format("timed out after {} ms", answer_patience.count()));
+}
 
 std::vector<process_report> filled_in(client::cluster_state& state,
                                       std::vector<process_report> reports) {
@@ -22,11 +39,11 @@ std::vector<process_report> filled_in(client::cluster_state& state,
     answers.push_back(report.statistics
                           ? state.connection_to(report.node)
                                 ->ask_for<node_statistics>(messages::query_statistics{})
-                                .within(answer_patience)
                           : future<node_statistics>(report.statistics));
   }
+  const auto deadline = std::chrono::steady_clock::now() + answer_patience;
   for (auto answer = answers.begin(); auto& report : reports) {
-    report.statistics = answer++->get();
+    report.statistics = get_by(*answer++, deadline);
     if (report.statistics && report.statistics->devices.size() != report.node.devices.size()) {
       report.statistics = fail(errc::protocol, "its statistics do not fit its devices");
     }

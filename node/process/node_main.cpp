@@ -12,6 +12,7 @@
 #include "node/process/json_failure.hpp"
 #include "node/process/roles.hpp"
 #include "node/process/service_manager.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge {
 
@@ -117,6 +118,7 @@ int run_for_owner(const owner_link& owner, std::vector<grain_type> grains) {
     // The rest of the application's main is not for its children to run, and the exit handlers
     // of a failed driver may hang.
     std::fflush(nullptr);
+    os::flush_log(std::chrono::seconds(1));
     std::_Exit(status);
   }
   return status;

@@ -97,6 +97,7 @@ void shutdown_watch::watch(int owner) {
   const auto log = hang_expected_ ? os::log_info : os::log_error;
   log(fmt::format("the node did not stop within {} ms of its last progress; exiting",
                   grace_.load().count()));
+  os::flush_log(std::chrono::seconds(1));
   std::_Exit(EXIT_FAILURE);
 }
 

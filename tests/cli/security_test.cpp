@@ -37,7 +37,7 @@ const std::string preamble = R"(
             context.load_cert_chain(f'tls/{holder}.pem', f'tls/{holder}.key')
         link = context.wrap_socket(connect(), server_hostname='any-node.gpubridge.invalid')
         try:
-            link.sendall(b'gpubrdg\1')
+            link.sendall(b'gpubrdg\2')
         except OSError:
             pass
         return link.recv(8)
@@ -92,7 +92,7 @@ TEST_CASE_FIXTURE(secured, "another TLS library gets in with a certificate, and 
   running_program node(words{built_program("gpubridge")} +
                        split("node --listen 127.0.0.1:0 --devices cpu") + tls);
   python(preamble + R"(
-    assert secure('client') == b'gpubrdg\1'
+    assert secure('client') == b'gpubrdg\2'
     assert refusal() == 'TLSV13_ALERT_CERTIFICATE_REQUIRED'
     for ciphers in ('DEFAULT', 'aNULL:@SECLEVEL=0'):
         assert refusal(holder='client', newest=ssl.TLSVersion.TLSv1_2, ciphers=ciphers) == 'TLSV1_ALERT_PROTOCOL_VERSION')",
@@ -123,10 +123,10 @@ TEST_CASE_FIXTURE(workspace,
         return struct.pack('>BBBBIQQQ', operation, 0, 0, flags, size or len(payload), 0, 1, 1) + payload
     for frame in (basp(1, 0, b'', 0xffffffff), basp(2, 1, b'SpawnServ'), basp(2, 1, b'ConfigServ'),
                   basp(2, 0, b'@exit\0kill')):
-        for start in (b'', b'gpubrdg\1'):
+        for start in (b'', b'gpubrdg\2'):
             link = connect()
             link.sendall(start + frame)
-            assert rest_of(link).startswith(b'gpubrdg\1'))",
+            assert rest_of(link).startswith(b'gpubrdg\2'))",
          {node.address()});
   check_holds(output_of(words{"status"} + node.flag()), node.address());
 }

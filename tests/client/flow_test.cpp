@@ -148,6 +148,63 @@ TEST_CASE_FIXTURE(one_queue, "data that no read asked for fails the queue and is
   CHECK(node->aborts == 1);
 }
 
+TEST_CASE_FIXTURE(one_queue, "a failure is reported only when a step on the nodes has ended") {
+  const auto end = std::make_shared<gate>();
+  int starts = 0;
+  int call_offs = 0;
+  push_launches(1);
+  flow.push(
+      remote_step{[&](const auto&) { ++starts; }, end, [&](const auto&) { ++call_offs; }, {}});
+  flush();
+  CHECK(starts == 0);
+  report(1);
+  CHECK(starts == 1);
+  flow.cancel({errc::cancelled, "the first cause", {}});
+  flush();
+  flush();
+  CHECK(call_offs == 1);
+  CHECK(flushes.empty());
+  end->verdict = fail(errc::internal, "a later cause");
+  pump();
+  REQUIRE(flushes.size() == 3);
+  check_error(flushes.back(), errc::cancelled, "the first cause");
+  CHECK(flow.is_idle());
+}
+
+TEST_CASE("a fence holds back the commands that use its buffer, and no others") {
+  const auto node = std::make_shared<counting_link>();
+  const auto session = connection::open(node, 0, std::chrono::minutes(1));
+  const auto launch_on = [&](const std::shared_ptr<const void>& buffer) {
+    session->update(std::make_shared<queue_flow>(node, 0),
+                    [&](queue_flow& queue) { queue.push({messages::launch_step{}, {buffer}}); });
+  };
+  const auto fenced = std::make_shared<int>();
+  session->raise_fence(fenced.get());
+  bool has_passed = false;
+  session->after_fence(fenced.get(), [&](const auto&) { has_passed = true; });
+  launch_on(fenced);
+  launch_on(std::make_shared<int>());
+  CHECK(node->steps == 1);
+  CHECK_FALSE(has_passed);
+  session->lift_fence(fenced.get());
+  CHECK(node->steps == 2);
+  CHECK(has_passed);
+  session->on_closed({errc::cancelled, "the test is over", {}});
+}
+
+TEST_CASE("thousands of stuck downloads leave room for another queue") {
+  const auto node = std::make_shared<counting_link>();
+  const auto session = connection::open(node, 0, std::chrono::minutes(1));
+  bytes destination(messages::chunk_bytes);
+  for (int count = 0; count < 5000; ++count) {
+    session->update(std::make_shared<queue_flow>(node, 0), [&](queue_flow& queue) {
+      queue.push({messages::read_step{{1, 0, destination.size()}, false, destination}, {}});
+    });
+  }
+  CHECK(node->steps == 5000);
+  session->on_closed({errc::cancelled, "the test is over", {}});
+}
+
 TEST_CASE("a queue that got by without its turn at a full connection gets one the next time") {
   const auto node = std::make_shared<counting_link>();
   const auto session = connection::open(node, 0, std::chrono::minutes(1));

@@ -75,6 +75,25 @@ TEST_CASE("transform converts values, flattens results and passes failures by") 
               errc::out_of_range, "odd");
 }
 
+TEST_CASE("what a conversion throws fails its future, and what a handler throws is logged") {
+  const pending work;
+  const auto unwrap_failure = [](int) { return unwrap(result<int>(fail(errc::io, "no disk"))); };
+  auto converted = work.take().transform(unwrap_failure);
+  work.settle(1);
+  check_error(converted.get(), errc::threw, "no disk");
+  check_error(future<int>(1).transform([](int) { throw 7; }).get(), errc::threw,
+              "no std::exception");
+
+  const pending doomed;
+  auto handled = doomed.take();
+  bool later_handler_ran = false;
+  handled.on_ready([](result<int> outcome) { unwrap(std::move(outcome)); });
+  handled.on_ready([&](const result<int>&) { later_handler_ran = true; });
+  doomed.settle(fail(errc::io, "no tape"));
+  CHECK(later_handler_ran);
+  CHECK(os::remembered_log().recent.back().message == "a future's handler threw: no tape");
+}
+
 TEST_CASE("when_all keeps the order, and does not wait after a failure") {
   const pending first;
   const pending second;

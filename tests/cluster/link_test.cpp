@@ -23,7 +23,7 @@ TEST_CASE("a link keeps order and content, with more in flight than a socket hol
   }
   const echo_server server(link_patience, uses_tls ? made.of(tls::holder::node) : nullptr);
   const caller client(server.address, link_patience,
-                      uses_tls ? made.of(tls::holder::client) : nullptr);
+                      uses_tls ? made.of(tls::holder::node) : nullptr);
   constexpr unsigned count = 400;
   const auto content = [](unsigned index) {
     return bytes((index % 4) * 100'000, static_cast<std::byte>(index));
@@ -65,6 +65,43 @@ TEST_CASE("heartbeats keep an idle link, and silence ends one") {
   const auto mute = must(listen_on("127.0.0.1:0", 0, false));
   check_error(caller(mute.address, 1s).heard->end(), errc::unreachable, "no answer");
   idle.check_echo();
+}
+
+TEST_CASE("a client may send only what is listed for it") {
+  const echo_server server;
+  const auto sent_by_client = [&](messages::message sent) {
+    auto client = std::make_unique<caller>(server.address);
+    client->wire->send(messages::client_greeting{}, urgency::immediate);
+    CHECK(std::holds_alternative<messages::client_greeting>(client->heard->next()));
+    client->wire->send(std::move(sent), urgency::immediate);
+    return client;
+  };
+  CHECK(std::holds_alternative<messages::request>(
+      sent_by_client(messages::request{1, messages::list_members{}})->heard->next()));
+  for (const auto& unlisted : std::vector<messages::message>{
+           messages::request{1, messages::claim_key{"key"}}, messages::grains_closed{},
+           messages::reply{1, messages::done{}}}) {
+    check_error(sent_by_client(unlisted)->heard->end(), errc::not_trusted, "what only nodes send");
+  }
+}
+
+TEST_CASE("an exception ends neither an actor, nor the broker, nor the timers") {
+  const echo_server server;
+  const caller bystander(server.address);
+  const auto inbox = server.system->spawn();
+  const auto errors = os::remembered_log().errors;
+  std::promise<void> actor_ran;
+  std::promise<void> timer_ran;
+  inbox->post([] { throw std::runtime_error("from an actor"); });
+  inbox->post([&] { actor_ran.set_value(); });
+  server.system->broker().tell([](socket_broker&) { throw 7; });
+  start_timer(0ms, [] { throw std::runtime_error("from a timer"); });
+  start_timer(1ms, [&] { timer_ran.set_value(); });
+  REQUIRE(actor_ran.get_future().wait_for(link_patience) == std::future_status::ready);
+  REQUIRE(timer_ran.get_future().wait_for(link_patience) == std::future_status::ready);
+  bystander.check_echo();
+  CHECK(os::remembered_log().errors == errors + 3);
+  inbox->close();
 }
 
 TEST_CASE("a peer that drips its greeting is dropped like a silent one") {

@@ -4,4 +4,5 @@ gpubridge_add_test(os WITHOUT_CAF
     file_cache_test.cpp
     files_test.cpp
     log_test.cpp
-    ring_test.cpp)
+    ring_test.cpp
+    text_output_test.cpp)

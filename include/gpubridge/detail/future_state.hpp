@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpubridge/detail/fork_count.hpp>
 #include <gpubridge/error.hpp>
 
 namespace gpubridge::client {
@@ -31,6 +32,9 @@ struct actor_continuation;
 /// Defined by <gpubridge/task.hpp>.
 template <class T>
 struct future_awaiter;
+
+/// Inside a `catch`: `errc::threw`, with the exception's message.
+error thrown_error();
 
 class future_core;
 
@@ -75,6 +79,10 @@ protected:
   std::optional<error> take_failure();
 
 private:
+  /// In a forked child it has failed, and its lock may be held for good.
+  bool is_inherited() const { return fork_count_ != fork_count; }
+
+  const std::uint32_t fork_count_ = fork_count;
   mutable std::mutex mutex_;
   std::condition_variable settled_signal_;
   bool claimed_ = false;
@@ -168,7 +176,11 @@ result<T> flatten(result<result<T>> outcome) {
 
 template <class Convert, class T>
 auto apply_to_value(Convert& convert, result<T> outcome) {
-  return flatten(std::move(outcome).map(convert));
+  try {
+    return flatten(std::move(outcome).map(convert));
+  } catch (...) {
+    return decltype(flatten(std::move(outcome).map(convert)))(fail(thrown_error()));
+  }
 }
 
 } // namespace gpubridge::detail

@@ -7,7 +7,7 @@ project(gpubridge_fuzzers LANGUAGES CXX)
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
-foreach(package IN ITEMS fmt nlohmann_json OpenSSL spdlog tl-expected)
+foreach(package IN ITEMS fmt nlohmann_json OpenSSL tl-expected)
   find_package(${package} REQUIRED)
 endforeach()
 block()
@@ -43,14 +43,15 @@ endfunction()
 
 # What is not under test counts towards no coverage, and the linker drops what of it needs CAF.
 add_library(entry OBJECT entry.cpp word_mutator.cpp)
-add_part(support os/log.cpp tests/support/scratch.cpp tests/fuzz/repository.cpp client/future.cpp
+add_part(support os/fork.cpp os/log.cpp os/text_output.cpp tests/support/scratch.cpp
+         tests/fuzz/repository.cpp client/future.cpp cluster/exception_guard.cpp
          cluster/sockets.cpp cluster/strand.cpp cluster/timers.cpp cluster/tls/cipher.cpp
          cluster/tls/credentials.cpp cluster/tls/openssl.cpp)
 target_compile_options(entry PRIVATE -fno-sanitize=fuzzer,undefined)
 target_compile_options(support PRIVATE -O0 -ffunction-sections -fno-sanitize=fuzzer,undefined)
 target_compile_definitions(support PRIVATE
   REPOSITORY="${root}" TOOLKIT_HEADERS="${GPUBRIDGE_CUDA_INCLUDE_DIR}")
-target_link_libraries(support PRIVATE base spdlog::spdlog OpenSSL::SSL ${GPUBRIDGE_NVRTC_LIBRARY})
+target_link_libraries(support PRIVATE base OpenSSL::SSL ${GPUBRIDGE_NVRTC_LIBRARY})
 
 add_part(base messages/codec.cpp messages/dtype.cpp messages/entry_lookup.cpp messages/error.cpp
          os/child_process.cpp os/files.cpp os/sealed.cpp os/sha256.cpp)

@@ -252,6 +252,17 @@ TEST_CASE_FIXTURE(array_nodes,
   CHECK(bits_of_sum(mapped) == sums[2]);
 }
 
+TEST_CASE_FIXTURE(array_nodes,
+                  "a file that changes after its load gives the old sum, or an error") {
+  std::vector<float> values(900'000, 1);
+  const auto file = must(client.load(save("a.npy", values, {values.size()})).get());
+  std::fill(values.begin() + 100'000, values.end() - 100'000, 2.0F);
+  save("a.npy", values, {values.size()});
+  CHECK(must(file.reduce(reduce_op::sum).get()).as<double>() == 900'000);
+  nodes.stop(1);
+  check_error(file.reduce(reduce_op::sum).get(), errc::corrupt, "has changed since it was loaded");
+}
+
 TEST_CASE_FIXTURE(array_nodes, "a node that is lost under a job changes no bit") {
   const auto array = client.generate(client.compile(count_up), 4'000'000, {}, 1);
   const auto slow = "[](double y) { for (int i = 0; i < 200; ++i) y = sqrt(y + i); return y; }(x)";

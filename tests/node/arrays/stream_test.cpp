@@ -136,6 +136,16 @@ TEST_CASE_FIXTURE(array_nodes, "a batch that left for its age does not use up an
   CHECK(arrived == 2);
 }
 
+TEST_CASE_FIXTURE(array_nodes, "a stream whose last handle goes is flushed first") {
+  std::vector<int> arrived;
+  must(pipeline<int>(client, {.batch = {.items = 10}, .max_age = 1h})
+           .into([&](const std::vector<int>& items) {
+             arrived.insert(arrived.end(), items.begin(), items.end());
+           })
+           .push(counting<int>(25)));
+  CHECK((arrived == counting<int>(25)));
+}
+
 TEST_CASE_FIXTURE(array_nodes, "a push that finds no room ends at the deadline") {
   const auto hasty = connect(nodes.address(0), {.timeout = 1s});
   std::promise<void> release;
