@@ -75,7 +75,7 @@ TEST_CASE("a drain does not wait for the kernel of a client that is paused") {
   running_program client(script("pause_in_kernel", node->address()));
   REQUIRE(client.first_line() == "stopping");
   const auto began = std::chrono::steady_clock::now();
-  must(node->drain());
+  must(node->drain([] {}));
   CHECK(std::chrono::steady_clock::now() - began < patience / 2);
 }
 
