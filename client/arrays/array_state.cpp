@@ -25,6 +25,10 @@ public:
     }
     for (const auto& part : parts) {
       releases_.push_back(handle_access::state(part.queue)->hold());
+      // A loss during the loan is the user's to report, so this queue needs no warning of its own.
+      handle_access::state(part.queue)->update([](queue_flow& flow) {
+        flow.pass_on_when_done([](const result<void>&) {});
+      });
     }
   }
 

@@ -2,8 +2,11 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <future>
 #include <random>
 #include <thread>
+
+#include <poll.h>
 
 #include "cluster/socket_link.hpp"
 #include "cluster/ucx/devices.hpp"
@@ -370,6 +373,25 @@ TEST_CASE("a lane that brings nothing is given up, though heartbeats go on") {
     check_error(client.heard->end(), errc::node_lost, "UCX brought nothing for 3000 ms");
   }
   check_lanes_end(peer.id());
+}
+
+TEST_CASE("a lane waits for the payload of a client that is paused") {
+  auto peer = start_echo({}, 2s);
+  manual_caller client(peer);
+  client.wire->send(messages::client_greeting{}, urgency::immediate);
+  client.heard->next();
+  client.connect();
+  std::promise<bool> was_hung_up_on;
+  client.system->broker().tell([&](net::socket_broker&) {
+    client.say(word::payload);
+    client.wire->send(messages::device_command{0, messages::enqueue{1, messages::write_step{}}},
+                      urgency::immediate);
+    pollfd closed{client.wire->descriptor(), POLLRDHUP, 0};
+    was_hung_up_on.set_value(::poll(&closed, 1, 4000) != 0);
+  });
+  CHECK_FALSE(was_hung_up_on.get_future().get());
+  client.lane->send(zeros(chunk_bytes));
+  client.expect(word::payload); // The echo.
 }
 
 TEST_CASE("what a peer can make a lane allocate is bounded") {
