@@ -1,6 +1,7 @@
 gpubridge_add_library(source
   SOURCES
     gather.cpp
+    header_search.cpp
     nvcc.cpp
     nvcc_workspace.cpp
     outline.cpp

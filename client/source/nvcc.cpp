@@ -1,6 +1,7 @@
 // A result is cached under the hash of the source, the command and the environment that steers
 // nvcc. What else it reads (its own programs, the host compiler, the system's headers) is known
-// only afterwards, so the entry lists those files, and counts only while none has changed.
+// only afterwards, so the entry lists those files, and counts only while none has changed and no
+// other has appeared that could hide one.
 
 #include "client/source/nvcc.hpp"
 
@@ -12,6 +13,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "client/source/header_search.hpp"
 #include "client/source/nvcc_workspace.hpp"
 #include "messages/value_layouts.hpp"
 #include "os/child_process.hpp"
@@ -26,8 +28,9 @@ namespace gpubridge::client {
 struct nvcc_output {
   std::string ptx;
   std::vector<std::string> files_read;
-  /// The `fingerprint` of those files.
+  /// The `fingerprint` of those files and their rivals.
   std::string their_state;
+  std::vector<std::string> search_folders;
 };
 
 } // namespace gpubridge::client
@@ -35,7 +38,7 @@ struct nvcc_output {
 template <>
 inline constexpr auto gpubridge::messages::wire_members<gpubridge::client::nvcc_output> =
     std::tuple{&client::nvcc_output::ptx, &client::nvcc_output::files_read,
-               &client::nvcc_output::their_state};
+               &client::nvcc_output::their_state, &client::nvcc_output::search_folders};
 
 namespace gpubridge::client {
 
@@ -84,7 +87,9 @@ std::optional<fs::path> find_program(std::string_view name, const std::vector<fs
   return std::nullopt;
 }
 
-std::string fingerprint(const std::vector<std::string>& files) {
+std::string fingerprint(const nvcc_output& made) {
+  auto files = rivals_of(made.files_read, made.search_folders);
+  files.insert(files.end(), made.files_read.begin(), made.files_read.end());
   bytes states;
   messages::writer out(states);
   for (const auto& file : files) {
@@ -129,8 +134,12 @@ bool shapes_ptx(std::string_view flag) {
 
 std::vector<std::string> command_for(const fs::path& nvcc, const gathered_source& input) {
   const auto& options = input.code.options;
-  std::vector<std::string> command{nvcc, "--ptx", "--expt-relaxed-constexpr", "--extended-lambda",
-                                   "-Wno-deprecated-gpu-targets"};
+  std::vector<std::string> command{nvcc,
+                                   "--ptx",
+                                   "--expt-relaxed-constexpr",
+                                   "--extended-lambda",
+                                   "-Wno-deprecated-gpu-targets",
+                                   "-Xcompiler=-Xpreprocessor,-v"};
   for (const auto& [wanted, flag] :
        {std::pair{options.debug_info, "--device-debug"},
         {(options.line_info || options.check_bounds) && !options.debug_info, "-lineinfo"},
@@ -195,9 +204,9 @@ private:
     command.insert(command.begin(), command_.begin(), command_.end());
     command.insert(command.end(), {"-I", workspace_.include_folder(), "-MD", "-MF", rule_file, "-o",
                                    ptx_file, workspace_.main_file()});
-    auto ptx = execute(std::move(command)).and_then([&] {
-      return os::read_file(ptx_file, max_source_bytes);
-    });
+    auto folders = execute(std::move(command));
+    auto ptx =
+        folders.and_then([&](const auto&) { return os::read_file(ptx_file, max_source_bytes); });
     const auto rule = os::read_file(rule_file, max_source_bytes);
     if (!ptx || !rule) {
       return fail(ptx ? rule.error() : ptx.error());
@@ -211,19 +220,26 @@ private:
     }
     auto files = programs_behind(command_.front());
     std::ranges::move(files_in_rule(*rule, workspace_.folder()), std::back_inserter(files));
-    return nvcc_output{std::move(*ptx), files, fingerprint(files)};
+    std::erase_if(*folders, [this](const std::string& folder) {
+      return folder.starts_with(workspace_.folder().string());
+    });
+    nvcc_output made{std::move(*ptx), std::move(files), {}, std::move(*folders)};
+    made.their_state = fingerprint(made);
+    return made;
   }
 
-  result<void> execute(std::vector<std::string> command) const {
+  /// Gives the folders that were searched for headers.
+  result<std::vector<std::string>> execute(std::vector<std::string> command) const {
     const auto log_file = workspace_.folder() / "out.log";
     const os::unique_fd log(
         ::open(log_file.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (!log) {
       return os::system_failure("cannot write " + log_file.string());
     }
-    auto nvcc = os::child_process::start({.command = std::move(command),
-                                          .environment = {"TMPDIR=" + workspace_.folder().string()},
-                                          .descriptors = {-1, log.get(), log.get()}});
+    auto nvcc = os::child_process::start(
+        {.command = std::move(command),
+         .environment = {"TMPDIR=" + workspace_.folder().string(), "LANGUAGE=C"},
+         .descriptors = {-1, log.get(), log.get()}});
     if (!nvcc) {
       return fail(errc::no_compiler, nvcc.error().message);
     }
@@ -235,6 +251,7 @@ private:
     }
     std::string printed(max_log_bytes, '\0');
     printed.resize(std::max<ssize_t>(::pread(log.get(), printed.data(), printed.size(), 0), 0));
+    auto folders = take_search_folders(printed);
     erase_all(printed, workspace_.main_file().parent_path().string() + "/");
     printed.erase(printed.find_last_not_of('\n') + 1);
     if (!status->success()) {
@@ -245,7 +262,7 @@ private:
     if (!printed.empty()) {
       os::log_info("nvcc on " + name_ + ":\n" + printed);
     }
-    return {};
+    return folders;
   }
 
   nvcc_workspace workspace_;
@@ -275,7 +292,7 @@ result<source> compile_with_nvcc(const fs::path& nvcc, const gathered_source& in
   const auto key = key_of(code, command);
   const os::file_cache cache(os::default_cache_dir(), output_format, cache_capacity_bytes);
   auto output = messages::decode<nvcc_output>(cache.find(key).value_or(shared_bytes()));
-  if (!output || output->their_state != fingerprint(output->files_read)) {
+  if (!output || output->their_state != fingerprint(*output)) {
     output = nvcc_workspace::create(code).and_then([&](nvcc_workspace workspace) {
       return nvcc_runner(std::move(workspace), command, code.name, patience)
           .run_for_oldest_architecture();

@@ -192,6 +192,19 @@ TEST_SUITE("with the real nvcc" * doctest::skip(!find_nvcc())) {
       CHECK(holds(ptx, ".entry " + name));
     }
   }
+
+  TEST_CASE("a new system header that hides another is seen") {
+    const test::scratch_dir dir;
+    const test::scoped_variable system_headers("CPATH", (dir.path() / "first").string() + ":" +
+                                                            (dir.path() / "second").string());
+    const auto file = dir.write("k.cu", R"(#include <lib/name.h>
+      extern "C" __global__ void NAME() {}
+      int main() {})");
+    for (const std::string name : {"second", "first"}) {
+      dir.write(name + "/lib/name.h", "#define NAME " + name + "\n");
+      CHECK(holds(must(read_source(file)).text, ".entry " + name));
+    }
+  }
 }
 
 } // namespace
