@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include <sys/wait.h>
+
 #include <gpubridge/cbor.hpp>
 
 #include "tests/node/grains/journal_cluster.hpp"
@@ -88,6 +90,8 @@ TEST_CASE_FIXTURE(three_nodes,
   const auto stale = connect(address(2), {.node_timeout = patience});
   must(append(stale, *victims.begin(), 9, 0, true));
   process(2).signal(SIGSTOP);
+  siginfo_t stopped{};
+  REQUIRE(::waitid(P_PID, process(2).id(), &stopped, WSTOPPED) == 0);
   const auto grain = stale.grain("journal", *victims.begin());
   for (std::int64_t number = 1; number < 10; ++number) {
     grain.send_by_name("append", *cbor_arguments(9, number, false));
