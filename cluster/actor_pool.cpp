@@ -1,6 +1,7 @@
 #include "cluster/actor_pool.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <list>
@@ -12,6 +13,7 @@
 #include <fmt/format.h>
 #include <pthread.h>
 
+#include "cluster/exception_guard.hpp"
 #include "cluster/timers.hpp"
 #include "os/log.hpp"
 
@@ -46,7 +48,7 @@ void set_label(const std::string* text) {
   }
 }
 
-class actor_pool final : public mailbox, public std::enable_shared_from_this<actor_pool> {
+class actor_pool final : public growing_pool, public std::enable_shared_from_this<actor_pool> {
 public:
   actor_pool(runtime& actors, unsigned size, bool grows) : grows_(grows) {
     while (runners_.size() < size) {
@@ -77,6 +79,8 @@ public:
     }
   }
 
+  bool is_stuck() const override { return is_stuck_; }
+
   void close() override {
     {
       const std::scoped_lock lock(mutex_);
@@ -99,8 +103,9 @@ private:
       auto task = std::move(waiting_.front());
       waiting_.pop_front();
       ++started_;
+      is_stuck_ = false;
       lock.unlock();
-      std::exchange(task, nullptr)();
+      run_guarded("a pool's task", std::exchange(task, nullptr));
       lock.lock();
     }
     current_runner = nullptr;
@@ -157,12 +162,14 @@ private:
           blocked, fmt::join(names, ", "), names.size() < blocked ? " and others" : "",
           room != 0 ? "the node starts more" : "no more may start, so other grains wait"));
     }
+    is_stuck_ = room == 0;
     for (auto wanted = std::min({blocked, waiting_.size(), room}); wanted != 0; --wanted) {
       auto& spare = runners_.emplace_back();
       try {
         spare.thread = std::thread([this, &spare] { work_as_spare(spare); });
       } catch (const std::system_error& refusal) {
         runners_.pop_back();
+        is_stuck_ = true;
         os::log_error(fmt::format("cannot start a thread for grains: {}", refusal.what()));
         return;
       }
@@ -190,6 +197,7 @@ private:
   std::deque<std::function<void()>> waiting_;
   std::uint64_t started_ = 0;
   steady_clock::time_point log_from_;
+  std::atomic<bool> is_stuck_ = false;
   bool is_watching_ = false;
   bool is_closed_ = false;
 };
@@ -200,7 +208,7 @@ std::shared_ptr<mailbox> make_actor_pool(runtime& actors, unsigned size) {
   return std::make_shared<actor_pool>(actors, size, false);
 }
 
-std::shared_ptr<mailbox> make_growing_pool(runtime& actors, unsigned size) {
+std::shared_ptr<growing_pool> make_growing_pool(runtime& actors, unsigned size) {
   return std::make_shared<actor_pool>(actors, size, true);
 }
 

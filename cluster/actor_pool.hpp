@@ -11,9 +11,15 @@ namespace gpubridge::net {
 /// they hold no more of the runtime's threads than that, these tasks may be slow.
 std::shared_ptr<mailbox> make_actor_pool(runtime& actors, unsigned size);
 
+class growing_pool : public mailbox {
+public:
+  /// Tasks wait, none ends, and it can start no more threads.
+  virtual bool is_stuck() const = 0;
+};
+
 /// The same for the application's code, which may block for good. While tasks wait and none ends,
 /// it logs those that run and starts spare threads, which end when they have been idle for a while.
-std::shared_ptr<mailbox> make_growing_pool(runtime& actors, unsigned size);
+std::shared_ptr<growing_pool> make_growing_pool(runtime& actors, unsigned size);
 
 /// What the log calls the task that this thread runs for a pool, while this lasts.
 class task_label {

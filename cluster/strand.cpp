@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "cluster/exception_guard.hpp"
+
 namespace gpubridge::net {
 
 namespace {
@@ -49,7 +51,7 @@ public:
 private:
   static void run(std::function<void()>& task) {
     ++strand_depth;
-    std::exchange(task, nullptr)();
+    run_guarded("a strand's task", std::exchange(task, nullptr));
     --strand_depth;
   }
 

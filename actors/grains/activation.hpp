@@ -22,6 +22,7 @@
 #include "actors/grains/grain_strand.hpp"
 #include "actors/grains/inbox.hpp"
 #include "actors/grains/live_grain.hpp"
+#include "cluster/actor_pool.hpp"
 #include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {
@@ -32,7 +33,7 @@ struct grain_services {
   node_limits limits;
   net::directory directory;
   state_files files;
-  std::shared_ptr<net::mailbox> threads;
+  std::shared_ptr<net::growing_pool> threads;
   std::shared_ptr<checkpoint_scheduler> checkpoints;
   /// Hears, on its strand, of each activation that has ended. `is_complete` says that the grain's
   /// record has all that its callers have seen.

@@ -326,11 +326,10 @@ task<void> grain_state::erase() {
 }
 
 task<void> grain_state::commit(const std::optional<std::string>& record) {
-  const auto deadline = std::chrono::steady_clock::now() + commit_patience;
+  const auto deadline = net::running_time() + commit_patience;
   for (bool is_committed = false; !is_committed;) {
     auto tried = co_await try_commit(record);
-    if (!tried && tried.error().code == errc::unavailable &&
-        std::chrono::steady_clock::now() < deadline) {
+    if (!tried && tried.error().code == errc::unavailable && net::running_time() < deadline) {
       unwrap(co_await pause(commit_retry_interval));
     } else {
       is_committed = unwrap(std::move(tried));

@@ -110,6 +110,9 @@ room_maker grain_runtime::room_on(std::uint32_t device) {
 }
 
 void grain_runtime::count(std::shared_ptr<messages::node_statistics> sheet) {
+  if (parts_->services.threads->is_stuck()) { // A node that does not answer is not healthy.
+    parts_->services.threads->post([sheet] {});
+  }
   parts_->host.ref().tell(&grain_host::count, std::move(sheet));
 }
 
@@ -145,13 +148,13 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
   const auto progress = [&services = parts_->services] {
     return services.departures + services.files.saved_parts;
   };
-  const auto began = steady_clock::now();
+  const auto began = net::running_time();
   auto moved_at = began;
   auto seen = progress();
   bool has_hurried = false;
   while (left.wait_for(std::min(drain_poll_interval, patience / 2)) ==
          std::future_status::timeout) {
-    const auto now = steady_clock::now();
+    const auto now = net::running_time();
     if (now - began >= patience / 2 && !std::exchange(has_hurried, true)) {
       host.tell(&grain_host::hurry);
     } else if (const auto made = progress(); std::exchange(seen, made) != made) {

@@ -17,7 +17,7 @@ bool reaches(traffic amount, traffic bound) {
 result<void> call_budget::take(std::uint64_t size_bytes, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   if (reaches(taken_, full_) && net::may_block()) {
-    if (!room_made_.wait_for(lock, net::bounded(patience), [this] { return has_room(); })) {
+    if (!net::wait_within(room_made_, lock, patience, [this] { return has_room(); })) {
       return fail(errc::timed_out,
                   fmt::format("there was no room for the call for {} ms", patience.count()));
     }

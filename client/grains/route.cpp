@@ -238,7 +238,7 @@ void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connecti
 void grain_route::put_back(call_map::iterator call, const error& cause) {
   if (std::exchange(call->second.is_sent, false) && std::exchange(place_, std::nullopt) &&
       setbacks_++ == 0) {
-    stalled_since_ = steady_clock::now();
+    stalled_since_ = net::running_time();
   }
   if (call->second.is_abandoned) {
     call->second.answer.reset();
@@ -280,7 +280,7 @@ void grain_route::on_found(grain_locator::outcome found) {
   } else if (const auto& cause = found.error().cause;
              // Where the grain has had a device, that one is probably restarting.
              cause.code == errc::unavailable || (was_found_ && cause.code == errc::no_device)) {
-    stalled_since_ = setbacks_++ == 0 ? steady_clock::now() : stalled_since_;
+    stalled_since_ = setbacks_++ == 0 ? net::running_time() : stalled_since_;
     detour_ += found.error().blames_first_node ? 1 : 0;
     end_overdue(cause);
   } else {
@@ -300,7 +300,7 @@ void grain_route::end(call_map::iterator call, result<bytes> outcome) {
 }
 
 void grain_route::end_overdue(const error& cause) {
-  const auto now = steady_clock::now();
+  const auto now = net::running_time();
   const auto patience = context_->options.grain_patience;
   while (!calls_.empty() &&
          std::chrono::floor<std::chrono::milliseconds>(

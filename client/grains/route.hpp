@@ -15,6 +15,7 @@
 
 #include "client/grains/call_budget.hpp"
 #include "client/grains/locator.hpp"
+#include "cluster/timers.hpp"
 
 namespace gpubridge::client {
 
@@ -75,7 +76,7 @@ private:
     shared_bytes arguments;
     /// Empty for a one-way call.
     std::optional<promise<bytes>> answer{};
-    time_point made_at = std::chrono::steady_clock::now();
+    time_point made_at = net::running_time();
     bool is_sent = false;
     bool is_abandoned = false;
     /// 0 while it is being sent.

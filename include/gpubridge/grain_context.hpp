@@ -67,7 +67,7 @@ public:
   /// Leaves `name` out of the saves from now on. Handles to its memory stay valid.
   virtual void forget(const std::string& name) = 0;
 
-  /// Commits the fields and the named buffers together. A call whose last save failed fails with
+  /// Commits the fields and the named buffers now. A call whose last save failed fails with
   /// that cause, whatever its method returns.
   virtual task<void> save() = 0;
 

@@ -33,12 +33,14 @@ struct embedded_options {
 };
 
 /// A cluster of one node inside this process, which opens no port. A GPU that it loses stays
-/// lost until the application restarts. Its grains are saved when its last handle goes. It blocks
-/// while the devices open; if the node cannot start, `cluster::ready` and all work give the cause.
+/// lost until the application restarts. Its grains are saved when its last handle goes, or the
+/// program exits. It blocks while the devices open; if the node cannot start, `cluster::ready` and
+/// all work give the cause.
 cluster embedded(const embedded_options& node = {}, const client_options& options = {});
 
-/// Runs this process as `gpubridge node` does, with the same flags, until SIGINT or SIGTERM, and
-/// returns the exit status. It starts the program again for each GPU, so call it first in `main`.
+/// Runs this process as `gpubridge node` does, with the same flags, until SIGINT, SIGTERM or
+/// SIGHUP, and returns the exit status. It starts the program again for each GPU, so call it first
+/// in `main`.
 int node_main(int argc, char** argv, std::vector<grain_type> grains = {});
 
 } // namespace gpubridge

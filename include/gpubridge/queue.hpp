@@ -163,8 +163,8 @@ public:
   future<void> credit() const;
 
   /// Fails the queue with `errc::cancelled`: drops what has not started, and stops a running
-  /// kernel. A GPU cannot stop one: if it still runs after 3 s, the device is lost until its
-  /// process restarts.
+  /// kernel. A GPU cannot stop one: it runs out, and until then other queues wait to write its
+  /// buffers. Past `node_limits::cancel_time`, the device is lost until its process restarts.
   void cancel() const;
 
 private:

@@ -135,7 +135,7 @@ future<void> ledger::stop_spinning(grain_context& self) const {
 void ledger::block(grain_context& self) const {
   const auto released = hold(self);
   while (!released.is_ready()) {
-    std::this_thread::sleep_for(10ms);
+    std::this_thread::sleep_for(100ms);
   }
 }
 
@@ -175,11 +175,10 @@ result<void> ledger_node::stop() {
   return drained;
 }
 
-messages::node_statistics ledger_node::statistics() {
+future<messages::node_statistics> ledger_node::ask_for_statistics() {
   const auto device = client->device();
-  return must(client::handle_access::state(device)
-                  ->node->ask_for<messages::node_statistics>(messages::query_statistics{})
-                  .get());
+  return client::handle_access::state(device)->node->ask_for<messages::node_statistics>(
+      messages::query_statistics{});
 }
 
 void ledger_node::await_checkpoints() {

@@ -68,7 +68,8 @@ struct ledger_node {
   grain_ref<ledger> grain(const std::string& key = "k");
   result<void> stop();
 
-  messages::node_statistics statistics();
+  future<messages::node_statistics> ask_for_statistics();
+  messages::node_statistics statistics() { return must(ask_for_statistics().get()); }
   messages::grain_statistics counts() { return statistics().grains.front(); }
   /// Until no grain has an unsaved change.
   void await_checkpoints();

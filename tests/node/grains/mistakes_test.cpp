@@ -8,6 +8,7 @@
 namespace gpubridge::test {
 namespace {
 
+using namespace std::chrono_literals;
 using cells = std::vector<int>;
 
 bool is_logged(std::string_view text) {
@@ -112,6 +113,18 @@ TEST_CASE_FIXTURE(ledger_node, "grains that block hold up no others, and are nam
   CHECK(is_logged("threads for grains are held, by ledger/blocker"));
   seen->release();
   must(when_all(std::move(blocked)).get());
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a node whose every thread is blocked fails its health check") {
+  std::vector<future<void>> blocked;
+  blocked.reserve(1100);
+  for (int key = 0; key < 1100; ++key) {
+    blocked.push_back(grain(std::to_string(key)).call<&ledger::block>());
+  }
+  eventually([&] { return seen->count("hold") == 1024 && !ask_for_statistics().within(1s).get(); });
+  seen->release();
+  must(when_all(std::move(blocked)).get());
+  CHECK(counts().calls == 1100);
 }
 
 TEST_CASE_FIXTURE(ledger_node, "a one-way call that fails is logged with no flush") {
