@@ -28,7 +28,7 @@ else()
 endif()
 set(doc_dir ${CMAKE_INSTALL_DATAROOTDIR}/doc/${package_name})
 install(FILES LICENSE DESTINATION ${doc_dir} RENAME copyright)
-install(FILES README.md DESTINATION ${doc_dir})
+install(FILES README.md CHANGELOG.md DESTINATION ${doc_dir})
 install(DIRECTORY docs DESTINATION ${doc_dir})
 
 # find_package
