@@ -32,6 +32,7 @@ gpubridge_add_library(actors
     grains/runtime.cpp
     grains/saved_fields.cpp
     grains/saved_state.cpp
+    grains/shared_reader.cpp
     grains/state_files.cpp
     grains/ticket_office.cpp
     kernel_cache.cpp

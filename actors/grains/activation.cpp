@@ -170,7 +170,7 @@ std::optional<task<void>> activation::next_turn() {
     return std::nullopt;
   }
   if (auto cause = reason_to_end()) {
-    if (!saver_ || !saver_->is_busy()) {
+    if (!saver_ || !saver_->poll_busy()) {
       end(grain_ ? fail(std::move(*cause)) : result<void>());
     }
     return std::nullopt;
@@ -211,7 +211,7 @@ std::optional<task<void>> activation::next_turn_of_grain(time_point now) {
     poll_at_ = now + poll_interval;
     saver_->schedule(grain_->saved_bytes());
   }
-  if (can_checkpoint() && !(is_stopping_ && where_.inbox->is_empty())) {
+  if (is_checkpoint_due_ && !saver_->poll_busy() && !(is_stopping_ && where_.inbox->is_empty())) {
     return checkpoint();
   }
   const bool timer_is_due = !is_stopping_ && grain_->next_timer() <= now;
@@ -294,7 +294,7 @@ activation::time_point activation::next_duty(time_point now) const {
     return saver_ ? idle_deadline() : time_point::max();
   }
   if (is_stopping_ || !is_active_ || needs_reclaim_ || grain_->wants_to_leave() ||
-      can_checkpoint()) {
+      (is_checkpoint_due_ && !saver_->is_busy())) {
     return now;
   }
   return std::min({idle_deadline(), grain_->next_timer(),
@@ -477,12 +477,17 @@ task<void> activation::depart() {
   if (saver_ && saver_->is_busy()) {
     unwrap(co_await saver_->rest());
   }
-  unwrap(co_await go_back_if_fails(grain_->commands().flush()));
+  if (!grain_->commands().is_idle()) {
+    unwrap(co_await go_back_if_fails(grain_->commands().flush()));
+  }
   if (!grain_ || !may_run()) {
     co_return;
   }
   is_active_ = false;
-  auto hook = co_await grain_->run_hook(where_.type.behaviour.on_deactivate);
+  result<void> hook;
+  if (const auto on_deactivate = where_.type.behaviour.on_deactivate) {
+    hook = co_await grain_->run_hook(on_deactivate);
+  }
   co_await strand_->others();
   if (grain_->has_unchecked_commands()) {
     auto checked = co_await grain_->check_commands(!hook);

@@ -101,7 +101,6 @@ private:
   std::optional<task<void>> next_turn_of_grain(time_point now);
   std::optional<error> reason_to_end() const;
   bool may_run() const { return !term_ || (term_->holds() && !needs_reclaim_); }
-  bool can_checkpoint() const { return is_checkpoint_due_ && !saver_->is_busy(); }
   void rest();
   time_point next_duty(time_point now) const;
   time_point idle_deadline() const;

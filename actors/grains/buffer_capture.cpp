@@ -29,14 +29,7 @@ private:
   std::uint64_t left_bytes_ = max_small_total_bytes;
 };
 
-// Unlike the queue's own methods, these do not count as the grain's use of a buffer.
-
-void queue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to) {
-  const auto& state = *handle_access::state(commands);
-  step_builder step(*state.device);
-  step.enqueue(state, messages::read_step{step.range_of(from, to->size()), false, *to, to});
-}
-
+/// Unlike `queue::copy`, this does not count as the grain's use of the buffer.
 void queue_copy(const queue& commands, const any_buffer& from, const any_buffer& to) {
   const auto& state = *handle_access::state(commands);
   step_builder step(*state.device);
@@ -81,6 +74,17 @@ void list_buffers(grain_snapshot& into, const named_buffers& buffers, std::uint6
   }
 }
 
+future<void> read_with_other_grains(const grain_snapshot& of, const named_buffers& buffers,
+                                    shared_reader& reader) {
+  std::vector<shared_reader::read> reads;
+  for (auto named = buffers.all().begin(); const auto& each : of.buffers) {
+    if (const auto& memory = named++->second.memory; each.size_bytes != 0) {
+      reads.push_back({memory, each.content});
+    }
+  }
+  return reader.run(std::move(reads));
+}
+
 } // namespace
 
 bool has_large_buffers(const named_buffers& buffers) {
@@ -96,8 +100,15 @@ task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
     list_buffers(into, buffers, commands.launches(),
                  purpose <= save_purpose::answer ? &last : nullptr);
   }
-  if (into.moved_bytes == 0 && !commands.is_open()) {
+  if (into.moved_bytes == 0 && commands.is_idle()) {
     co_return;
+  }
+  if (purpose == save_purpose::departure && !into.holds_grain && commands.is_idle()) {
+    auto reading = read_with_other_grains(into, buffers, *commands.seat().reader);
+    // The grain's own queue tells whether a failure is this grain's.
+    if (const auto outcome = co_await reading; outcome) {
+      co_return;
+    }
   }
   const auto own = commands.get();
   std::vector<any_buffer> copies;

@@ -24,7 +24,8 @@ enum class save_purpose : std::uint8_t {
 /// Whether some of them would go into files.
 bool has_large_buffers(const named_buffers& buffers);
 
-/// Fills in all of `into` that concerns buffers. Only a checkpoint waits, and not for the queue.
+/// Fills in all of `into` that concerns buffers. It waits only for a checkpoint or a departure, and
+/// never for the grain's queue.
 task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
                            grain_queue& commands, const grain_state& last, save_purpose purpose);
 

@@ -1,5 +1,7 @@
 #include "actors/grains/departure.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 namespace gpubridge::actors {
@@ -7,12 +9,14 @@ namespace gpubridge::actors {
 namespace {
 
 /// Enough to fill the store's transactions. All at once would hold all their snapshots in memory.
-constexpr std::size_t stopping_step = 1024;
+constexpr std::size_t stopping_step = 512;
 
 } // namespace
 
 departure::departure(evictor::residences all, bool saves)
     : saves_(saves), unstopped_(std::move(all)), at_once_(stopping_step) {
+  // Grains that came together lie together in memory.
+  std::ranges::sort(unstopped_, {}, &residence::entry);
   stop_more();
 }
 

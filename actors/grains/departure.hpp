@@ -6,7 +6,7 @@
 
 namespace gpubridge::actors {
 
-/// Stops all the grains of a node that is leaving, a thousand or so at a time. It belongs to the
+/// Stops all the grains of a node that is leaving, a few hundred at a time. It belongs to the
 /// host's actor.
 class departure {
 public:

@@ -12,6 +12,7 @@
 #include <gpubridge/cluster.hpp>
 
 #include "actors/grains/kernel_facts.hpp"
+#include "actors/grains/shared_reader.hpp"
 
 namespace gpubridge::actors {
 
@@ -31,6 +32,7 @@ public:
   const cluster client;
   const device handle;
   const std::shared_ptr<kernel_fact_table> facts = std::make_shared<kernel_fact_table>();
+  const std::shared_ptr<shared_reader> reader = std::make_shared<shared_reader>(handle);
   std::atomic<std::uint64_t> waiting_calls = 0;
   std::atomic<bool> is_lost = false;
 

@@ -51,6 +51,10 @@ void grain_queue::drop_if_seen_to_fail() {
   has_seen_failure_ = true;
 }
 
+bool grain_queue::is_idle() const {
+  return !queue_ || health_of(*queue_) == queue_health::idle;
+}
+
 bool grain_queue::is_closable() const {
   return queue_ && handle_access::state(*queue_).use_count() == 1;
 }

@@ -17,8 +17,10 @@ class grain_queue {
 public:
   explicit grain_queue(device_seat& seat) : seat_(seat) {}
 
+  device_seat& seat() const { return seat_; }
   gpubridge::queue get();
-  bool is_open() const { return queue_.has_value(); }
+  /// It is closed, or has done all its work.
+  bool is_idle() const;
   /// It is open, and the grain's code has kept no handle to it.
   bool is_closable() const;
   std::uint64_t launches() const;

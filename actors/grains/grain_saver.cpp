@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
-#include "cluster/timers.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
@@ -42,16 +41,16 @@ void grain_saver::on_checkpoint_failed(const error& cause) {
 }
 
 future<void> grain_saver::save(grain_snapshot snapshot) {
-  const client::promise<void> done;
-  submit(std::move(snapshot), &done);
-  return done.get_future(net::longest_delay); // Each of its steps has a deadline.
+  const auto done = std::make_shared<detail::future_state<void>>();
+  submit(std::move(snapshot), done);
+  return future<void>(done);
 }
 
 void grain_saver::save_in_background(grain_snapshot snapshot) {
   submit(std::move(snapshot), nullptr);
 }
 
-void grain_saver::submit(grain_snapshot snapshot, const client::promise<void>* waiter) {
+void grain_saver::submit(grain_snapshot snapshot, waiter done) {
   captured_ = snapshot.mark;
   auto next = std::make_unique<job>(job{std::move(snapshot), steady_clock::now()});
   if (next_job_) {
@@ -61,8 +60,8 @@ void grain_saver::submit(grain_snapshot snapshot, const client::promise<void>* w
       client::handle_access::ignore(*taken); // The later one comes after it on the queue.
     }
   }
-  if (waiter != nullptr) {
-    next->waiters.push_back(*waiter);
+  if (done) {
+    next->waiters.push_back(std::move(done));
   }
   next_job_ = std::move(next);
   if (!std::exchange(is_busy_, true)) {
@@ -79,10 +78,12 @@ detail::detached grain_saver::write_jobs(std::shared_ptr<owner> alive) {
   is_busy_ = false;
   // Any that are left have failed, as their changes could not be captured.
   release_answers(history().current(), {});
-  for (const auto& waiter : std::exchange(resting_, {})) {
-    waiter({});
+  for (const auto& each : std::exchange(resting_, {})) {
+    each->settle({});
   }
-  alive->wake();
+  if (std::exchange(wakes_owner_, false)) {
+    alive->wake();
+  }
 }
 
 void grain_saver::finish(const job& done, const result<void>& outcome) {
@@ -90,6 +91,7 @@ void grain_saver::finish(const job& done, const result<void>& outcome) {
     unsaved_since_ = history().has_unsaved_change() ? done.taken_at : time_point::max();
   } else {
     ++with_.tally.failed_saves;
+    wakes_owner_ = true; // Its queue may have failed, or it may be superseded.
     captured_ = next_job_ ? captured_ : messages::change_mark{};
     if (done.waiters.empty()) {
       on_checkpoint_failed(outcome.error());
@@ -99,14 +101,15 @@ void grain_saver::finish(const job& done, const result<void>& outcome) {
   }
   with_.tally.saves += state_.take_commit() ? 1 : 0;
   release_answers(done.snapshot.mark, outcome);
-  for (const auto& waiter : done.waiters) {
-    waiter(outcome);
+  for (const auto& each : done.waiters) {
+    each->settle(outcome);
   }
 }
 
 future<void> grain_saver::rest() {
-  return is_busy_ ? resting_.emplace_back().get_future(net::longest_delay)
-                  : future<void>(result<void>());
+  return is_busy_
+             ? future<void>(resting_.emplace_back(std::make_shared<detail::future_state<void>>()))
+             : future<void>(result<void>());
 }
 
 task<void> grain_saver::erase() {

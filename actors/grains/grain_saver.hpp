@@ -27,7 +27,7 @@ public:
 
   class owner : public checkpoint_scheduler::target {
   public:
-    /// A save has ended.
+    /// The saves in the background have ended.
     virtual void wake() = 0;
     virtual std::shared_ptr<owner> share() = 0;
   };
@@ -63,6 +63,8 @@ public:
   /// The same with nobody waiting, so a failure is logged and made up for.
   void save_in_background(grain_snapshot snapshot);
   bool is_busy() const { return is_busy_; }
+  /// Whether it is busy. If so, it wakes its owner when it no longer is.
+  bool poll_busy() { return wakes_owner_ = is_busy_; }
   /// Ready once it is not busy.
   future<void> rest();
   task<void> erase();
@@ -77,10 +79,13 @@ public:
   time_point unsaved_since() const { return unsaved_since_; }
 
 private:
+  /// It needs no deadline, since each step of a save has one.
+  using waiter = std::shared_ptr<detail::future_state<void>>;
+
   struct job {
     grain_snapshot snapshot;
     time_point taken_at;
-    std::vector<client::promise<void>> waiters{};
+    std::vector<waiter> waiters{};
   };
 
   struct held_answer {
@@ -89,7 +94,7 @@ private:
     messages::grain_answer reply;
   };
 
-  void submit(grain_snapshot snapshot, const client::promise<void>* waiter);
+  void submit(grain_snapshot snapshot, waiter done);
   detail::detached write_jobs(std::shared_ptr<owner> alive);
   void finish(const job& done, const result<void>& outcome);
   void release_answers(messages::change_mark up_to, const result<void>& outcome);
@@ -99,11 +104,12 @@ private:
   grain_state state_;
   std::unique_ptr<job> next_job_;
   std::vector<held_answer> held_;
-  std::vector<client::promise<void>> resting_;
+  std::vector<waiter> resting_;
   messages::change_mark captured_;
   std::uint64_t size_bytes_ = 0;
   std::atomic<time_point> unsaved_since_ = time_point::max();
   bool is_busy_ = false;
+  bool wakes_owner_ = false;
   bool is_scheduled_ = false;
 };
 
