@@ -57,6 +57,11 @@ checkpoint_scheduler::running checkpoint_scheduler::begin(std::uint64_t size_byt
           }};
 }
 
+void checkpoint_scheduler::stop() {
+  const std::scoped_lock lock(mutex_);
+  is_stopped_ = true;
+}
+
 bool checkpoint_scheduler::is_saving_large_grains() const {
   const std::scoped_lock lock(mutex_);
   return lines_[1].under_way != 0;
@@ -92,6 +97,9 @@ void checkpoint_scheduler::arm(clock::time_point now) {
 
 void checkpoint_scheduler::tick() {
   std::unique_lock lock(mutex_);
+  if (is_stopped_) {
+    return;
+  }
   const auto now = clock::now();
   const auto passed = std::min<clock::duration>(now - std::exchange(ticked_at_, now), 1h);
   worked_at_ = has_worked_.exchange(false) ? now : worked_at_;

@@ -39,6 +39,9 @@ public:
   /// It has taken `spent` so far, and moves `moved_bytes`.
   running begin(std::uint64_t size_bytes, clock::duration spent, std::uint64_t moved_bytes);
 
+  /// For a drain, which saves each grain at less cost.
+  void stop();
+
   void note_work() {
     if (!has_worked_.load(std::memory_order_relaxed)) {
       has_worked_ = true;
@@ -70,6 +73,7 @@ private:
   clock::time_point worked_at_;
   clock::time_point log_from_;
   bool is_armed_ = false;
+  bool is_stopped_ = false;
 };
 
 } // namespace gpubridge::actors

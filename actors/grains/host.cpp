@@ -320,6 +320,7 @@ void grain_host::publish_load() {
 
 void grain_host::leave(bool saves, std::function<void(result<void>)> done) {
   on_left_ = std::move(done);
+  node_.checkpoints->stop();
   departure_.emplace(residents_.all(), saves);
   check_departure();
 }

@@ -65,6 +65,7 @@ result<void> store_tables::prepare() {
   }
   database_.run("PRAGMA journal_mode = WAL");
   database_.run("PRAGMA synchronous = FULL");
+  database_.run("PRAGMA cache_size = -65536"); // KiB, which are taken only as they are needed.
   begin();
   const auto run_sql = [this](const char* sql) { database_.run(sql); };
   if (version == 0) {

@@ -21,7 +21,8 @@ constexpr std::size_t max_batch_bytes = 256 << 10;
 constexpr std::size_t max_under_way = 8;
 
 struct member {
-  std::string subject;
+  /// Its hash. Two that collide only go in different batches.
+  std::size_t subject = 0;
   transaction wanted;
   std::size_t size_bytes = 0;
   store::handler<store_view> done;
@@ -43,6 +44,8 @@ std::size_t size_of(const transaction& wanted) {
 transaction merge(const batch& members) {
   transaction merged;
   std::unordered_set<std::string_view> changed;
+  merged.conditions.reserve(2 * members.size());
+  merged.changes.reserve(members.size());
   for (const auto& each : members) {
     const auto& [conditions, changes, reads, prefixes] = each.wanted;
     merged.conditions.insert(merged.conditions.end(), conditions.begin(), conditions.end());
@@ -135,7 +138,7 @@ private:
 
   batch take_batch() {
     batch members;
-    std::unordered_set<std::string> subjects;
+    std::unordered_set<std::size_t> subjects;
     std::size_t conditions = 0;
     std::size_t operations = 0;
     std::size_t size_bytes = 0;
@@ -216,11 +219,12 @@ transaction_batcher::~transaction_batcher() {
   line_->close();
 }
 
-void transaction_batcher::run(std::string subject, transaction wanted, std::size_t answer_bytes,
-                              store::handler<store_view> done) const {
+void transaction_batcher::run(std::string_view subject, transaction wanted,
+                              std::size_t answer_bytes, store::handler<store_view> done) const {
   const auto size_bytes = size_of(wanted) + answer_bytes;
   const bool goes_alone = !wanted.prefixes.empty();
-  line_->add({std::move(subject), std::move(wanted), size_bytes, std::move(done), goes_alone});
+  line_->add({std::hash<std::string_view>{}(subject), std::move(wanted), size_bytes,
+              std::move(done), goes_alone});
 }
 
 } // namespace gpubridge::net

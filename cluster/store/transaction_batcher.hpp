@@ -8,7 +8,7 @@
 // the reason.
 
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "cluster/store/store.hpp"
 
@@ -26,7 +26,7 @@ public:
   /// As `store::run`, but in no particular order. Two with one
   /// `subject` never share a batch; two with different ones change the same key only to the same
   /// value. `answer_bytes` bounds how many large reads share a batch.
-  void run(std::string subject, messages::transaction wanted, std::size_t answer_bytes,
+  void run(std::string_view subject, messages::transaction wanted, std::size_t answer_bytes,
            store::handler<messages::store_view> done) const;
 
 private:
