@@ -138,11 +138,15 @@ void directory::read_state(const std::string& name, handler done) const {
 
 void directory::write_state(const std::string& name, messages::revision epoch,
                             messages::revision version, std::optional<std::string> content,
-                            handler done) const {
+                            bool releases, handler done) const {
   const auto state = keys::state + name;
   const bool erases = !content;
   messages::transaction wanted{.conditions = {{keys::directory + name, epoch}, {state, version}}};
+  wanted.changes.reserve(2);
   wanted.changes.push_back({state, std::move(content)});
+  if (releases) {
+    wanted.changes.push_back({keys::directory + name});
+  }
   batches_.run(name, std::move(wanted), 0,
                [done = std::move(done), erases](const result<messages::store_view>& view) {
                  done(view.map([&](const messages::store_view& seen) {

@@ -65,9 +65,10 @@ public:
                handler done) const;
 
   void read_state(const std::string& name, handler done) const;
-  /// No `content` erases the state.
+  /// No `content` erases the state. If it `releases` the grain, the same transaction removes its
+  /// entry.
   void write_state(const std::string& name, messages::revision epoch, messages::revision version,
-                   std::optional<std::string> content, handler done) const;
+                   std::optional<std::string> content, bool releases, handler done) const;
 
   void publish_load(const node_load& load, messages::lease_id lease) const;
 

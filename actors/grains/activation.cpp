@@ -499,7 +499,8 @@ task<void> activation::depart() {
   }
   result<void> saved;
   if (saves_) {
-    saved = co_await grain_->save_for(save_purpose::departure);
+    const auto purpose = is_stopping_ ? save_purpose::stop : save_purpose::departure;
+    saved = co_await grain_->save_for(purpose);
   }
   if (is_stopping_ || (saved && saver_)) {
     end(std::move(saved));
@@ -525,10 +526,14 @@ void activation::end(result<void> outcome) {
   where_.inbox->bounce_waiting(
       from_here(outcome ? error{errc::unavailable, "it is moving", {}} : outcome.error()));
   drop_grain();
-  // A call or a hook that was cut off may have changed what no mark shows.
-  const bool is_complete =
-      !saver_ || saver_->policy() == saving::never || (outcome && saver_->history().is_complete());
-  node_.on_ended(name(), std::move(outcome), is_complete);
+  auto entry = entry_fate::gone;
+  if (saver_ && !saver_->state().is_released()) {
+    // A call or a hook that was cut off may have changed what no mark shows.
+    const bool is_complete =
+        saver_->policy() == saving::never || (outcome && saver_->history().is_complete());
+    entry = is_complete ? entry_fate::to_remove : entry_fate::to_give_up;
+  }
+  node_.on_ended(name(), std::move(outcome), entry);
 }
 
 void activation::note_progress() const {

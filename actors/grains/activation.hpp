@@ -27,6 +27,14 @@
 
 namespace gpubridge::actors {
 
+/// What is to become of the directory's entry for an activation that has ended.
+enum class entry_fate : std::uint8_t {
+  gone,
+  to_remove,
+  /// The grain's record lacks something that its callers may have seen.
+  to_give_up,
+};
+
 /// What all of a node's activations share. It outlives their last turn.
 struct grain_services {
   std::string address;
@@ -35,9 +43,8 @@ struct grain_services {
   state_files files;
   std::shared_ptr<net::growing_pool> threads;
   std::shared_ptr<checkpoint_scheduler> checkpoints;
-  /// Hears, on its strand, of each activation that has ended. `is_complete` says that the grain's
-  /// record has all that its callers have seen.
-  std::function<void(std::string name, result<void>, bool is_complete)> on_ended{};
+  /// Hears, on its strand, of each activation that has ended, and whether all is saved.
+  std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
   /// Counts the steps of a drain.
   std::atomic<std::uint64_t> departures = 0;
 };

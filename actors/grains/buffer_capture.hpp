@@ -19,6 +19,8 @@ enum class save_purpose : std::uint8_t {
   // These read every buffer, whatever the commands say of it.
   request,
   departure,
+  /// The same when its node stops, and so for good.
+  stop,
 };
 
 /// Whether some of them would go into files.

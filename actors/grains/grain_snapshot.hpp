@@ -44,6 +44,8 @@ struct grain_snapshot {
   bool is_fresh = false;
   /// A source is the grain's own buffer, so the grain waits for the save.
   bool holds_grain = false;
+  /// The grain ends whatever comes of the save, so the commit may remove its entry too.
+  bool releases_grain = false;
   /// What is read from the device.
   std::uint64_t moved_bytes = 0;
   /// Goes when the save has ended.

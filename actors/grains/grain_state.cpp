@@ -27,6 +27,8 @@ constexpr auto commit_retry_interval = 100ms;
 constexpr auto store_patience = 60s;
 constexpr std::size_t parts_written_at_once = 4;
 
+const std::optional<std::string> no_record;
+
 future<void> pause(std::chrono::milliseconds span) {
   const client::promise<void> over;
   net::start_timer(span, [over] { over({}); });
@@ -47,6 +49,10 @@ void queue_write(const queue& commands, const any_buffer& to, shared_bytes data)
   client::step_builder step(*state.device);
   const auto range = step.range_of(to, data.size());
   step.enqueue(state, messages::write_step{range, std::move(data)});
+}
+
+saved_buffer in_the_record(captured_buffer& small) {
+  return {small.name, small.type, small.size_bytes, 0, {}, std::move(*small.content)};
 }
 
 shared_bytes counted(shared_bytes data, part_allowance::grant room) {
@@ -113,7 +119,8 @@ bool grain_state::has_in_files(const std::string& name, buffer_version version) 
 task<grain_contents> grain_state::load(device where) {
   auto record = std::exchange(claimed_, nullptr);
   if (!record) {
-    auto found = unwrap(co_await read_record());
+    auto found = unwrap(co_await read_listing());
+    check_epoch(found);
     record = std::make_unique<std::string>(std::move(found.state.content));
     version_ = found.state.version;
   }
@@ -142,15 +149,17 @@ task<grain_contents> grain_state::load(device where) {
   co_return contents;
 }
 
-task<net::grain_listing> grain_state::read_record() {
+future<net::grain_listing> grain_state::read_listing() const {
   const client::promise<net::grain_listing> answer;
   store_.read_state(name_, answer);
-  auto found = unwrap(co_await answer.get_future(store_patience));
+  return answer.get_future(store_patience);
+}
+
+void grain_state::check_epoch(const net::grain_listing& found) {
   if (found.epoch != epoch_) {
     is_superseded_ = true;
-    co_return fail(errc::superseded, "the grain is no longer this node's");
+    throw bad_result({errc::superseded, "the grain is no longer this node's", {}});
   }
-  co_return found;
 }
 
 task<bytes> grain_state::load_large_fields(const saved_state& saved) {
@@ -212,6 +221,32 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
     unwrap(co_await *snapshot.taken);
   }
   saved_state saved;
+  if (snapshot.fields.size() <= max_inline_field_bytes &&
+      std::ranges::all_of(snapshot.buffers,
+                          [](const auto& each) { return each.content != nullptr; })) {
+    saved.fields = std::move(snapshot.fields);
+    std::ranges::transform(snapshot.buffers, std::back_inserter(saved.buffers), in_the_record);
+  } else {
+    unwrap(co_await write_files(snapshot, saved));
+  }
+  const auto content = digest_of(saved);
+  const auto record = record_if_needed(snapshot, saved, content);
+  if (record) {
+    unwrap(co_await commit(record, snapshot.releases_grain));
+    digest_ = content;
+    has_committed_ = true;
+  }
+  history_.on_saved(snapshot.mark, record.has_value());
+  if (auto parts = parts_of(saved, snapshot.buffers); record && (stored_ || parts)) {
+    auto replacing = replace_parts(std::move(parts));
+    unwrap(co_await std::move(replacing));
+  } else {
+    stored_ = std::move(parts);
+  }
+}
+
+task<void> grain_state::write_files(grain_snapshot& snapshot, saved_state& saved) {
+  saved.folder = files_.cluster();
   if (snapshot.fields.size() <= max_inline_field_bytes) {
     saved.fields = std::move(snapshot.fields);
   } else {
@@ -220,8 +255,7 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
   }
   for (auto& each : snapshot.buffers) {
     if (each.content) {
-      saved.buffers.push_back(
-          {each.name, each.type, each.size_bytes, 0, {}, std::move(*each.content)});
+      saved.buffers.push_back(in_the_record(each));
     } else if (each.source) {
       auto written = unwrap(co_await save_buffer(each, snapshot.is_requested));
       saved.buffers.push_back(std::move(written));
@@ -233,34 +267,25 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
           {errc::unavailable, "the save before has moved its buffer " + each.name, {}});
     }
   }
-  saved.folder = saved.all_parts().empty() ? "" : files_.cluster();
-  const auto content = digest_of(saved);
+}
+
+std::optional<std::string> grain_state::record_if_needed(const grain_snapshot& snapshot,
+                                                         saved_state& saved,
+                                                         const digest& content) const {
   saved.history = history_.to_save(snapshot.mark);
-  const std::optional record = to_record(saved);
-  if (record->size() > max_record_bytes) {
+  auto record = to_record(saved);
+  if (record.size() > max_record_bytes) {
     throw bad_result({errc::limit_exceeded,
                       fmt::format("the record of its {} buffers has {} bytes, over the limit of {}",
-                                  saved.buffers.size(), record->size(), max_record_bytes),
+                                  saved.buffers.size(), record.size(), max_record_bytes),
                       {}});
   }
   // Without a later mark in the record, a crash would be taken to have undone these calls.
   const bool moves_mark = version_ != 0 && history_.is_beyond_record(snapshot.mark) &&
-                          record->size() <= max_marked_record_bytes;
-  const bool commits = snapshot.is_requested || is_in_doubt_ || history_.owes_record() ||
-                       moves_mark || (version_ == 0 ? !snapshot.is_fresh : content != digest_);
-  if (commits) {
-    unwrap(co_await commit(record));
-    digest_ = content;
-    has_committed_ = true;
-  }
-  history_.on_saved(snapshot.mark, commits);
-  auto parts = parts_of(saved, snapshot.buffers);
-  if (commits && (stored_ || parts)) {
-    auto replacing = replace_parts(std::move(parts));
-    unwrap(co_await std::move(replacing));
-  } else {
-    stored_ = std::move(parts);
-  }
+                          record.size() <= max_marked_record_bytes;
+  const bool is_needed = snapshot.is_requested || is_in_doubt_ || history_.owes_record() ||
+                         moves_mark || (version_ == 0 ? !snapshot.is_fresh : content != digest_);
+  return is_needed ? std::optional(std::move(record)) : std::nullopt;
 }
 
 task<void> grain_state::replace_parts(std::unique_ptr<stored_parts> parts) {
@@ -318,17 +343,16 @@ std::string grain_state::earlier_part(const saved_buffer* earlier, std::size_t i
 }
 
 task<void> grain_state::erase() {
-  const std::optional<std::string> none;
-  unwrap(co_await commit(none));
+  unwrap(co_await commit(no_record, false));
   digest_ = {};
   history_.on_saved(history_.current(), true);
   unwrap(co_await replace_parts(nullptr));
 }
 
-task<void> grain_state::commit(const std::optional<std::string>& record) {
+task<void> grain_state::commit(const std::optional<std::string>& record, bool releases) {
   const auto deadline = net::running_time() + commit_patience;
   for (bool is_committed = false; !is_committed;) {
-    auto tried = co_await try_commit(record);
+    auto tried = co_await try_commit(record, releases);
     if (!tried && tried.error().code == errc::unavailable && net::running_time() < deadline) {
       unwrap(co_await pause(commit_retry_interval));
     } else {
@@ -337,9 +361,9 @@ task<void> grain_state::commit(const std::optional<std::string>& record) {
   }
 }
 
-task<bool> grain_state::try_commit(const std::optional<std::string>& record) {
+task<bool> grain_state::try_commit(const std::optional<std::string>& record, bool releases) {
   const client::promise<net::grain_listing> answer;
-  store_.write_state(name_, epoch_, version_, record, answer);
+  store_.write_state(name_, epoch_, version_, record, releases, answer);
   const auto written = co_await answer.get_future(store_patience);
   if (!written) {
     is_in_doubt_ |= written.error().work == outcome::unknown;
@@ -348,9 +372,21 @@ task<bool> grain_state::try_commit(const std::optional<std::string>& record) {
   if (written->applied) {
     version_ = written->state.version;
     is_in_doubt_ = false;
+    is_released_ = releases;
     co_return true;
   }
-  const auto found = unwrap(co_await read_record());
+  const auto& last_record = releases ? record : no_record;
+  co_return co_await look_into_refusal(last_record);
+}
+
+task<bool> grain_state::look_into_refusal(const std::optional<std::string>& last_record) {
+  const auto found = unwrap(co_await read_listing());
+  if (is_in_doubt_ && found.epoch != epoch_ && found.state.content == last_record) {
+    is_in_doubt_ = false;
+    is_released_ = true; // By an attempt that got no answer.
+    co_return true;
+  }
+  check_epoch(found);
   if (!std::exchange(is_in_doubt_, false)) {
     is_superseded_ = true;
     co_return fail(errc::superseded,

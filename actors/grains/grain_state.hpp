@@ -30,6 +30,8 @@ public:
   messages::revision epoch() const { return epoch_; }
   /// Another node has taken the grain over, and the store refuses all saves.
   bool is_superseded() const { return is_superseded_; }
+  /// Its last commit has removed its entry in the directory too.
+  bool is_released() const { return is_released_; }
   /// Once the node has a new lease. It fails unless the grain is still this activation's.
   task<void> reclaim(messages::lease_id lease);
 
@@ -63,21 +65,28 @@ private:
 
   static std::unique_ptr<stored_parts> parts_of(const saved_state& saved,
                                                 std::span<const captured_buffer> captured);
-  task<net::grain_listing> read_record();
+  future<net::grain_listing> read_listing() const;
+  /// Throws if the grain is no longer this activation's.
+  void check_epoch(const net::grain_listing& found);
   task<bytes> load_large_fields(const saved_state& saved);
   task<any_buffer> load_buffer(const saved_state& saved, saved_buffer& plan, queue commands);
   task<shared_bytes> load_part(const saved_state& saved, const saved_buffer& plan,
                                std::size_t index);
   task<void> try_write(grain_snapshot& snapshot);
+  task<void> write_files(grain_snapshot& snapshot, saved_state& saved);
+  std::optional<std::string> record_if_needed(const grain_snapshot& snapshot, saved_state& saved,
+                                              const digest& content) const;
   /// Removes the files that the last commit does not name.
   future<void> sweep();
   task<saved_buffer> save_large_fields(shared_bytes fields);
   task<saved_buffer> save_buffer(const captured_buffer& captured, bool is_requested);
   std::string earlier_part(const saved_buffer* earlier, std::size_t index) const;
   /// No record erases the state.
-  task<void> commit(const std::optional<std::string>& record);
+  task<void> commit(const std::optional<std::string>& record, bool releases);
   /// False if it is worth trying again.
-  task<bool> try_commit(const std::optional<std::string>& record);
+  task<bool> try_commit(const std::optional<std::string>& record, bool releases);
+  /// Likewise. `last_record` is that of a commit that was to release the grain.
+  task<bool> look_into_refusal(const std::optional<std::string>& last_record);
   task<void> replace_parts(std::unique_ptr<stored_parts> parts);
 
   const net::directory& store_;
@@ -95,6 +104,7 @@ private:
   /// A commit got no answer, so the store's version may be a later one of this activation's.
   bool is_in_doubt_ = false;
   bool is_superseded_ = false;
+  bool is_released_ = false;
   bool has_committed_ = false;
 };
 

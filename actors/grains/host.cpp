@@ -159,7 +159,7 @@ void grain_host::on_looked_up(const std::string& name, result<net::grain_listing
 
 void grain_host::follow_owner(const std::string& name, const net::grain_listing& found) {
   if (found.owner->incarnation == view_.self().incarnation) {
-    release(name, found.epoch, false);
+    release(name, found.epoch, entry_fate::to_give_up);
   } else {
     conclude(name, messages::grain_location{found.owner->address, found.owner->incarnation});
   }
@@ -254,7 +254,7 @@ void grain_host::make_room_after_checkpoints(std::uint32_t device, shortage need
   }
 }
 
-void grain_host::on_ended(const std::string& name, const result<void>& outcome, bool is_complete) {
+void grain_host::on_ended(const std::string& name, const result<void>& outcome, entry_fate entry) {
   if (departure_) {
     ++node_.departures;
     departure_->on_ended(name, outcome);
@@ -264,13 +264,13 @@ void grain_host::on_ended(const std::string& name, const result<void>& outcome, 
     return;
   }
   residents_.move_out(*std::exchange(known.grain, nullptr));
-  release(name, known.epoch, is_complete);
+  release(name, known.epoch, entry);
 }
 
-void grain_host::release(const std::string& name, messages::revision epoch, bool is_complete) {
+void grain_host::release(const std::string& name, messages::revision epoch, entry_fate entry) {
   ++releasing_;
-  if (epoch != 0) {
-    node_.directory.release(name, epoch, is_complete,
+  if (entry != entry_fate::gone) {
+    node_.directory.release(name, epoch, entry == entry_fate::to_remove,
                             self_.callback(&grain_host::on_released, name));
   } else {
     on_released(name, {});

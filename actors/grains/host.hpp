@@ -38,7 +38,7 @@ public:
 
   void locate(messages::locate_grain wanted, responder respond);
   void make_room(std::uint32_t device, shortage need, std::function<void(bool)> done);
-  void on_ended(const std::string& name, const result<void>& outcome, bool is_complete);
+  void on_ended(const std::string& name, const result<void>& outcome, entry_fate entry);
 
   /// Takes no more grains and stops those that it has. `done` runs when all have ended, or else at
   /// `give_up`.
@@ -75,7 +75,7 @@ private:
   void on_claimed(const std::string& name, std::uint32_t device,
                   const std::shared_ptr<const net::lease_term>& term,
                   result<net::grain_listing> claimed);
-  void release(const std::string& name, messages::revision epoch, bool is_complete);
+  void release(const std::string& name, messages::revision epoch, entry_fate entry);
   void on_released(const std::string& name, const result<net::grain_listing>& released);
   /// Drops the record, and gives `answer` to all that wait there.
   void conclude(const std::string& name, result<messages::grain_location> answer);

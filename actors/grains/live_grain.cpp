@@ -128,7 +128,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   const bool is_requested = purpose == save_purpose::request;
   // A kernel may have cast its const away, and the copy in memory may be the last sound one.
   const bool reads_again =
-      purpose == save_purpose::departure && !is_fresh_ &&
+      purpose >= save_purpose::departure && !is_fresh_ &&
       (queue_.launches() != launches_at_capture_ || has_large_buffers(buffers_));
   const bool is_owed =
       purpose == save_purpose::answer ? !saver_->is_captured() : !saver_->history().is_complete();
@@ -141,6 +141,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   snapshot->fields = is_fresh_ ? bytes() : std::move(content);
   snapshot->mark = saver_->history().current();
   snapshot->is_requested = is_requested;
+  snapshot->releases_grain = purpose == save_purpose::stop;
   snapshot->is_fresh = is_fresh_;
   unwrap(co_await capture_buffers(*snapshot, buffers_, queue_, saver_->state(), purpose));
   co_return snapshot;

@@ -43,6 +43,8 @@ std::size_t size_of(const transaction& wanted) {
 
 transaction merge(const batch& members) {
   transaction merged;
+  merged.conditions.reserve(2 * members.size());
+  merged.changes.reserve(2 * members.size());
   std::unordered_set<std::string_view> changed;
   merged.conditions.reserve(2 * members.size());
   merged.changes.reserve(members.size());
@@ -138,6 +140,7 @@ private:
 
   batch take_batch() {
     batch members;
+    members.reserve(std::min(waiting_.size(), max_operations));
     std::unordered_set<std::size_t> subjects;
     std::size_t conditions = 0;
     std::size_t operations = 0;

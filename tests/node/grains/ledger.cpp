@@ -169,7 +169,7 @@ grain_ref<ledger> ledger_node::grain(const std::string& key) {
 }
 
 result<void> ledger_node::stop() {
-  auto drained = server->drain();
+  auto drained = server->drain([] {});
   client.reset();
   server.reset();
   return drained;

@@ -201,12 +201,12 @@ TEST_CASE_FIXTURE(run_command, "every resource and limit has a setting") {
               "--source-bytes=2", "--compile-time=3ms", "--compile-memory-bytes=4",
               "--message-bytes=5MiB", "--pending-requests=6", "--memory-cache-bytes=7",
               "--disk-cache-bytes=0", "--loaded-code-bytes=9", "--client-memory-bytes=10",
-              "--waiting-calls=11", "--json-depth=12"}));
+              "--waiting-calls=11", "--json-depth=12", "--cancel-time=13s"}));
   CHECK(resources.devices == words{"cpu", "cuda:0", "cuda:1"});
   CHECK(resources.cache_dir == "/c");
   CHECK(resources.compilers == 1);
-  const auto [source, time, memory, message, pending, cached, disk, loaded, quota, waiting, depth] =
-      resources.limits;
+  const auto [source, time, memory, message, pending, cached, disk, loaded, quota, waiting, depth,
+              cancel] = resources.limits;
   CHECK(source == 2);
   CHECK(time == 3ms);
   CHECK(memory == 4);
@@ -218,6 +218,7 @@ TEST_CASE_FIXTURE(run_command, "every resource and limit has a setting") {
   CHECK(quota == 10);
   CHECK(waiting == 11);
   CHECK(depth == 12);
+  CHECK(cancel == 13s);
 }
 
 TEST_CASE_FIXTURE(run_command, "help needs no other argument, and shows the defaults") {

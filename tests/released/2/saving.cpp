@@ -42,10 +42,10 @@ GPUBRIDGE_GRAIN(scratch, "scratch", deposit);
 
 template <class Grain>
 int deposit_once(gb::saving policy, bool in_memory = false) {
-  const auto cluster = gb::embedded({.devices = {"cpu"},
-                                     .limits = {.cancel_time = std::chrono::minutes(1)},
-                                     .grains = {gb::host<Grain>({.saving = policy})},
-                                     .in_memory = in_memory});
+  const gb::cluster cluster = gb::embedded({.devices = {"cpu"},
+                                            .limits = {.cancel_time = std::chrono::minutes(1)},
+                                            .grains = {gb::host<Grain>({.saving = policy})},
+                                            .in_memory = in_memory});
   return gb::unwrap(cluster.grain<Grain>("key").template call<&Grain::deposit>(1).get());
 }
 
