@@ -8,6 +8,7 @@ gpubridge_add_library(actors
     device_session.cpp
     file_agent.cpp
     grains/activation.cpp
+    grains/activation_turns.cpp
     grains/buffer_capture.cpp
     grains/call_answer.cpp
     grains/change_history.cpp

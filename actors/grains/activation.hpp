@@ -101,6 +101,10 @@ public:
   time_point unsaved_since() const { return saver_ ? saver_->unsaved_since() : time_point::max(); }
 
 private:
+  /// An open queue takes more memory than all the rest of an idle grain.
+  static constexpr std::chrono::seconds queue_idle_time{1};
+  static constexpr std::chrono::milliseconds lapse_check_interval{500};
+
   template <class Change>
   void tell(Change change);
   static detail::detached work(std::shared_ptr<activation> self);

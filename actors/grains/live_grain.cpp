@@ -38,7 +38,9 @@ task<void> live_grain::restore() {
     was_rolled_back_ = saver_->history().take_loss();
   }
   buffers_.restore(saved.buffers);
-  has_used_device_ = !saved.buffers.empty();
+  if (!saved.buffers.empty()) {
+    note_device_use();
+  }
   object_ = type_.behaviour.create(*this);
   if (!saved.fields.empty()) {
     fields_.restore(object_.get(), saved.fields);
@@ -61,9 +63,31 @@ task<void> live_grain::run_method(const detail::grain_method& method,
                                   std::span<detail::invocation> calls) {
   save_failure_.reset();
   was_called_ = true;
+  // A mistake in a launch mostly shows in its method's first run.
+  if (const bool is_new = (tally_.proven_methods & bit_of(method)) == 0;
+      saver_ != nullptr && !method.is_const && (is_new || tally_.uses_device)) {
+    fields_.remember(object_.get(), is_new);
+  }
   unwrap(co_await method.run(object_.get(), *this, calls));
   if (save_failure_) {
     throw bad_result(*save_failure_);
+  }
+}
+
+std::uint64_t live_grain::bit_of(const detail::grain_method& method) const {
+  return std::uint64_t{1} << ((&method - type_.behaviour.methods.data()) % 64);
+}
+
+void live_grain::end_turn(const detail::grain_method* method, bool has_failed) {
+  fields_.forget();
+  if (method != nullptr && !has_failed && (tally_.proven_methods & bit_of(*method)) == 0) {
+    tally_.proven_methods |= bit_of(*method);
+  }
+}
+
+void live_grain::note_device_use() {
+  if (!std::exchange(has_used_device_, true)) {
+    tally_.uses_device = true;
   }
 }
 
@@ -84,7 +108,16 @@ task<void> live_grain::check_commands(bool has_code_failed) {
       outcome = outcome ? std::move(made) : outcome;
     }
   }
+  if (auto apart = buffers_.check_overlaps(); !apart) {
+    buffers_.undo_edits();
+    outcome = outcome ? std::move(apart) : outcome;
+  }
   buffers_.accept_edits();
+  // Its code has not seen that, and so has counted on work that was never done. Within a save, it
+  // is about to see it.
+  if (!outcome && !has_code_failed && !is_saving_) {
+    fields_.go_back(object_.get());
+  }
   unwrap(std::move(outcome));
 }
 
@@ -198,6 +231,7 @@ task<void> live_grain::save_on_request() {
     unwrap(std::move(checked).map_error(cannot_save));
   }
   is_erased_ = false;
+  fields_.forget();
   unwrap(co_await save_for(save_purpose::request));
 }
 
@@ -219,6 +253,9 @@ task<void> live_grain::run_next_timer() {
   first->due = time_point::max();
   const auto name = first->name;
   const auto action = first->action;
+  if (saver_ != nullptr && tally_.uses_device) {
+    fields_.remember(object_.get(), false);
+  }
   auto outcome = co_await (*action)();
   // Unless it has replaced or cancelled itself.
   if (const auto same = std::ranges::find(timers_, action, &running_timer::action);
@@ -248,7 +285,7 @@ void live_grain::cancel_timer(const std::string& timer) {
 }
 
 gpubridge::queue live_grain::queue() {
-  has_used_device_ = true;
+  note_device_use();
   return queue_.get();
 }
 
@@ -267,7 +304,7 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
                       fmt::format("the buffer '{}' is not on the grain's device", name),
                       {}});
   }
-  has_used_device_ = true;
+  note_device_use();
   buffers_.keep(name, memory, was_called_);
 }
 

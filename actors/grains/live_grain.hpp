@@ -39,10 +39,12 @@ public:
     return queue_.has_unchecked_commands() || buffers_.has_edits();
   }
   /// After its code has run: fails if the device refuses what that has queued, or a buffer that it
-  /// has named. Those names then have what they had before.
+  /// has named. The fields and those names then have what they had before.
   task<void> check_commands(bool has_code_failed);
-  /// After that: moves the mark on if the code has changed anything, and schedules a checkpoint.
-  /// It fails while the fields cannot be saved.
+  /// The last step of a call or a timer; `method` is null for a timer.
+  void end_turn(const detail::grain_method* method, bool has_failed);
+  /// After `check_commands`: moves the mark on if the code has changed anything, and schedules a
+  /// checkpoint. It fails while the fields cannot be saved.
   result<void> note_changes(bool is_const);
   /// Nothing where all is saved, or being saved.
   task<std::optional<grain_snapshot>> capture(save_purpose purpose);
@@ -86,6 +88,8 @@ private:
   bool is_saved() const {
     return saver_ != nullptr && saver_->policy() != saving::never && !is_erased_;
   }
+  std::uint64_t bit_of(const detail::grain_method& method) const;
+  void note_device_use();
   task<void> change_state(bool erases);
   task<void> save_on_request();
   task<void> erase_state();

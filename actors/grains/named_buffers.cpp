@@ -1,6 +1,7 @@
 #include "actors/grains/named_buffers.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include <fmt/core.h>
 
@@ -85,6 +86,32 @@ std::vector<std::pair<std::string, any_buffer>> named_buffers::newly_kept() cons
     }
   }
   return kept;
+}
+
+result<void> named_buffers::check_overlaps() const {
+  if (replaced_.empty() || entries_.size() < 2) {
+    return {};
+  }
+  std::vector<std::tuple<messages::resource_id, std::uint64_t, std::uint64_t, std::string_view>>
+      ranges;
+  for (const auto& [name, each] : entries_) {
+    if (const auto& memory = each.memory; memory.size_bytes() != 0) {
+      const auto start = handle_access::offset(memory);
+      ranges.emplace_back(handle_access::state(memory)->id(), start, start + memory.size_bytes(),
+                          name);
+    }
+  }
+  std::ranges::sort(ranges);
+  const auto first = std::ranges::adjacent_find(ranges, [](const auto& one, const auto& next) {
+    return get<0>(one) == get<0>(next) && get<1>(next) < get<2>(one);
+  });
+  if (first == ranges.end()) {
+    return {};
+  }
+  return fail(errc::invalid_argument,
+              fmt::format("the buffers '{}' and '{}' share memory, which a restore would split; "
+                          "keep it under one name, and slice that",
+                          get<3>(first[0]), get<3>(first[1])));
 }
 
 void named_buffers::undo_edit(const std::string& name) {

@@ -24,12 +24,12 @@ void saved_fields::restore(void* object, const bytes& saved) {
   size_bytes_ = saved.size();
 }
 
-bool saved_fields::is_cheap_to_compare() const {
+bool saved_fields::is_cheap(time_point from) const {
   return size_bytes_ <= always_compared_bytes ||
-         (size_bytes_ <= max_compared_bytes && steady_clock::now() >= cheap_from_);
+         (size_bytes_ <= max_compared_bytes && steady_clock::now() >= from);
 }
 
-result<bytes> saved_fields::read(const void* object) {
+result<bytes> saved_fields::read(const void* object, time_point& cheap_from) {
   const auto began = steady_clock::now();
   result<bytes> content;
   try {
@@ -37,7 +37,7 @@ result<bytes> saved_fields::read(const void* object) {
   } catch (...) {
     content = fail(detail::caught_error());
   }
-  cheap_from_ = began + (steady_clock::now() - began) * shares_of_time;
+  cheap_from = began + (steady_clock::now() - began) * shares_of_time;
   size_bytes_ = content ? content->size() : 0;
   is_unreadable_ = !content;
   return content;
@@ -47,17 +47,31 @@ result<bool> saved_fields::have_changed(const void* object) {
   if (type_.save_fields == nullptr) {
     return false;
   }
-  return read(object).map([this](const bytes& content) { return digest_of(content) != digest_; });
+  return read(object, compares_from_).map([this](const bytes& content) {
+    return digest_of(content) != digest_;
+  });
 }
 
 result<saved_fields::taken> saved_fields::take(const void* object) {
   if (type_.save_fields == nullptr) {
     return {};
   }
-  return read(object).map([this](bytes content) {
+  return read(object, compares_from_).map([this](bytes content) {
     const auto before = std::exchange(digest_, digest_of(content));
     return taken{std::move(content), before != digest_};
   });
+}
+
+void saved_fields::remember(const void* object, bool is_needed) {
+  if (type_.save_fields != nullptr && (is_needed || is_cheap(remembers_from_))) {
+    remembered_ = read(object, remembers_from_).value_or(bytes());
+  }
+}
+
+void saved_fields::go_back(void* object) {
+  if (const auto before = std::exchange(remembered_, {}); !before.empty()) {
+    unknown_ = unwrap(type_.restore_fields(object, before));
+  }
 }
 
 } // namespace gpubridge::actors

@@ -19,7 +19,7 @@ public:
 
   /// Whether a look at them costs little enough just now: under a tenth of the grain's time, and
   /// about a millisecond at most.
-  bool is_cheap_to_compare() const;
+  bool is_cheap_to_compare() const { return is_cheap(compares_from_); }
   /// The last look at them has failed.
   bool are_unreadable() const { return is_unreadable_; }
   result<bool> have_changed(const void* object);
@@ -31,18 +31,30 @@ public:
   };
   result<taken> take(const void* object);
 
+  /// Keeps a copy for `go_back`, if it is `needed` or as cheap as a comparison.
+  void remember(const void* object, bool is_needed);
+  /// Does nothing without a copy. It throws as `restore` does.
+  void go_back(void* object);
+  void forget() { remembered_ = bytes(); }
+
   const digest& last_digest() const { return digest_; }
   std::uint64_t size_bytes() const { return size_bytes_; }
 
 private:
-  result<bytes> read(const void* object);
+  using time_point = std::chrono::steady_clock::time_point;
+
+  bool is_cheap(time_point from) const;
+  /// Sets `cheap_from` by the time that it takes.
+  result<bytes> read(const void* object, time_point& cheap_from);
 
   const detail::grain_behaviour& type_;
   /// What another release of the application has saved beside them.
   bytes unknown_;
   digest digest_{};
   std::uint64_t size_bytes_ = 0;
-  std::chrono::steady_clock::time_point cheap_from_;
+  bytes remembered_;
+  time_point compares_from_;
+  time_point remembers_from_;
   bool is_unreadable_ = false;
 };
 

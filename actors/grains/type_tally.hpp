@@ -13,6 +13,9 @@ struct type_tally {
   std::atomic<std::uint64_t> failed_calls = 0;
   std::atomic<std::uint64_t> saves = 0;
   std::atomic<std::uint64_t> failed_saves = 0;
+  /// A bit for each method that has run without a failure.
+  std::atomic<std::uint64_t> proven_methods = 0;
+  std::atomic<bool> uses_device = false;
   factory_memo factory;
 };
 

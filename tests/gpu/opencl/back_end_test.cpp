@@ -1,5 +1,8 @@
 // What only an OpenCL driver can do to the back end.
 
+#include <mutex>
+#include <thread>
+
 #include "gpu/opencl/opencl_device.hpp"
 #include "gpu/opencl/platform.hpp"
 #include "tests/gpu/conformance/rig.hpp"
@@ -13,6 +16,12 @@ using namespace gpu::opencl;
 void check_terminated(rig& on, const gpu::operation& step) {
   owned<cl_event> gate;
   owned<cl_event> barrier;
+  std::once_flag is_spoilt;
+  const auto spoil = [&](void*) {
+    std::call_once(is_spoilt, [&] { clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES); });
+    return result<void>();
+  };
+  std::jthread latecomer;
   const auto block = [&](void* stream) {
     auto* const queue = static_cast<cl_command_queue>(stream);
     cl_event awaited = clCreateUserEvent(
@@ -21,10 +30,11 @@ void check_terminated(rig& on, const gpu::operation& step) {
     clEnqueueMarkerWithWaitList(queue, 1, &awaited, &waiting);
     gate.reset(awaited);
     barrier.reset(waiting);
-    return result<void>();
-  };
-  const auto spoil = [&](void*) {
-    clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES);
+    // Nothing is issued behind a kernel that has not been timed.
+    latecomer = std::jthread([&] {
+      std::this_thread::sleep_for(std::chrono::seconds(3));
+      spoil(nullptr);
+    });
     return result<void>();
   };
   check_error(on.run({gpu::native_operation{block, {}}, step, gpu::native_operation{spoil, {}}}),

@@ -86,7 +86,8 @@ std::vector<std::uint8_t> ledger::share(grain_context& self) const {
   return raw;
 }
 
-void ledger::blunder(grain_context& self, const std::string& how) const {
+void ledger::blunder(grain_context& self, const std::string& how) {
+  ++count;
   const auto commands = self.queue();
   const auto all = self.buffer<int>("cells");
   const auto sound = self.kernel<int*>(kernels, "bump");
@@ -112,6 +113,8 @@ void ledger::blunder(grain_context& self, const std::string& how) const {
   } else if (how == "list") {
     commands.replay(
         commands.device().record([&](const recorder& list) { list.launch(typo(), {}, all); }));
+  } else if (how == "alias") {
+    self.keep("last", all.slice(1, 1));
   } else if (how == "growth") {
     const auto larger = commands.allocate<int>(2 * all.size());
     commands.launch(typo(), {}, larger);

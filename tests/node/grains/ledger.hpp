@@ -34,8 +34,8 @@ struct ledger {
   /// The bytes of a claim on the cells.
   std::vector<std::uint8_t> share(grain_context& self) const;
 
-  /// Queues something that the device refuses, and waits for nothing.
-  void blunder(grain_context& self, const std::string& how) const;
+  /// Adds to the count, queues something that is refused, and waits for nothing.
+  void blunder(grain_context& self, const std::string& how);
   /// Starts a kernel that runs until `stop_spinning`, which makes it trap.
   void spin(grain_context& self);
   future<void> stop_spinning(grain_context& self) const;

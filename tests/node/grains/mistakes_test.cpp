@@ -27,7 +27,8 @@ TEST_CASE_FIXTURE(ledger_node, "a command that the device refuses fails its call
       {"arguments", errc::argument_mismatch}, {"shape", errc::invalid_launch},
       {"slice", errc::out_of_range},          {"upload", errc::out_of_range},
       {"memory", errc::out_of_memory},        {"name", errc::out_of_memory},
-      {"list", errc::compile_failed},         {"growth", errc::compile_failed}};
+      {"list", errc::compile_failed},         {"growth", errc::compile_failed},
+      {"alias", errc::invalid_argument}};
   int count = 1000;
   for (const auto& [how, code] : blunders) {
     INFO(how);

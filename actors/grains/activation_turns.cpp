@@ -1,0 +1,228 @@
+// What each of an activation's turns does. activation.cpp picks the next one.
+
+#include <fmt/core.h>
+
+#include "actors/grains/activation.hpp"
+#include "actors/grains/call_answer.hpp"
+#include "os/log.hpp"
+
+namespace gpubridge::actors {
+
+using std::chrono::steady_clock;
+
+task<void> activation::reclaim() {
+  const auto term = term_;
+  const auto outcome = co_await saver_->state().reclaim(term->id());
+  needs_reclaim_ = !outcome || term != term_;
+  reclaim_from_ = outcome ? time_point() : steady_clock::now() + lapse_check_interval;
+}
+
+task<void> activation::restore() {
+  grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.seat,
+                                        saver_ ? &*saver_ : nullptr,
+                                        std::string(saver_ ? messages::key_in(name()) : ""));
+  const auto outcome = co_await grain_->restore();
+  co_await strand_->others();
+  if (!outcome) {
+    fail_to_start(outcome.error());
+  }
+}
+
+task<void> activation::activate() {
+  const auto hook = where_.type.behaviour.on_activate;
+  auto outcome = co_await grain_->run_hook(hook);
+  co_await strand_->others();
+  if (outcome && (hook != nullptr || grain_->has_unchecked_commands())) {
+    outcome = co_await account(false, false);
+  }
+  if (!outcome && saver_) {
+    unwrap(co_await saver_->rest());
+  }
+  // After a failed save, dropping the grain would lose what it could not save.
+  is_active_ = outcome || last_save_failed_;
+  if (!is_active_) {
+    fail_to_start(outcome.error());
+  } else {
+    unwrap(outcome);
+  }
+}
+
+void activation::fail_to_start(error cause) {
+  drop_grain();
+  cause.message = fmt::format("cannot activate {}: {}", name(), cause.message);
+  cause.work = outcome::not_run;
+  cause = from_here(std::move(cause));
+  if (reason_to_end() || cause.code == errc::unavailable) {
+    where_.inbox->bounce_waiting(cause);
+  } else {
+    os::log_warning(cause.message);
+    where_.inbox->fail_waiting(cause);
+  }
+  if (saver_) {
+    end({});
+  }
+}
+
+task<void> activation::serve(std::list<waiting_call> calls) {
+  timer_ran_last_ = last_save_failed_ = false;
+  node_.checkpoints->note_work();
+  const auto& method = *calls.front().method;
+  std::vector<detail::invocation> invocations;
+  invocations.reserve(calls.size());
+  for (auto& call : calls) {
+    invocations.push_back({std::move(call.message.arguments), node_.limits.json_depth});
+  }
+  result<void> whole;
+  const auto setback = std::exchange(setback_, nullptr);
+  if (setback) {
+    whole = fail(*setback);
+  } else {
+    running_calls_ = &calls;
+    whole = co_await grain_->run_method(method, invocations);
+    running_calls_ = nullptr;
+    auto accounted = co_await account(!whole, method.is_const);
+    whole = whole ? std::move(accounted) : whole;
+    grain_->end_turn(&method, !whole);
+    if (!whole) {
+      whole.error().work = outcome::unknown;
+    }
+  }
+  last_call_ = steady_clock::now();
+  // Only for a grain that is called often.
+  queue_kept_until_ = last_call_ < queue_kept_until_ ? last_call_ + queue_idle_time : last_call_;
+
+  note_progress();
+  where_.tally.calls += calls.size();
+  result<void> unheard;
+  for (auto next = invocations.begin(); auto& call : calls) {
+    auto reply = answer_to(std::move(*next++), method, whole, node_.limits.message_bytes);
+    if (reply.failure) {
+      reply.failure = from_here(std::move(*reply.failure));
+      ++where_.tally.failed_calls;
+      if (call.message.is_one_way) {
+        unheard = fail(*reply.failure);
+      } else {
+        os::log_failed_work(
+            fmt::format("a call to {} failed: {}", name(), to_string(*reply.failure)));
+      }
+    } else if (call.message.is_one_way) {
+      reply.value = {};
+    }
+    if (saver_) {
+      saver_->answer(std::move(call.respond), std::move(reply));
+    } else {
+      call.respond(std::move(reply));
+    }
+  }
+  unwrap(std::move(unheard));
+}
+
+task<void> activation::run_timer() {
+  timer_ran_last_ = true;
+  auto outcome = co_await grain_->run_next_timer();
+  auto accounted = co_await account(!outcome, false);
+  grain_->end_turn(nullptr, !outcome);
+  unwrap(outcome ? std::move(accounted) : std::move(outcome));
+}
+
+task<void> activation::account(bool has_failed, bool is_const) {
+  result<void> checked;
+  if (grain_->has_unchecked_commands()) {
+    checked = co_await grain_->check_commands(has_failed);
+  }
+  result<void> noted;
+  if (saver_ && saver_->policy() == saving::every_call) {
+    noted = co_await grain_->save_for(save_purpose::answer);
+  } else {
+    noted = grain_->note_changes(is_const);
+  }
+  unwrap(checked ? std::move(noted) : std::move(checked));
+}
+
+task<void> activation::checkpoint() {
+  is_checkpoint_due_ = false;
+  saver_->on_checkpoint_begun();
+  const auto began = steady_clock::now();
+  auto captured = co_await grain_->capture(save_purpose::checkpoint);
+  if (!captured) {
+    ++where_.tally.failed_saves;
+    saver_->on_checkpoint_failed(captured.error());
+    co_return;
+  }
+  const auto moved_bytes = *captured ? (*captured)->moved_bytes + (*captured)->fields.size() : 0;
+  auto permit =
+      node_.checkpoints->begin(grain_->saved_bytes(), steady_clock::now() - began, moved_bytes);
+  if (!*captured) {
+    co_return;
+  }
+  const bool holds_grain = (*captured)->holds_grain;
+  (*captured)->permit = std::move(permit);
+  saver_->save_in_background(std::move(**captured));
+  if (holds_grain) {
+    unwrap(co_await saver_->rest());
+  }
+}
+
+task<void> activation::go_back_if_fails(task<void> step) {
+  auto outcome = co_await std::move(step);
+  if (outcome) {
+    co_return;
+  }
+  if (saver_) {
+    std::ignore = co_await saver_->rest();
+    saver_->go_back();
+    where_.inbox->end_tickets(
+        from_here({errc::unavailable, "it is going back to its last save", {}}));
+  }
+  drop_grain();
+  auto cause = from_here(std::move(outcome.error()));
+  cause.message = fmt::format("{} is back at its last save, as work on its device failed: {}",
+                              name(), cause.message);
+  cause.work = outcome::not_run;
+  os::log_error(cause.message);
+  setback_ = std::make_unique<error>(std::move(cause));
+}
+
+task<void> activation::depart() {
+  if (saver_ && saver_->is_busy()) {
+    unwrap(co_await saver_->rest());
+  }
+  if (!grain_->commands().is_idle()) {
+    unwrap(co_await go_back_if_fails(grain_->commands().flush()));
+  }
+  if (!grain_ || !may_run()) {
+    co_return;
+  }
+  is_active_ = false;
+  result<void> hook;
+  if (const auto on_deactivate = where_.type.behaviour.on_deactivate) {
+    hook = co_await grain_->run_hook(on_deactivate);
+  }
+  co_await strand_->others();
+  if (grain_->has_unchecked_commands()) {
+    auto checked = co_await grain_->check_commands(!hook);
+    hook = hook ? std::move(checked) : hook;
+  }
+  note_progress();
+  if (!hook) {
+    os::log_warning("on_deactivate failed: " + to_string(from_here(hook.error())));
+  }
+  result<void> saved;
+  if (saves_) {
+    const auto purpose = is_stopping_ ? save_purpose::stop : save_purpose::departure;
+    saved = co_await grain_->save_for(purpose);
+  }
+  if (is_stopping_ || (saved && saver_)) {
+    end(std::move(saved));
+  } else if (saved) {
+    drop_grain();
+  } else if (!reason_to_end()) {
+    os::log_error(fmt::format("{} stays active: {}", name(), saved.error().message));
+    grain_->stay();
+    last_save_failed_ = true;
+    last_call_ = steady_clock::now();
+    end_eviction();
+  }
+}
+
+} // namespace gpubridge::actors
