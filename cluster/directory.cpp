@@ -156,6 +156,11 @@ void directory::write_state(const std::string& name, messages::revision epoch,
                });
 }
 
+void directory::watch_closing(messages::revision after,
+                              store::handler<messages::store_view> done) const {
+  store_.watch({keys::closing, after}, std::move(done));
+}
+
 void directory::publish_load(const node_load& load, messages::lease_id lease) const {
   // Placement can do with an older one.
   store_.run({.changes = {{keys::load + self_.address, to_stored(load), lease}}},

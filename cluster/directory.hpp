@@ -70,6 +70,9 @@ public:
   void write_state(const std::string& name, messages::revision epoch, messages::revision version,
                    std::optional<std::string> content, bool releases, handler done) const;
 
+  /// The view has an entry while the node that holds the store is about to stop.
+  void watch_closing(messages::revision after, store::handler<messages::store_view> done) const;
+
   void publish_load(const node_load& load, messages::lease_id lease) const;
 
 private:

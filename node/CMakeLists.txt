@@ -7,6 +7,7 @@ gpubridge_add_library(node_server
     reception.cpp
     server.cpp
     session.cpp
+    store_closing.cpp
   PUBLIC gpubridge_client gpubridge_coordination gpubridge_node_folders
   PRIVATE
     gpubridge_actors

@@ -21,6 +21,7 @@
 #include "node/devices.hpp"
 #include "node/folders/save_recorder.hpp"
 #include "node/reception.hpp"
+#include "node/store_closing.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::node {
@@ -272,6 +273,9 @@ public:
       if (is_needed_for_saves(steady_clock::now() - began)) {
         on_progress();
       } else if (steady_clock::now() >= began + drain_time_ || !has_work()) {
+        if (view_.self().holds_store && keeps_saves_) {
+          have_members_save(*store_, view_, drain_time_, on_progress);
+        }
         return drained;
       }
       std::this_thread::sleep_for(drain_poll_interval);
@@ -336,8 +340,7 @@ private:
   bool is_needed_for_saves(steady_clock::duration draining_for) const {
     return view_.self().holds_store &&
            std::ranges::any_of(view_.members(), [&](const node_info& member) {
-             const bool has_own_grains = member.grain_types.size() > 1;
-             return !member.holds_store && has_own_grains &&
+             return !member.holds_store && has_own_grains(member) &&
                     (member.is_draining || draining_for < settling_time);
            });
   }
@@ -385,6 +388,7 @@ result<groundwork> lay_groundwork(const server_options& options, const frontage&
       {},
       options.resources.grains.empty() ? 1 : std::max(usable_cores(), 2U),
       options.resources.grains.empty() ? 1 : state_file_threads};
+  grains.store_may_close = !options.join.empty();
   grains.limits.json_depth = std::min(grains.limits.json_depth, max_json_depth);
   auto runtime = net::runtime::start(service_threads + grains.grain_threads + grains.disk_threads +
                                      static_cast<unsigned>(self.devices.size()));

@@ -25,6 +25,10 @@ error lapsed() {
   return {errc::unavailable, "its node cannot reach the cluster store", {}};
 }
 
+result<void> failure_if(bool has_failed, const error* cause) {
+  return has_failed ? fail(*cause) : result<void>();
+}
+
 } // namespace
 
 activation::activation(grain_services& node, placing where, std::string name,
@@ -48,7 +52,7 @@ template <class Change>
 void activation::tell(Change change) {
   strand_->post([self = shared_from_this(), change = std::move(change)]() mutable {
     change();
-    if (!std::exchange(self->is_working_, true)) {
+    if (!self->is_working_.exchange(true)) {
       work(self);
     }
   });
@@ -102,6 +106,9 @@ void activation::stop(bool saves) {
   tell([this, saves] {
     is_stopping_ = true;
     saves_ = saves;
+    if (where_.inbox->is_empty()) {
+      setback_.reset(); // It is no loss of this stop's.
+    }
   });
 }
 
@@ -167,7 +174,7 @@ std::optional<task<void>> activation::next_turn() {
   }
   if (auto cause = reason_to_end()) {
     if (!saver_ || !saver_->poll_busy()) {
-      end(grain_ ? fail(std::move(*cause)) : result<void>());
+      end(failure_if(grain_ != nullptr, &*cause));
     }
     return std::nullopt;
   }
@@ -180,7 +187,7 @@ std::optional<task<void>> activation::next_turn() {
   const auto now = steady_clock::now();
   if (!grain_ && !where_.inbox->poll(shared_from_this())) {
     if (is_stopping_ || (saver_ && (on_evicted_ || now >= idle_deadline()))) {
-      end(setback_ ? fail(*setback_) : result<void>());
+      end(failure_if(setback_ != nullptr, setback_.get()));
     }
     return std::nullopt;
   }
@@ -188,12 +195,31 @@ std::optional<task<void>> activation::next_turn() {
     return reclaim();
   }
   if (!may_run()) {
-    do {
-      where_.inbox->bounce_waiting(from_here(lapsed()));
-    } while (where_.inbox->poll(shared_from_this()));
-    return std::nullopt;
+    return next_turn_while_paused();
   }
   return grain_ ? next_turn_of_grain(now) : restore();
+}
+
+bool activation::may_run() const {
+  return !term_ || (term_->holds() && !needs_reclaim_ && (is_stopping_ || !node_.is_store_closing));
+}
+
+std::optional<task<void>> activation::next_turn_while_paused() {
+  do {
+    where_.inbox->bounce_waiting(from_here(lapsed()));
+  } while (where_.inbox->poll(shared_from_this()));
+  if (!node_.is_store_closing || !grain_ || saver_->poll_busy()) {
+    return std::nullopt;
+  }
+  if (is_checkpoint_due_ && term_->holds()) {
+    return checkpoint();
+  }
+  if (!saver_->history().is_complete()) {
+    saver_->schedule_under_any_policy(grain_->saved_bytes());
+  } else if (is_stopping_ && where_.type.behaviour.on_deactivate == nullptr) {
+    end({});
+  }
+  return std::nullopt;
 }
 
 std::optional<task<void>> activation::next_turn_of_grain(time_point now) {

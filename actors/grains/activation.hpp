@@ -45,6 +45,8 @@ struct grain_services {
   std::shared_ptr<checkpoint_scheduler> checkpoints;
   /// Hears, on its strand, of each activation that has ended, and whether all is saved.
   std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
+  /// The node that holds the store is about to stop, or has. Grains then save, and take no calls.
+  std::atomic<bool> is_store_closing = false;
   /// Counts the steps of a drain.
   std::atomic<std::uint64_t> departures = 0;
 };
@@ -97,6 +99,7 @@ public:
   time_point idle_since() const { return idle_since_; }
   /// Of its named buffers. At least 1 if it has used its device, since it may hold others.
   std::uint64_t held_bytes() const { return held_bytes_; }
+  bool is_working() const { return is_working_; }
   /// `time_point::max()` while all is saved.
   time_point unsaved_since() const { return saver_ ? saver_->unsaved_since() : time_point::max(); }
 
@@ -111,7 +114,8 @@ private:
   std::optional<task<void>> next_turn();
   std::optional<task<void>> next_turn_of_grain(time_point now);
   std::optional<error> reason_to_end() const;
-  bool may_run() const { return !term_ || (term_->holds() && !needs_reclaim_); }
+  bool may_run() const;
+  std::optional<task<void>> next_turn_while_paused();
   void rest();
   time_point next_duty(time_point now) const;
   time_point idle_deadline() const;
@@ -156,7 +160,6 @@ private:
   time_point poll_at_;
   time_point alarm_at_ = time_point::max();
   net::timer_id alarm_ = 0;
-  bool is_working_ = false;
   bool is_active_ = false;
   bool needs_reclaim_ = false;
   bool is_checkpoint_due_ = false;
@@ -168,6 +171,7 @@ private:
   bool timer_ran_last_ = false;
   bool has_ended_ = false;
 
+  std::atomic<bool> is_working_ = false;
   std::atomic<time_point> idle_since_ = time_point::max();
   std::atomic<std::uint64_t> held_bytes_ = 0;
 };

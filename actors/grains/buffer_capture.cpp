@@ -67,7 +67,7 @@ void list_buffers(grain_snapshot& into, const named_buffers& buffers, std::uint6
     if (room.take(size_bytes)) {
       next.content = std::make_shared<bytes>(size_bytes);
     } else if (last == nullptr || each.is_exposed() || !last->has_in_files(name, next.version)) {
-      next.source = each.memory;
+      next.source.emplace(each.memory);
       into.holds_grain = true;
     }
     into.moved_bytes += next.content || next.source ? size_bytes : 0;
@@ -114,7 +114,7 @@ task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
   std::vector<any_buffer> copies;
   if (into.holds_grain && purpose == save_purpose::checkpoint) {
     auto allocated = co_await allocate_copies(into, own.device());
-    copies = allocated ? std::move(*allocated) : copies;
+    copies = std::move(allocated).value_or(std::vector<any_buffer>());
     into.holds_grain = copies.empty();
   }
   auto copy = copies.begin();

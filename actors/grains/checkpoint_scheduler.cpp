@@ -108,7 +108,7 @@ void checkpoint_scheduler::tick() {
     each.allowance =
         std::min<clock::duration>(each.allowance + passed * cores_ / shares_of_time,
                                   clock::duration(longest_saving_up) * cores_ / shares_of_time);
-    const bool is_free = index == 0 && now >= worked_at_ + quiet_time;
+    const bool is_free = is_urgent_ || (index == 0 && now >= worked_at_ + quiet_time);
     each.allowance = is_free ? std::max<clock::duration>(each.allowance, 0s) : each.allowance;
     const auto most = max_under_way[index++];
     auto room = now >= each.moved_at + stall_time ? most : most - std::min(each.under_way, most);

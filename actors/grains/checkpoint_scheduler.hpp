@@ -42,6 +42,9 @@ public:
   /// For a drain, which saves each grain at less cost.
   void stop();
 
+  /// While it is set, no checkpoint waits for an allowance.
+  void set_urgent(bool is_urgent) { is_urgent_ = is_urgent; }
+
   void note_work() {
     if (!has_worked_.load(std::memory_order_relaxed)) {
       has_worked_ = true;
@@ -66,6 +69,7 @@ private:
 
   const unsigned cores_;
   std::atomic<bool> has_worked_ = false;
+  std::atomic<bool> is_urgent_ = false;
   mutable std::mutex mutex_;
   /// The small grains', then the large ones'.
   std::array<line, 2> lines_;

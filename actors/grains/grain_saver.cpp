@@ -25,8 +25,14 @@ void grain_saver::note_change() {
 }
 
 void grain_saver::schedule(std::uint64_t size_bytes) {
+  if (policy() <= saving::every_call) {
+    schedule_under_any_policy(size_bytes);
+  }
+}
+
+void grain_saver::schedule_under_any_policy(std::uint64_t size_bytes) {
   size_bytes_ = size_bytes;
-  if (policy() <= saving::every_call && !std::exchange(is_scheduled_, true)) {
+  if (!std::exchange(is_scheduled_, true)) {
     with_.checkpoints.add(with_.grain.share(), size_bytes);
   }
 }

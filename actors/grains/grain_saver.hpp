@@ -55,6 +55,7 @@ public:
   /// Has the owner hear of a checkpoint in due time, if the policy has any. `size_bytes` is of all
   /// that the grain saves.
   void schedule(std::uint64_t size_bytes);
+  void schedule_under_any_policy(std::uint64_t size_bytes);
   void on_checkpoint_begun() { is_scheduled_ = false; }
   /// Logs it, and schedules the next.
   void on_checkpoint_failed(const error& cause);

@@ -9,6 +9,7 @@ namespace gpubridge::actors {
 namespace {
 
 constexpr std::chrono::milliseconds checkpoint_poll_interval{20};
+constexpr std::chrono::milliseconds watch_retry_interval{250};
 constexpr unsigned max_checkpoint_polls = 1500;
 
 messages::reply_body reply_with(result<messages::grain_location> answer) {
@@ -40,6 +41,25 @@ void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   }
 }
 
+void grain_host::watch_store(messages::revision after) {
+  node_.directory.watch_closing(after, self_.callback(&grain_host::on_store_watched));
+}
+
+void grain_host::on_store_watched(const result<messages::store_view>& view) {
+  if (!view) {
+    node_.checkpoints->set_urgent(false);
+    net::start_timer(watch_retry_interval,
+                     self_.callback(&grain_host::watch_store, messages::revision{0}));
+    return;
+  }
+  const bool is_closing = !view->entries.empty();
+  node_.checkpoints->set_urgent(is_closing);
+  if (node_.is_store_closing.exchange(is_closing) != is_closing) {
+    wake_all();
+  }
+  watch_store(view->at);
+}
+
 void grain_host::wake_all() {
   for (const auto& grain : residents_.all()) {
     std::ranges::for_each(grain->members, &activation::wake);
@@ -47,7 +67,7 @@ void grain_host::wake_all() {
 }
 
 void grain_host::count(const std::shared_ptr<messages::node_statistics>& sheet) {
-  sheet->holds_lease = term_ && term_->holds();
+  sheet->holds_lease = has_store();
   residents_.count(types_, *sheet);
 }
 
@@ -73,7 +93,7 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
   known->second.waiting.push_back(std::move(asked));
   if (is_new && device) {
     claim(name, *device, 0);
-  } else if (is_new && term_ && !term_->holds()) {
+  } else if (is_new && term_ && !has_store()) {
     conclude(name, unavailable("cannot reach the cluster store"));
   } else if (is_new) {
     node_.directory.look_up(
@@ -89,7 +109,7 @@ const grain_type* grain_host::type_of(std::string_view name) const {
 
 /// False if the request must wait.
 bool grain_host::try_admit(const record& known, const request& asked) const {
-  if (known.grain && known.epoch != 0 && !term_->holds()) {
+  if (known.grain && known.epoch != 0 && !has_store()) {
     asked.respond(unavailable("cannot reach the cluster store").value());
     return true;
   }
@@ -178,7 +198,7 @@ void grain_host::claim(const std::string& name, std::uint32_t device, unsigned a
     conclude(name, unavailable("is stopping"));
   } else if (device >= residents_.device_count() || residents_.seat(device).is_lost) {
     conclude(name, unavailable("does not serve that device"));
-  } else if (!is_worker && (!term_ || !term_->holds())) {
+  } else if (!is_worker && !has_store()) {
     conclude(name, unavailable("cannot reach the cluster store"));
   } else if (const auto lacking = residents_.book(type, device); lacking != 0) {
     residents_.make_room(device, {lacking, attempt, true},
@@ -341,7 +361,13 @@ void grain_host::give_up() {
     }
   }
   if (const auto done = std::exchange(on_left_, nullptr)) {
-    done(departure_->verdict(left.size()));
+    done(departure_->verdict(left.size()).map_error([&](error cause) {
+      const auto first = std::ranges::find_if(
+          records_, [](const auto& named) { return named.second.grain != nullptr; });
+      cause.message += first != records_.end() ? "; one of them is " + first->first : "";
+      cause.message += term_ && term_->holds() ? "" : "; the node cannot reach the cluster store";
+      return cause;
+    }));
   }
 }
 

@@ -33,6 +33,8 @@ public:
   /// `seats` are in the order of the node's devices.
   void start(const std::vector<device_seat*>& seats);
   void use_term(std::shared_ptr<const net::lease_term> term);
+  /// Goes on for good.
+  void watch_store(messages::revision after);
   void wake_all();
   void count(const std::shared_ptr<messages::node_statistics>& sheet);
 
@@ -63,6 +65,8 @@ private:
   };
 
   const grain_type* type_of(std::string_view name) const;
+  void on_store_watched(const result<messages::store_view>& view);
+  bool has_store() const { return term_ && term_->holds() && !node_.is_store_closing; }
   bool try_admit(const record& known, const request& asked) const;
   void locate_worker(const grain_type& type, request asked);
   void on_looked_up(const std::string& name, result<net::grain_listing> found);

@@ -187,6 +187,10 @@ task<void> live_grain::save_for(save_purpose purpose) {
     auto& snapshot = **captured;
     if (purpose == save_purpose::answer && !snapshot.holds_grain) {
       saver_->save_in_background(std::move(snapshot));
+      // If it has failed already, nothing holds the answer back, so this call waits for the cause.
+      if (!saver_->is_busy() && saver_->history().has_unsaved_change()) {
+        unwrap(co_await save_for(save_purpose::request));
+      }
       co_return;
     }
     auto saving = saver_->save(std::move(snapshot));

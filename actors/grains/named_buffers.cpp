@@ -69,8 +69,9 @@ void named_buffers::note_edit(const std::string& name) {
 
 void named_buffers::keep(const std::string& name, const any_buffer& memory, bool is_in_a_call) {
   note_edit(name);
-  entries_.insert_or_assign(
-      name, entry{memory, ++last_serial_, 0, !replaced_.at(name).has_value(), is_in_a_call});
+  entry kept{memory, ++last_serial_, 0, !replaced_.at(name).has_value(), is_in_a_call};
+  entries_.erase(name);
+  entries_.emplace(name, std::move(kept));
 }
 
 void named_buffers::forget(const std::string& name) {
@@ -115,10 +116,11 @@ result<void> named_buffers::check_overlaps() const {
 }
 
 void named_buffers::undo_edit(const std::string& name) {
-  if (auto edit = replaced_.extract(name); edit && edit.mapped()) {
-    entries_.insert_or_assign(name, std::move(*edit.mapped()));
-  } else if (edit) {
+  if (auto edit = replaced_.extract(name)) {
     entries_.erase(name);
+    if (edit.mapped()) {
+      entries_.emplace(name, std::move(*edit.mapped()));
+    }
   }
 }
 

@@ -34,7 +34,13 @@ void residents::count(const std::vector<grain_type>& types, messages::node_stati
   }
   const auto now = std::chrono::steady_clock::now();
   for (const auto& grain : all()) {
-    if (const auto since = grain->members.front()->unsaved_since(); since <= now) {
+    const auto& first = *grain->members.front();
+    auto since = first.unsaved_since();
+    // The store's node waits for a call that is running too, since that may yet change something.
+    if (node_.is_store_closing && grain->type.options.workers == 0 && first.is_working()) {
+      since = std::min(since, now);
+    }
+    if (since <= now) {
       auto& counts = sheet.grains[&grain->type - types.data()];
       ++counts.unsaved;
       counts.oldest_unsaved =

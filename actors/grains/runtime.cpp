@@ -66,6 +66,9 @@ struct grain_runtime::parts {
                  std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
         host(actors.spawn(), view, types, services, tickets) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
+    if (chosen.store_may_close && types.size() > 1) {
+      host.ref().tell(&grain_host::watch_store, messages::revision{0});
+    }
   }
 
   const node_info self;

@@ -34,6 +34,8 @@ public:
     /// How many of the runtime's threads the grains' code, and their files, may hold.
     unsigned grain_threads = 1;
     unsigned disk_threads = 1;
+    /// Another node holds the cluster store.
+    bool store_may_close = false;
   };
 
   grain_runtime(net::runtime& actors, net::peers& view, net::store& shared, settings chosen);

@@ -52,6 +52,12 @@ ticket_office::submit(messages::call_grain call, net::channel::reply_handler res
   if (!grain) {
     return tl::unexpected(bounce({errc::unavailable, "it has left its node", {}}));
   }
+  if (call.method.empty() && call.is_one_way && call.arguments.size() == 0) {
+    // A flush only asks whether its ticket still holds.
+    return tl::unexpected(grain->inbox->admit(false) == call.ticket.round
+                              ? messages::grain_answer{}
+                              : bounce({errc::unavailable, "its ticket has ended", {}}));
+  }
   const auto& methods = grain->type.behaviour.methods;
   const auto method = std::ranges::find(methods, call.method, &detail::grain_method::name);
   if (method == methods.end()) {

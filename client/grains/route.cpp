@@ -88,7 +88,10 @@ void grain_route::refuse_send(error cause) {
 void grain_route::keep_for_flush(error cause) {
   const bool logs = flushes_.empty() && context_->may_log();
   if (logs) {
-    os::log_warning(fmt::format("a one-way call to {} failed: {}", name_, to_string(cause)));
+    os::log_warning(fmt::format(
+        "a one-way call to {} {}: {}", name_,
+        cause.work == outcome::not_run ? "has not run" : "failed, and may have had its effect",
+        to_string(cause)));
   }
   if (!one_way_failure_) {
     one_way_failure_ = std::move(cause);
@@ -99,6 +102,13 @@ void grain_route::keep_for_flush(error cause) {
 future<void> grain_route::flush() {
   const promise<void> done;
   std::unique_lock lock(mutex_);
+  // With nothing in flight, only an empty call can show that earlier ones have been undone.
+  if (calls_.empty() && seen_ != messages::change_mark{} && !refusal_ &&
+      !(node_ && node_->has_closed_grains())) {
+    lock.unlock();
+    send({}, {});
+    lock.lock();
+  }
   const auto last = calls_.empty() ? 0 : calls_.rbegin()->first;
   done.depend_on(weak_from_this(), calls_.empty() ? 0 : calls_.begin()->first);
   flushes_.emplace(last, done);

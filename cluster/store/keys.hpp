@@ -17,6 +17,8 @@ inline const std::string state_mark = "state-mark";
 inline const std::string history = "history";
 /// Where the first node keeps the embedded store: a `store_location`.
 inline const std::string location = "location";
+/// With no value, while the first node is about to stop; see node/store_closing.hpp.
+inline const std::string closing = "closing";
 
 // Prefixes.
 

@@ -64,6 +64,9 @@ TEST_CASE_FIXTURE(counter_nodes, "kill -9 undoes what the policy allows, and nev
     must(call(cached, "add"));
   }
   must(call(late_client.grain("on_request", "k"), "add"));
+  const auto loaded = client.grain("on_request", "loaded");
+  loaded.send_by_name("add", *cbor_arguments());
+  must(loaded.flush().get());
   await_checkpoints();
   must(call(committed, "add"));
   kill(1);
@@ -71,6 +74,7 @@ TEST_CASE_FIXTURE(counter_nodes, "kill -9 undoes what the policy allows, and nev
   start_counters();
   CHECK(must(call(checkpointed, "add")) == 6);
   CHECK(must(call(committed, "add")) == 2);
+  check_error(loaded.flush().get(), errc::rolled_back);
   CHECK(must(call(cached, "add")) == 1);
   check_error(call(unsaved, "add"), errc::rolled_back, "on_request/k is back at its last save");
   CHECK(must(call(unsaved, "rollbacks")) == 1);
@@ -110,6 +114,31 @@ TEST_CASE_FIXTURE(counter_nodes, "a node that stalls keeps each grain that nobod
   CHECK(must(call(taken, "add")) == 2);
   stop(1);
   CHECK(must(call(kept, "add")) == 7);
+}
+
+TEST_CASE_FIXTURE(counter_nodes,
+                  "stopping the first node before the others loses no answered call") {
+  start_both();
+  const auto client = connect(address(1), {.grain_patience = std::chrono::milliseconds(1)});
+  const auto patient = connect_patiently();
+  std::map<std::string, std::int64_t> answered;
+  for (const auto* type : {"checkpoints", "on_request"}) {
+    answered[type] = must(call(patient.grain(type, "k"), "add"));
+  }
+  process(0).signal(SIGTERM);
+  for (bool takes_calls = true; takes_calls;) {
+    for (auto& [type, total] : answered) {
+      const auto answer = call(client.grain(type, "k"), "add");
+      takes_calls = answer.has_value();
+      total = answer.value_or(total);
+    }
+  }
+  CHECK(process(0).finish().status.success());
+  stop(1);
+  const auto later = start_both();
+  for (const auto& [type, total] : answered) {
+    CHECK(must(call(later.grain(type, "k"), "count")) == total);
+  }
 }
 
 TEST_CASE_FIXTURE(counter_nodes, "a stop saves thousands of grains, with no file for any") {

@@ -69,7 +69,7 @@ void ledger::weigh(grain_context& self) const {
 
 void ledger::lend(grain_context& self, std::uint64_t size) {
   const auto table = self.queue().allocate<std::uint64_t>(1);
-  scratch = table;
+  scratch.emplace(table);
   self.queue().launch(self.kernel<int*, std::uint64_t*>(kernels, "lend"), {},
                       self.buffer<int>("cells", size), table);
 }
@@ -125,7 +125,7 @@ void ledger::blunder(grain_context& self, const std::string& how) {
 
 void ledger::spin(grain_context& self) {
   const auto flag = self.queue().allocate<int>(1);
-  scratch = flag;
+  scratch.emplace(flag);
   self.queue().launch(self.kernel<int*>(kernels, "spin"), {}, flag);
 }
 

@@ -59,11 +59,15 @@ TEST_CASE_FIXTURE(ledger_node, "each caller whose call a fault has undone is tol
   const auto early = client_of();
   const auto late = client_of();
   const auto sender = client_of();
+  const auto loader = client_of();
   must(safe.call<&ledger::add>(1).get());
   must(grain().call<&ledger::save>().get());
   must(early.call<&ledger::add>(10).get());
   must(late.call<&ledger::add>(100).get());
   must(sender.call<&ledger::add>(100).get());
+  loader.send<&ledger::add>(100);
+  must(loader.flush().get());
+  must(loader.flush().get());
   // It is answered while its kernel runs.
   must(grain().call<&ledger::spin>().get());
   must(grain().call<&ledger::stop_spinning>().get());
@@ -76,6 +80,7 @@ TEST_CASE_FIXTURE(ledger_node, "each caller whose call a fault has undone is tol
   CHECK(must(safe.call<&ledger::add>(1).get()) == 3);
   CHECK(seen->count("rolled back k") == 1);
 
+  check_error(loader.flush().get(), errc::rolled_back);
   sender.send<&ledger::add>(1);
   check_error(sender.flush().get(), errc::rolled_back);
   must(sender.flush().get());

@@ -288,7 +288,9 @@ TEST_CASE_FIXTURE(ledger_node, "grains that never end keep no others from being 
     }
   }
   seen->await("hold", 2200);
-  check_error(stop(), errc::timed_out, "2200 of the node's grains");
+  check_error(stop(), errc::timed_out,
+              "2200 of the node's grains did not stop within the limit drain_time, and go back to "
+              "their last saves; one of them is ledger/");
   CHECK_FALSE(when_all(std::move(held)).get());
   CHECK(keys_under("state/") == 200);
 }
