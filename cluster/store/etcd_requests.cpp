@@ -81,7 +81,8 @@ struct transaction_text {
       // Each member costs the gateway time, and one that is left out is 0.
       const auto revision =
           changed != 0 ? R"(,"mod_revision":")" + std::to_string(changed) + '"' : "";
-      append(conditions, "{" + key_member(prefix + key) + R"(,"target":"MOD")" + revision + "}");
+      auto condition = "{" + key_member(prefix + key);
+      append(conditions, condition.append(R"(,"target":"MOD")").append(revision).append("}"));
     }
     for (const auto& change : wanted.changes) {
       append(success, change.value ? write_put(prefix + change.key, *change.value, change.lease)

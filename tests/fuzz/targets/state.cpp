@@ -72,7 +72,9 @@ struct scripted_store final : net::store {
 
   void run(messages::transaction wanted, handler<messages::store_view> done) override {
     for (const auto& change : wanted.changes) {
-      written.push_back(change.value.value_or(""));
+      if (!change.key.starts_with(net::keys::running)) { // It has no value.
+        written.push_back(change.value.value_or(""));
+      }
     }
     done(view);
   }
