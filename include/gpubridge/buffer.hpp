@@ -13,7 +13,7 @@ class device;
 
 /// Memory on one device, or a part of it, usable on all of that device's queues. It is freed
 /// with its last handle, but never under work in flight.
-class any_buffer : public detail::handle<client::remote_resource> {
+class any_buffer : public detail::handle<client::remote_resource> { // NOLINT(*-slicing): its base
 public:
   any_buffer(handle base, dtype type, std::uint64_t size_bytes)
       : handle(std::move(base)), type_(type), size_bytes_(size_bytes) {}

@@ -124,8 +124,8 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   }
   shutdown.requested().set();
   // Also after a start that was cut short: the node has been a member, and may have taken calls.
-  const auto own = drain(node, shutdown);
-  const auto theirs = children.await_stops();
+  auto own = drain(node, shutdown);
+  auto theirs = children.await_stops();
   return outcome.and_then([&] { return own; }).and_then([&] { return theirs; });
 }
 
