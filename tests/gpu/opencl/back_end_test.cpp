@@ -1,10 +1,8 @@
 // What only an OpenCL driver can do to the back end.
 
-#include <mutex>
-#include <thread>
-
 #include "gpu/opencl/opencl_device.hpp"
 #include "gpu/opencl/platform.hpp"
+#include "gpu/scheduling/lookahead.hpp"
 #include "tests/gpu/conformance/rig.hpp"
 
 namespace gpubridge::test {
@@ -16,12 +14,6 @@ using namespace gpu::opencl;
 void check_terminated(rig& on, const gpu::operation& step) {
   owned<cl_event> gate;
   owned<cl_event> barrier;
-  std::once_flag is_spoilt;
-  const auto spoil = [&](void*) {
-    std::call_once(is_spoilt, [&] { clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES); });
-    return result<void>();
-  };
-  std::jthread latecomer;
   const auto block = [&](void* stream) {
     auto* const queue = static_cast<cl_command_queue>(stream);
     cl_event awaited = clCreateUserEvent(
@@ -30,11 +22,10 @@ void check_terminated(rig& on, const gpu::operation& step) {
     clEnqueueMarkerWithWaitList(queue, 1, &awaited, &waiting);
     gate.reset(awaited);
     barrier.reset(waiting);
-    // Nothing is issued behind a kernel that has not been timed.
-    latecomer = std::jthread([&] {
-      std::this_thread::sleep_for(std::chrono::seconds(3));
-      spoil(nullptr);
-    });
+    return result<void>();
+  };
+  const auto spoil = [&](void*) {
+    clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES);
     return result<void>();
   };
   check_error(on.run({gpu::native_operation{block, {}}, step, gpu::native_operation{spoil, {}}}),
@@ -55,7 +46,15 @@ TEST_CASE("a command that the driver terminates does not pass for done") {
     check_terminated(on, gpu::fill_operation{cells, 0, 8, {std::byte{1}}});
   }
   SUBCASE("a launch") {
-    check_terminated(on, on.load().launch("fold", {}, {}, cells, 1U));
+    const auto launch = on.load().launch("fold", {}, {}, cells, 1U);
+    // Nothing is issued behind a kernel until it is known to be quick.
+    for (int quick_runs = 0; quick_runs < 100;) {
+      const auto began = std::chrono::steady_clock::now();
+      must(on.run({launch}));
+      const bool was_quick = std::chrono::steady_clock::now() - began < gpu::lookahead_time / 2;
+      quick_runs = was_quick ? quick_runs + 1 : 0;
+    }
+    check_terminated(on, launch);
   }
 }
 
