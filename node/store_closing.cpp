@@ -20,7 +20,7 @@ constexpr std::chrono::milliseconds poll_interval{50};
 /// 0 also for one that is lost. One that has not heard yet counts as a grain.
 std::uint64_t grains_left_on(net::peers& view, const node_info& member,
                              std::chrono::milliseconds patience) {
-  auto answer = outcome_of<node_statistics>([&](auto done) {
+  auto answer = outcome_of<node_statistics>([&](const auto& done) {
     view.channel_to(member)->request(messages::query_statistics{},
                                      [done](messages::reply_body body) {
                                        done(net::reply_as<node_statistics>(std::move(body)));
