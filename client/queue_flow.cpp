@@ -179,9 +179,8 @@ bool queue_flow::take_next(flow_context& shared) {
     if (!run(*remote, shared)) {
       return false;
     }
-  } else if (is_fenced(std::get<queued_step>(next), shared)) {
-    return false;
-  } else if (!is_within({sent_.size(), sent_bytes_}, queue_window)) {
+  } else if (is_fenced(std::get<queued_step>(next), shared) ||
+             !is_within({sent_.size(), sent_bytes_}, queue_window)) {
     return false;
   } else if (!is_within(shared.in_flight, sent_.empty() ? window_and_reserve : connection_window)) {
     if (!std::exchange(in_line_, true)) {

@@ -4,7 +4,7 @@
 
 namespace gpubridge::test {
 
-cpu_rig::cpu_rig(gpu::cpu::device_options options)
+cpu_rig::cpu_rig(const gpu::cpu::device_options& options)
     : rig([options](const gpu::loss_handler&) { return gpu::cpu::open_device(options); }) {}
 
 program_on_device cpu_rig::load_ptx(std::string_view definitions,

@@ -12,7 +12,7 @@ namespace gpubridge::test {
 /// The CPU device, which also takes PTX straight, without a compiler's worker.
 class cpu_rig : public rig {
 public:
-  explicit cpu_rig(gpu::cpu::device_options options = {.threads = 2});
+  explicit cpu_rig(const gpu::cpu::device_options& options = {.threads = 2});
 
   program_on_device load_ptx(std::string_view definitions, const std::vector<std::string>& kernels);
   /// On a stream of its own, as a failed one stays failed.
