@@ -46,7 +46,7 @@ std::vector<std::string> rivals_of(const std::vector<std::string>& files,
   std::vector<std::string> rivals;
   for (const auto& folder : search_folders) {
     for (const auto& name : names) {
-      rivals.push_back(folder + '/' + name);
+      rivals.emplace_back(folder).append("/").append(name);
     }
   }
   return rivals;
