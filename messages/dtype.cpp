@@ -14,7 +14,7 @@ struct dtype_facts {
   std::size_t size_bytes;
 };
 
-constexpr std::array<dtype_facts, 13> facts_by_type{{
+constexpr std::array<dtype_facts, 16> facts_by_type{{
     {"opaque", 1},
     {"bool", 1},
     {"i8", 1},
@@ -28,6 +28,9 @@ constexpr std::array<dtype_facts, 13> facts_by_type{{
     {"f16", 2},
     {"f32", 4},
     {"f64", 8},
+    {"bf16", 2},
+    {"c64", 8},
+    {"c128", 16},
 }};
 
 /// A value that came off the wire may be none of ours; it then counts as opaque.
@@ -36,11 +39,43 @@ const dtype_facts& facts_of(dtype type) {
   return facts_by_type.at(index < facts_by_type.size() ? index : 0);
 }
 
-constexpr int half_fraction_bits = 10;
-constexpr int half_min_exponent = -14;
-constexpr unsigned half_sign = 0x8000;
-constexpr unsigned half_infinity = 0x7c00;
-constexpr unsigned half_nan = 0x7e00;
+/// A binary format of 16 bits, with a sign, an exponent, and a fraction of that many.
+template <int FractionBits>
+struct short_float {
+  static constexpr int max_exponent = (1 << (14 - FractionBits)) - 1;
+  static constexpr int min_exponent = 1 - max_exponent;
+  static constexpr unsigned sign_bit = 0x8000;
+  static constexpr unsigned infinity = sign_bit - (1U << FractionBits);
+  static constexpr unsigned nan = infinity + (1U << (FractionBits - 1));
+
+  static std::uint16_t nearest(double value) {
+    const double magnitude = std::abs(value);
+    unsigned rest = std::isnan(value) ? nan : infinity;
+    if (magnitude < std::ldexp(2.0, max_exponent)) {
+      // The significand's leading one, or a carry out of its rounding, adds to the exponent field.
+      const int exponent = std::max(std::ilogb(magnitude), min_exponent);
+      const double significand = std::nearbyint(std::ldexp(magnitude, FractionBits - exponent));
+      rest = static_cast<unsigned>((exponent - min_exponent) << FractionBits) +
+             static_cast<unsigned>(significand);
+    }
+    return static_cast<std::uint16_t>((std::signbit(value) ? sign_bit : 0) | rest);
+  }
+
+  static double value_of(std::uint16_t bits) {
+    const unsigned rest = bits & ~sign_bit;
+    double magnitude = rest == infinity ? std::numeric_limits<double>::infinity()
+                                        : std::numeric_limits<double>::quiet_NaN();
+    if (rest < infinity) {
+      const int steps = std::max(static_cast<int>(rest >> FractionBits) - 1, 0);
+      magnitude = std::ldexp(static_cast<int>(rest) - (steps << FractionBits),
+                             steps + min_exponent - FractionBits);
+    }
+    return (bits & sign_bit) != 0 ? -magnitude : magnitude;
+  }
+};
+
+using half_format = short_float<10>;
+using bfloat16_format = short_float<7>;
 
 } // namespace
 
@@ -62,29 +97,19 @@ std::optional<dtype> parse_dtype(std::string_view name) {
 }
 
 half half::from(double value) {
-  const unsigned sign = std::signbit(value) ? half_sign : 0;
-  const double magnitude = std::abs(value);
-  unsigned rest = std::isnan(value) ? half_nan : half_infinity;
-  if (magnitude < 0x1p16) {
-    // The significand's leading one, or a carry out of its rounding, adds to the exponent field.
-    const int exponent = std::max(std::ilogb(magnitude), half_min_exponent);
-    const double significand = std::nearbyint(std::ldexp(magnitude, half_fraction_bits - exponent));
-    rest = static_cast<unsigned>((exponent - half_min_exponent) << half_fraction_bits) +
-           static_cast<unsigned>(significand);
-  }
-  return {static_cast<std::uint16_t>(sign | rest)};
+  return {half_format::nearest(value)};
 }
 
 half::operator double() const {
-  const unsigned rest = bits & ~half_sign;
-  double magnitude = rest == half_infinity ? std::numeric_limits<double>::infinity()
-                                           : std::numeric_limits<double>::quiet_NaN();
-  if (rest < half_infinity) {
-    const int steps = std::max(static_cast<int>(rest >> half_fraction_bits) - 1, 0);
-    magnitude = std::ldexp(static_cast<int>(rest) - (steps << half_fraction_bits),
-                           steps + half_min_exponent - half_fraction_bits);
-  }
-  return (bits & half_sign) != 0 ? -magnitude : magnitude;
+  return half_format::value_of(bits);
+}
+
+bfloat16 bfloat16::from(double value) {
+  return {bfloat16_format::nearest(value)};
+}
+
+bfloat16::operator double() const {
+  return bfloat16_format::value_of(bits);
 }
 
 } // namespace gpubridge

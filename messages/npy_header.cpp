@@ -12,7 +12,7 @@ namespace gpubridge {
 
 namespace {
 
-constexpr std::array<std::pair<std::string_view, dtype>, 12> type_codes{{
+constexpr std::array<std::pair<std::string_view, dtype>, 15> type_codes{{
     {"b1", dtype::boolean},
     {"i1", dtype::i8},
     {"i2", dtype::i16},
@@ -25,6 +25,10 @@ constexpr std::array<std::pair<std::string_view, dtype>, 12> type_codes{{
     {"f2", dtype::f16},
     {"f4", dtype::f32},
     {"f8", dtype::f64},
+    // NumPy has no code for it, so JAX and ml_dtypes save it as two bytes of no type.
+    {"V2", dtype::bf16},
+    {"c8", dtype::c64},
+    {"c16", dtype::c128},
 }};
 
 /// As much of a damaged header as a message quotes.
@@ -32,13 +36,13 @@ constexpr std::size_t quoted_characters = 24;
 
 std::string_view describe_foreign(std::string_view code) {
   switch (code.empty() ? '\0' : code.front()) {
-  case 'c': return "complex numbers";
   case 'O': return "Python objects";
   case 'S':
   case 'U': return "strings";
   case 'M': return "dates";
   case 'm': return "time spans";
   case 'V': return "opaque records";
+  case 'c':
   case 'f': return "extended-precision numbers";
   default: return "values of an unknown type";
   }
@@ -46,8 +50,8 @@ std::string_view describe_foreign(std::string_view code) {
 
 tl::unexpected<error> refuse_elements(const std::string& what) {
   return fail(errc::unsupported,
-              fmt::format("the array holds {}; only bool, integers and floats of up to 64 bits "
-                          "are supported",
+              fmt::format("the array holds {}; only bool, integers, and real or complex floats "
+                          "of up to 64 bits a part are supported",
                           what));
 }
 
@@ -241,7 +245,7 @@ void make_native(const npy_header& header, std::span<std::byte> data) {
       value = std::min(value, std::byte{1});
     }
   } else if (header.byte_order != std::endian::native) {
-    switch (size_of(header.type)) {
+    switch (size_of(part_of(header.type))) {
     case 2: return swap_bytes<std::uint16_t>(data);
     case 4: return swap_bytes<std::uint32_t>(data);
     case 8: return swap_bytes<std::uint64_t>(data);

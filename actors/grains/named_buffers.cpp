@@ -46,7 +46,10 @@ std::optional<any_buffer> named_buffers::find(const std::string& name, dtype typ
     throw bad_result(
         {errc::argument_mismatch, fmt::format("the buffer '{}' {}", name, reason), {}});
   };
-  if (memory.type() != type) {
+  // Format 1 stored `std::complex` and CUDA's own number types as structs.
+  const bool may_be_stored_as_struct =
+      type == dtype::f16 || type == dtype::bf16 || is_complex(type);
+  if (memory.type() != type && (memory.type() != dtype::opaque || !may_be_stored_as_struct)) {
     refuse(fmt::format("holds {}, not {}", to_string(memory.type()), to_string(type)));
   }
   if (memory.size_bytes() % element_bytes != 0) {

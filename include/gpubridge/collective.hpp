@@ -21,7 +21,7 @@ struct member {
 void broadcast(std::span<const member> members, std::size_t root = 0);
 
 /// Gives `members[root]` the `sum`, `min` or `max` of all, element by element and in their own
-/// type.
+/// type. Complex numbers have only a sum.
 void reduce(std::span<const member> members, reduce_op op, std::size_t root = 0);
 
 /// The same for every member. All get the same bits, as does any other group of that many.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <complex>
 #include <cstdint>
 #include <string>
 #include <type_traits>
@@ -14,8 +16,9 @@
 
 namespace gpubridge {
 
-/// Sums accumulate in 64 bits. NaN, infinities, ties and empty input behave as in NumPy, and the
-/// result's bits do not depend on how many nodes there are.
+/// Sums have 64 bits, and one of integers that does not fit gives `errc::out_of_range`. NaN,
+/// infinities, ties and empty input behave as in NumPy, and the result's bits do not depend on how
+/// many nodes there are.
 enum class reduce_op : std::uint8_t { sum, min, max, mean, argmin, argmax };
 
 /// An operation known at compile time, which gives the result its C++ type.
@@ -32,31 +35,39 @@ inline constexpr reduce_tag<reduce_op::argmax> argmax;
 /// A number whose type is known only at run time.
 struct scalar {
   dtype type = dtype::i64;
-  /// Widened without loss.
+  /// Widened without loss. Of a complex number, the real part.
   std::variant<std::int64_t, std::uint64_t, double> value;
+  double imaginary = 0;
 
   /// Converts as `static_cast` does, so `T` must be able to hold the value.
   template <class T>
   T as() const {
-    return std::visit(
-        [](auto number) {
-          if constexpr (std::is_same_v<T, half>) {
-            return half::from(static_cast<double>(number));
-          } else {
-            return static_cast<T>(number);
-          }
-        },
-        value);
+    if constexpr (dtype_of<T> == dtype::f16) {
+      return std::bit_cast<T>(half::from(as<double>()));
+    } else if constexpr (dtype_of<T> == dtype::bf16) {
+      return std::bit_cast<T>(bfloat16::from(as<double>()));
+    } else if constexpr (dtype_of<T> == dtype::c64) {
+      return T{as<float>(), static_cast<float>(imaginary)};
+    } else if constexpr (dtype_of<T> == dtype::c128) {
+      return T{as<double>(), imaginary};
+    } else {
+      return std::visit([](auto number) { return static_cast<T>(number); }, value);
+    }
   }
 };
 
-/// The fewest digits that restore the value in its type; "nan", "inf" and "-inf"; 0 or 1 for bool.
+/// The fewest digits that restore the value in its type; "nan", "inf" and "-inf"; 0 or 1 for bool;
+/// "1.5-2j" for a complex number.
 std::string to_string(const scalar& number);
 
-/// The 64-bit type that sums of `T` accumulate in.
+/// The type of a mean of `T`.
+template <class T>
+using mean_type = std::conditional_t<is_complex(dtype_of<T>), std::complex<double>, double>;
+
+/// The type that sums of `T` accumulate in.
 template <class T>
 using sum_type =
-    std::conditional_t<is_floating(dtype_of<T>), double,
+    std::conditional_t<is_floating(part_of(dtype_of<T>)), mean_type<T>,
                        std::conditional_t<std::is_unsigned_v<T> && !std::is_same_v<T, bool>,
                                           std::uint64_t, std::int64_t>>;
 
@@ -65,7 +76,7 @@ template <reduce_op Op, class T>
 using reduce_result = std::conditional_t<
     Op == reduce_op::sum, sum_type<T>,
     std::conditional_t<
-        Op == reduce_op::mean, double,
+        Op == reduce_op::mean, mean_type<T>,
         std::conditional_t<Op == reduce_op::min || Op == reduce_op::max, T, std::uint64_t>>>;
 
 /// The part of a streamed reduction that one device has been given.

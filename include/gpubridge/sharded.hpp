@@ -89,7 +89,7 @@ public:
   future<void> ready() const;
 
   /// Reduces the elements, or the values that the CUDA C++ expression `map` gives for each
-  /// element `x`. There, integers are widened to 64 bits first, and `f16` to `float`.
+  /// element `x`. There, integers have 64 bits, and `f16` and `bf16` are `float`.
   future<scalar> reduce(reduce_op op, const std::string& map = {}) const;
 
   /// The mean square of the distances from the mean, of the elements or as `map` gives them.
@@ -145,7 +145,7 @@ public:
 
   /// Reduces what a function of `GPUBRIDGE_FUNCTION` gives for each element.
   template <reduce_op Op, class Mapped, class Element>
-    requires std::is_convertible_v<T, Element> || std::is_same_v<T, half>
+    requires std::is_convertible_v<T, Element> || (is_floating(part_of(dtype_of<T>)))
   future<reduce_result<Op, Mapped>> reduce(reduce_tag<Op> /*op*/,
                                            const captured_function<Mapped(Element)>& map) const {
     return reduce(Op, map.as_call("x")).transform(&scalar::as<reduce_result<Op, Mapped>>);
@@ -154,7 +154,8 @@ public:
   /// All the elements, on the host.
   future<std::vector<T>> gather() const { return gather_bytes().transform(detail::values_in<T>); }
 
-  /// The sums of all elements up to and including each.
+  /// The sums of all elements up to and including each. One of integers that does not fit 64 bits
+  /// gives `errc::out_of_range`.
   future<sharded<sum_type<T>>> scan() const {
     return scan_elements().transform(
         [](const any_sharded& sums) { return sharded<sum_type<T>>(sums); });
