@@ -203,6 +203,14 @@ public:
   virtual void load(std::shared_ptr<const compiled_code> code,
                     callback<std::shared_ptr<loaded_code>> done) = 0;
 
+  /// Loads one of a program's `compiled_code::deferred`, which cannot be launched from `program`
+  /// itself. The result has only that kernel, and uses and keeps the variables of `program`.
+  virtual void load_deferred(const std::shared_ptr<loaded_code>& /*program*/,
+                             const std::shared_ptr<const compiled_code>& kernel,
+                             const callback<std::shared_ptr<loaded_code>>& done) {
+    done(fail(errc::unsupported, kernel->name + " must be loaded as a whole on this device"));
+  }
+
   /// A stream that cannot be set up fails its first batch.
   virtual std::unique_ptr<stream> open_stream() = 0;
 

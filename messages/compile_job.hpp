@@ -16,6 +16,10 @@ struct compile_job {
   /// source is built without being named.
   std::vector<std::string> instances;
   compile_target target;
+  /// Whether the CPU device's translator may leave kernels to `compiled_code::deferred`.
+  bool may_defer = false;
+  /// The symbol of such a kernel, if the job is to translate just that. Only nodes make these jobs.
+  std::string deferred_symbol{};
 };
 
 /// Why a job gave no code.

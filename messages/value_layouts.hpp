@@ -86,13 +86,22 @@ inline constexpr auto wire_members<diagnostic> =
     std::tuple{&diagnostic::level, &diagnostic::file, &diagnostic::line, &diagnostic::message};
 
 template <>
+inline constexpr auto wire_members<ptx_range> =
+    std::tuple{&ptx_range::offset, &ptx_range::size_bytes};
+
+template <>
+inline constexpr auto wire_members<deferred_kernel> =
+    std::tuple{&deferred_kernel::symbol, &deferred_kernel::text};
+
+template <>
 inline constexpr auto wire_members<compiled_code> =
     std::tuple{&compiled_code::id,          &compiled_code::name,
                &compiled_code::target,      &compiled_code::options,
                &compiled_code::ptx,         &compiled_code::binary,
                &compiled_code::kernels,     &compiled_code::variables,
                &compiled_code::diagnostics, &compiled_code::resource_report,
-               &compiled_code::compiled_at, &compiled_code::compile_time};
+               &compiled_code::compiled_at, &compiled_code::compile_time,
+               &compiled_code::deferred};
 
 template <>
 inline constexpr auto wire_members<compilation> =
@@ -100,7 +109,8 @@ inline constexpr auto wire_members<compilation> =
 
 template <>
 inline constexpr auto wire_members<compile_job> =
-    std::tuple{&compile_job::code, &compile_job::instances, &compile_job::target};
+    std::tuple{&compile_job::code, &compile_job::instances, &compile_job::target,
+               &compile_job::may_defer, &compile_job::deferred_symbol};
 
 template <>
 inline constexpr auto wire_members<compile_failure> =

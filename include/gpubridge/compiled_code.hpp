@@ -38,6 +38,23 @@ struct diagnostic {
   friend bool operator==(const diagnostic&, const diagnostic&) = default;
 };
 
+/// A stretch of `compiled_code::ptx`.
+struct ptx_range {
+  std::uint64_t offset = 0;
+  std::uint64_t size_bytes = 0;
+
+  friend bool operator==(const ptx_range&, const ptx_range&) = default;
+};
+
+/// A kernel that the CPU device translates when it is first needed.
+struct deferred_kernel {
+  std::string symbol;
+  /// Together, a module with the kernel, all that it calls and the variables of its program.
+  std::vector<ptx_range> text;
+
+  friend bool operator==(const deferred_kernel&, const deferred_kernel&) = default;
+};
+
 /// One source, built for one target.
 struct compiled_code {
   /// The hash of everything that went into the compile; the same on every node.
@@ -57,6 +74,8 @@ struct compiled_code {
   std::string resource_report;
   std::chrono::system_clock::time_point compiled_at;
   std::chrono::microseconds compile_time{};
+  /// Those of `kernels` that `binary` leaves out. Each is built and cached by itself.
+  std::vector<deferred_kernel> deferred{};
 };
 
 /// Where a compile's answer was found.

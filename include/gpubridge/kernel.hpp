@@ -17,7 +17,7 @@ struct compiled_kernel {
   /// The same for the same source, options, entry and target, on every node.
   std::string id;
   kernel_info info;
-  /// The binary and PTX that hold it, with the diagnostics, options and times of their compile.
+  /// Its program's binary and PTX, with the diagnostics, options and times of their compile.
   compilation from;
 };
 

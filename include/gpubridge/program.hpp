@@ -19,7 +19,8 @@ struct build_request {
 };
 
 /// A source that the cluster has been asked to compile. It is built at once for its own target,
-/// and for other devices when they first need it.
+/// and for other devices when they first need it. Of a source with several kernels, the CPU device
+/// translates each when it is first launched, warmed or waited for.
 class program : public detail::handle<client::program_state> {
 public:
   explicit program(handle base) : handle(std::move(base)) {}
