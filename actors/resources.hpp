@@ -62,6 +62,13 @@ struct waiter_id {
   friend auto operator<=>(const waiter_id&, const waiter_id&) = default;
 };
 
+/// Buffers whose addresses are in a part of a variable.
+struct variable_targets {
+  std::uint64_t address = 0;
+  std::uint64_t size_bytes = 0;
+  std::vector<std::shared_ptr<gpu::memory>> memory;
+};
+
 struct program_record {
   program_record() = default;
   program_record(const program_record&) = delete;
@@ -84,6 +91,8 @@ struct program_record {
   /// Where the code is shared, this holds the variables that only the host uses.
   std::shared_ptr<program_record> private_copy;
   bool is_private = false;
+  /// Any of its kernels may reach these.
+  std::vector<variable_targets> targets;
   std::set<waiter_id> waiters;
 };
 
@@ -103,13 +112,16 @@ struct buffer_record {
   bool requested = false;
   eventually<std::shared_ptr<gpu::memory>> memory{};
   std::set<waiter_id> waiters{};
+  /// For a table, the buffers that it leads to, sorted, and through how many tables at most.
+  std::vector<std::shared_ptr<buffer_record>> held{};
+  unsigned table_depth = 0;
 };
 
 /// A queue's step with the records that it names, which it keeps alive.
 struct bound_step {
   messages::queue_step step;
   std::shared_ptr<kernel_record> kernel{};
-  /// In the order in which the step names them.
+  /// In the order in which the step names them, and then those that it reaches through tables.
   std::vector<std::shared_ptr<buffer_record>> buffers{};
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include <gpubridge/device_info.hpp>
 
@@ -73,12 +74,26 @@ public:
   /// Code has had its address, and may have kept that: any later launch may write to it.
   void lend() { is_lent_.store(true, std::memory_order_relaxed); }
   /// It may change at any time: another client has it, or a queue that nobody observes.
-  void expose() { is_exposed_.store(true, std::memory_order_relaxed); }
+  void expose() {
+    if (!is_exposed_.load(std::memory_order_relaxed)) {
+      for (const auto& each : held) {
+        each->expose();
+      }
+      is_exposed_.store(true, std::memory_order_relaxed);
+    }
+  }
 
   std::uint64_t writes() const { return writes_; }
   bool was_read() const { return was_read_; }
   bool is_lent() const { return is_lent_; }
   bool is_exposed() const { return is_exposed_; }
+
+  // These are set before a buffer has a handle.
+
+  /// The buffers that a table leads to, and through how many tables at most.
+  std::vector<std::shared_ptr<remote_resource>> held;
+  unsigned table_depth = 0;
+  bool is_variable = false;
 
 private:
   std::shared_ptr<device_state> device_;

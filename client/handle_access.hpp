@@ -30,8 +30,19 @@ struct handle_access {
 
   static std::uint64_t offset(const any_buffer& of) { return of.offset_; }
   static void set_offset(any_buffer& of, std::uint64_t offset) { of.offset_ = offset; }
+  static dtype scalar(const any_buffer& of) { return of.scalar_; }
+  static bool has_pointers(const any_buffer& of) { return of.has_pointers_; }
+  static void set_contents(any_buffer& of, dtype scalar, bool has_pointers) {
+    of.scalar_ = scalar;
+    of.has_pointers_ = has_pointers;
+  }
 
-  static const any_buffer* buffer(const argument& of) { return of.buffer_; }
+  static bool is_null(const argument& of) {
+    return of.is_null_ || (of.buffer_ != nullptr && of.buffer_->is_null_);
+  }
+  static const any_buffer* buffer(const argument& of) { return is_null(of) ? nullptr : of.buffer_; }
+  static std::span<const pointer_member> pointers(const argument& of) { return of.pointers_; }
+  static dtype scalar(const argument& of) { return of.scalar_; }
   static std::span<const std::byte> value(const argument& of) { return of.value_; }
   static dtype type(const argument& of) { return of.type_; }
   static std::optional<std::uint32_t> slot_of(const argument& of) { return of.slot_; }

@@ -28,6 +28,13 @@ public:
                                std::vector<messages::slot_use>* slots = nullptr);
   messages::fill_step fill(const any_buffer& to, const argument& value,
                            std::vector<messages::slot_use>* slots = nullptr);
+  /// Adds a value, or a buffer's address, to the end of `step`.
+  void append(messages::assign_step& step, const argument& value);
+  /// The range of a buffer whose bytes go to another buffer, which those of a table may not.
+  messages::buffer_range source_of(const any_buffer& buffer);
+
+  /// The buffers whose addresses are in the values so far.
+  const std::vector<std::shared_ptr<remote_resource>>& targets() const { return targets_; }
 
   void refuse(error cause);
   const std::optional<error>& flaw() const { return flaw_; }
@@ -37,13 +44,23 @@ public:
 
 private:
   void append_value(bytes& values, const argument& given, std::vector<messages::slot_use>* slots);
+  void add_pointer(std::vector<messages::pointer_use>& pointers, std::uint64_t offset,
+                   const any_buffer& target);
+  /// For a value that starts at `start` of `values`.
+  void add_pointers(std::vector<messages::pointer_use>& pointers, bytes& values, std::size_t start,
+                    const argument& given);
 
   device_state& device_;
+  std::vector<std::shared_ptr<remote_resource>> targets_;
   std::vector<std::shared_ptr<const void>> uses_;
   std::optional<error> flaw_;
 };
 
 /// Whether `size_bytes` can be transferred to or from the start of `buffer`.
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes);
+
+/// Fails for a table, whose addresses would outlive their buffers if it were `treated` so:
+/// "copied".
+result<void> check_not_table(const any_buffer& buffer, const char* treated);
 
 } // namespace gpubridge::client

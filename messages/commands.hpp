@@ -40,10 +40,25 @@ struct buffer_range {
   std::uint64_t size_bytes = 0;
 };
 
+enum class argument_form : std::uint8_t {
+  plain,
+  null,         ///< Eight bytes of zeros, which only a pointer takes.
+  has_pointers, ///< A buffer of pointers, or a value with pointers in it.
+};
+
 struct launch_argument {
   dtype type = dtype::opaque;
   /// A buffer, or, with the id 0, the next `size_bytes` of the launch's values.
   buffer_range range;
+  /// What an opaque type consists of, or what a buffer of pointers leads to.
+  dtype scalar = dtype::opaque;
+  argument_form form = argument_form::plain;
+};
+
+/// A place among a step's values, which the node fills with the address of `target`.
+struct pointer_use {
+  std::uint64_t offset = 0;
+  buffer_range target;
 };
 
 struct write_step {
@@ -70,6 +85,7 @@ struct launch_step {
   launch_shape shape;
   std::vector<launch_argument> arguments;
   bytes values;
+  std::vector<pointer_use> pointers{};
 };
 
 /// Somebody waits for the steps so far: report them without waiting for later ones. Progress
@@ -93,10 +109,18 @@ struct native_step {
   std::function<result<void>(void*, std::span<void* const>)> work{};
 };
 
-using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
-                                replay_step, native_step>;
+/// Writes values with addresses in them to a variable, or to a table that holds their buffers.
+struct assign_step {
+  buffer_range to;
+  bytes values;
+  std::vector<pointer_use> pointers;
+};
 
-/// A launch's values, a fill's pattern or a replay's scalars; null for other steps.
+using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
+                                replay_step, native_step, assign_step>;
+
+/// A launch's or an assignment's values, a fill's pattern or a replay's scalars; null for other
+/// steps.
 template <class Step>
 auto* values_of(Step& step) {
   auto* launch = std::get_if<launch_step>(&step);
@@ -104,6 +128,9 @@ auto* values_of(Step& step) {
   auto* replay = std::get_if<replay_step>(&step);
   if (launch != nullptr) {
     return &launch->values;
+  }
+  if (auto* assign = std::get_if<assign_step>(&step)) {
+    return &assign->values;
   }
   if (fill != nullptr) {
     return &fill->pattern;
@@ -125,9 +152,14 @@ struct abort_queue {
   error cause;
 };
 
+/// How deep tables may lead to tables.
+inline constexpr unsigned max_table_depth = 32;
+
 struct allocate {
   resource_id buffer = 0;
   std::uint64_t size_bytes = 0;
+  /// For a table, the buffers that it leads to. They live as long as it does.
+  std::vector<resource_id> holds{};
 };
 
 struct define_program {

@@ -11,7 +11,14 @@ inline constexpr auto wire_members<buffer_range> =
     std::tuple{&buffer_range::buffer, &buffer_range::offset, &buffer_range::size_bytes};
 template <>
 inline constexpr auto wire_members<launch_argument> =
-    std::tuple{&launch_argument::type, &launch_argument::range};
+    std::tuple{&launch_argument::type, &launch_argument::range, &launch_argument::scalar,
+               &launch_argument::form};
+template <>
+inline constexpr auto wire_members<pointer_use> =
+    std::tuple{&pointer_use::offset, &pointer_use::target};
+template <>
+inline constexpr auto wire_members<assign_step> =
+    std::tuple{&assign_step::to, &assign_step::values, &assign_step::pointers};
 template <>
 inline constexpr auto wire_members<write_step> = std::tuple{&write_step::to, &write_step::data};
 template <>
@@ -19,8 +26,9 @@ inline constexpr auto wire_members<read_step> = std::tuple{&read_step::from, &re
 template <>
 inline constexpr auto wire_members<copy_step> = std::tuple{&copy_step::from, &copy_step::to};
 template <>
-inline constexpr auto wire_members<launch_step> = std::tuple{
-    &launch_step::kernel, &launch_step::shape, &launch_step::arguments, &launch_step::values};
+inline constexpr auto wire_members<launch_step> =
+    std::tuple{&launch_step::kernel, &launch_step::shape, &launch_step::arguments,
+               &launch_step::values, &launch_step::pointers};
 template <>
 inline constexpr auto wire_members<mark_step> = std::tuple{};
 template <>
@@ -38,7 +46,8 @@ template <>
 inline constexpr auto wire_members<abort_queue> =
     std::tuple{&abort_queue::queue, &abort_queue::cause};
 template <>
-inline constexpr auto wire_members<allocate> = std::tuple{&allocate::buffer, &allocate::size_bytes};
+inline constexpr auto wire_members<allocate> =
+    std::tuple{&allocate::buffer, &allocate::size_bytes, &allocate::holds};
 template <>
 inline constexpr auto wire_members<define_program> =
     std::tuple{&define_program::program, &define_program::job};

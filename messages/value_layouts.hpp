@@ -45,7 +45,8 @@ inline constexpr auto wire_members<compile_target> =
 
 template <>
 inline constexpr auto wire_members<parameter> =
-    std::tuple{&parameter::size_bytes, &parameter::kind, &parameter::type};
+    std::tuple{&parameter::size_bytes, &parameter::kind, &parameter::type, &parameter::scalar,
+               &parameter::has_pointers};
 
 template <>
 inline constexpr auto wire_members<extended_metadata> =
@@ -79,7 +80,7 @@ inline constexpr auto wire_members<kernel_info> =
 template <>
 inline constexpr auto wire_members<variable_info> =
     std::tuple{&variable_info::name, &variable_info::symbol, &variable_info::size_bytes,
-               &variable_info::is_used};
+               &variable_info::is_used, &variable_info::type};
 
 template <>
 inline constexpr auto wire_members<diagnostic> =

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <gpubridge/buffer.hpp>
+#include <gpubridge/device_struct.hpp>
 
 namespace gpubridge {
 
@@ -22,18 +23,32 @@ class argument {
 public:
   /// For a pointer.
   argument(const any_buffer& memory) : buffer_(&memory), type_(memory.type()) {}
+  argument(std::nullptr_t) : type_(dtype::opaque), is_null_(true) {}
 
   /// A number or a struct, bit for bit.
   template <device_value T>
-  argument(const T& value) : argument(dtype_of<T>, std::as_bytes(std::span(&value, 1))) {}
+  argument(const T& value)
+      : value_(std::as_bytes(std::span(&value, 1))), type_(dtype_of<T>),
+        scalar_(detail::scalar_in<T>()) {}
+
+  template <device_value T>
+  argument(const device_struct<T>& value)
+      : argument(std::as_bytes(std::span(&*value, 1)), value.pointers(), detail::scalar_in<T>()) {}
 
   /// Only in a command list.
   template <device_value T>
   argument(const slot<T>& later)
-      : value_(zeros<sizeof(T)>), slot_(later.offset_bytes), type_(dtype_of<T>) {}
+      : value_(zeros<sizeof(T)>), slot_(later.offset_bytes), type_(dtype_of<T>),
+        scalar_(detail::scalar_in<T>()) {}
 
   /// A value whose type is known only at run time.
   argument(dtype type, std::span<const std::byte> value) : value_(value), type_(type) {}
+
+  /// A struct whose layout is known only at run time. `scalar` is the type of its members, if they
+  /// are all numbers of one type.
+  argument(std::span<const std::byte> value, std::span<const pointer_member> pointers,
+           dtype scalar = dtype::opaque)
+      : value_(value), pointers_(pointers), type_(dtype::opaque), scalar_(scalar) {}
 
 private:
   friend client::handle_access;
@@ -43,23 +58,28 @@ private:
 
   const any_buffer* buffer_ = nullptr;
   std::span<const std::byte> value_;
+  std::span<const pointer_member> pointers_;
   std::optional<std::uint32_t> slot_;
   dtype type_;
+  dtype scalar_ = dtype::opaque;
+  bool is_null_ = false;
 };
 
 namespace detail {
 
-/// What a launch takes for a parameter: the value itself, or a buffer for a pointer.
+/// What a launch makes of a `Given` for a `Parameter`.
+template <class Parameter, class Given>
+struct argument_from : argument_for<Parameter> {};
+
 template <class Parameter>
-struct argument_for : std::type_identity<Parameter> {};
+struct argument_from<Parameter, device_struct<Parameter>>
+    : std::type_identity<device_struct<Parameter>> {};
 
 template <class T>
-  requires(!std::is_void_v<T>)
-struct argument_for<T*> : std::type_identity<buffer<std::remove_cv_t<T>>> {};
+inline constexpr bool is_device_struct = false;
 
 template <class T>
-  requires std::is_void_v<T>
-struct argument_for<T*> : std::type_identity<any_buffer> {};
+inline constexpr bool is_device_struct<device_struct<T>> = true;
 
 } // namespace detail
 

@@ -19,6 +19,13 @@ struct or_slot {
   template <std::same_as<T> Same>
   or_slot(const slot<Same>& later) : given(later) {}
 
+  template <std::same_as<T> Same>
+  or_slot(const device_struct<Same>& value) : given(value) {}
+
+  or_slot(std::same_as<std::nullptr_t> auto none)
+    requires std::derived_from<T, any_buffer>
+      : given(none) {}
+
   argument given;
 };
 

@@ -22,6 +22,10 @@ struct parameter {
   parameter_kind kind = parameter_kind::unknown;
   /// The exact type of the value, or of what a pointer points to; `opaque` where not recorded.
   dtype type = dtype::opaque;
+  /// Where that is a vector, an array or a complex number, the type of the numbers in it.
+  dtype scalar = dtype::opaque;
+  /// It points to pointers, and `scalar` tells what those lead to.
+  bool has_pointers = false;
 
   friend bool operator==(const parameter&, const parameter&) = default;
 };
@@ -86,6 +90,8 @@ struct variable_info {
   std::uint64_t size_bytes = 0;
   /// False where no function refers to it, as for a `constexpr` whose value was folded in.
   bool is_used = true;
+  /// Recorded for a single number. An integer counts as unsigned.
+  dtype type = dtype::opaque;
 
   friend bool operator==(const variable_info&, const variable_info&) = default;
 };

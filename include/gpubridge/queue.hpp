@@ -73,6 +73,26 @@ public:
     return made;
   }
 
+  /// A new buffer with a pointer to each of `targets`, which may be null, for a `T**`. It keeps
+  /// them alive. Its addresses mean nothing elsewhere, so it cannot be copied, shared or saved.
+  template <device_element T>
+  buffer<T*> table(const std::vector<buffer<T>>& targets) const {
+    return buffer<T*>(table_with(std::vector<argument>(targets.begin(), targets.end())));
+  }
+
+  /// The same with structs.
+  template <device_value T>
+  buffer<T> table(const std::vector<device_struct<T>>& entries) const {
+    return buffer<T>(table_with(std::vector<argument>(entries.begin(), entries.end())));
+  }
+
+  /// The same with entries that are known only at run time, and all have one size.
+  any_buffer table_with(std::span<const argument> entries) const;
+
+  /// Sets the start of a `program::variable` to a value, a buffer's address or a `device_struct`.
+  /// The program keeps those buffers alive, until another `assign` covers that part.
+  void assign(const any_buffer& variable, const argument& value) const;
+
   /// A copy of `from`, as the commands so far leave it. Cancelling fails the queue.
   template <device_value T>
   future<std::vector<T>> download(const buffer<T>& from) const {
@@ -108,11 +128,25 @@ public:
 
   /// Runs a kernel, at most once, and holds it and the buffers until then. The queue fails with the
   /// error of its compile, with `errc::argument_mismatch` or `errc::invalid_launch` before it runs,
-  /// or with `errc::kernel_fault`.
+  /// or with `errc::kernel_fault`. A pointer takes a buffer or `nullptr`.
   template <class... Parameters>
   void launch(const kernel<Parameters...>& code, const launch_shape& shape,
               const typename detail::argument_for<Parameters>::type&... arguments) const {
     launch_with(code, shape, std::array<argument, sizeof...(Parameters)>{argument(arguments)...});
+  }
+
+  /// The same where a `device_struct` stands for a struct.
+  template <class... Parameters, class... Given>
+    requires((detail::is_device_struct<Given> || ...) &&
+             (std::convertible_to<const Given&,
+                                  typename detail::argument_from<Parameters, Given>::type> &&
+              ...))
+  void launch(const kernel<Parameters...>& code, const launch_shape& shape,
+              const Given&... arguments) const {
+    launch_with(code, shape,
+                std::array<argument, sizeof...(Given)>{argument(
+                    static_cast<const typename detail::argument_from<Parameters, Given>::type&>(
+                        arguments))...});
   }
 
   /// A launch whose parameters are known only at run time.

@@ -36,6 +36,8 @@ struct shard_argument_for<T*> {
     requires std::is_const_v<T>
       : given{static_cast<const any_replicated&>(copies), dtype_of<T>} {}
 
+  shard_argument_for(std::same_as<std::nullptr_t> auto /*none*/) : given{bytes(sizeof(T*))} {}
+
   shard_argument given;
 };
 
