@@ -109,6 +109,16 @@ void device_session::handle(messages::abort_queue command) {
   }
 }
 
+void device_session::handle(const messages::define_program& command) {
+  std::function<void(messages::reply_body)> report;
+  if (command.report_to != 0) {
+    report = [client = client_, request = command.report_to](messages::reply_body verdict) {
+      client->send(messages::reply{request, std::move(verdict)}, net::urgency::batched);
+    };
+  }
+  context_.resources.define(command, std::move(report));
+}
+
 void device_session::handle(const messages::release& command) {
   context_.resources.release(command.resource);
   queues_.erase(command.resource);

@@ -38,6 +38,7 @@ private:
   void handle(messages::enqueue command);
   void handle(const messages::open_queue& command);
   void handle(messages::abort_queue command);
+  void handle(const messages::define_program& command);
   void handle(const messages::release& command);
   void handle(const messages::await_resource& command);
   void handle(const messages::offer_share& command);

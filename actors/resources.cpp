@@ -58,14 +58,47 @@ void resource_table::refuse(messages::resource_id buffer) {
   }
 }
 
-void resource_table::define(const messages::define_program& command) {
+void resource_table::define(const messages::define_program& command,
+                            std::function<void(messages::reply_body)> report) {
   const auto program = std::make_shared<program_record>();
   records_[command.program] = program;
-  if (!command.job || command.job->target != context_.device->info().target) {
+  if (report) {
+    program->report = [this, id = command.program, weak = std::weak_ptr(program),
+                       send = std::move(report)](messages::reply_body verdict) {
+      if (std::holds_alternative<messages::compile_failure>(verdict)) {
+        weak.lock()->compiling = true;
+        std::erase_if(revisable_, [](const auto& entry) { return entry.second.expired(); });
+        revisable_[id] = weak;
+      }
+      send(std::move(verdict));
+    };
+  }
+  if (program->report && !command.job) {
+    std::exchange(program->report, nullptr)(messages::compile_failure{});
+  } else {
+    start(program, command.job);
+  }
+}
+
+void resource_table::define(const messages::revise_program& command) {
+  const auto entry = revisable_.extract(command.program);
+  if (const auto program = entry ? entry.mapped().lock() : nullptr) {
+    program->compiling = false;
+    if (command.failure) {
+      program->built = fail(*command.failure);
+    } else {
+      start(program, command.job);
+    }
+    woken_.merge(std::exchange(program->waiters, {}));
+  }
+}
+
+void resource_table::start(const std::shared_ptr<program_record>& program, shared_job job) {
+  if (!job || job->target != context_.device->info().target) {
     program->built = fail(errc::protocol, "the program is not meant for this device");
     return;
   }
-  program->job = command.job;
+  program->job = std::move(job);
   compile(program);
 }
 
@@ -76,7 +109,15 @@ void resource_table::compile(const std::shared_ptr<program_record>& program) {
   program->cancel_compile = context_.get_code(
       program->job, updating(program, [](program_record& record, const compile_outcome& outcome) {
         record.compiling = false;
-        if (outcome || outcome.error().cause.code == errc::compile_failed) {
+        const bool is_final = outcome || outcome.error().cause.code == errc::compile_failed;
+        if (is_final && record.report) {
+          std::exchange(record.report, nullptr)(outcome ? messages::reply_body(messages::done{})
+                                                        : outcome.error());
+        }
+        if (record.compiling) {
+          return;
+        }
+        if (is_final) {
           record.built = outcome.map_error([](const auto& failure) { return failure.cause; });
         } else {
           record.mishap = outcome.error().cause;

@@ -17,6 +17,7 @@
 #include "gpu/device.hpp"
 #include "messages/commands.hpp"
 #include "messages/observation.hpp"
+#include "messages/protocol.hpp"
 
 namespace gpubridge::actors {
 
@@ -73,9 +74,17 @@ struct program_record {
   program_record() = default;
   program_record(const program_record&) = delete;
   program_record& operator=(const program_record&) = delete;
-  ~program_record() { cancel_compile(); }
+  ~program_record() {
+    cancel_compile();
+    if (report) {
+      report(messages::done{});
+    }
+  }
 
   shared_job job;
+  /// Answers `define_program::report_to`, once.
+  std::function<void(messages::reply_body)> report;
+  /// Also while it waits for the client's second job.
   bool compiling = false;
   canceller cancel_compile = [] {};
   eventually<compilation> built;
@@ -148,7 +157,9 @@ public:
   }
 
   void define(const messages::allocate& command);
-  void define(const messages::define_program& command);
+  void define(const messages::define_program& command,
+              std::function<void(messages::reply_body)> report);
+  void define(const messages::revise_program& command);
   void define(messages::define_kernel command);
   void define(messages::define_variable command);
   void define(messages::define_list command);
@@ -195,6 +206,8 @@ private:
   void allocate(const std::shared_ptr<buffer_record>& buffer, unsigned attempt);
   bool could_eviction_help(std::uint64_t size_bytes) const;
   void compile(const std::shared_ptr<program_record>& program);
+  /// Gives the record its job and starts it, if that is one for this device.
+  void start(const std::shared_ptr<program_record>& program, shared_job job);
   void load(const std::shared_ptr<program_record>& program);
 
   /// A callback for any thread that ends in `apply(record, outcome)` inside the grain, and wakes
@@ -209,6 +222,8 @@ private:
   std::set<waiter_id> woken_;
   waiter_id asker_;
   refused_buffers refused_;
+  /// Those that wait for `revise_program`. Queued steps keep one that the client has released.
+  std::unordered_map<messages::resource_id, std::weak_ptr<program_record>> revisable_;
   std::unordered_map<messages::resource_id,
                      std::variant<std::shared_ptr<buffer_record>, std::shared_ptr<program_record>,
                                   std::shared_ptr<kernel_record>, std::shared_ptr<list_record>>>

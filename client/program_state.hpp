@@ -13,6 +13,8 @@
 
 namespace gpubridge::client {
 
+class compile_route;
+
 /// The devices on which something has been defined. Not thread-safe.
 class placements {
 public:
@@ -54,6 +56,7 @@ private:
   result<std::shared_ptr<const messages::compile_job>> job_for(const compile_target& target);
 
   const std::shared_ptr<cluster_state> owner_;
+  const std::shared_ptr<compile_route> route_;
   const source code_;
   const std::vector<std::string> instances_;
   const std::string architecture_;

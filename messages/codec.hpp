@@ -39,6 +39,13 @@ static_assert(std::endian::native == std::endian::little);
 template <class T>
 inline constexpr std::nullptr_t wire_members = nullptr;
 
+/// Specialise for a struct whose released encoding must stay as it is, byte for byte: how many of
+/// a value's members are written. The rest must have their defaults.
+template <class T>
+std::size_t members_written(const T& /*value*/) {
+  return SIZE_MAX;
+}
+
 template <class T>
 concept wire_struct = !std::is_null_pointer_v<std::remove_cv_t<decltype(wire_members<T>)>>;
 
@@ -111,7 +118,10 @@ public:
   template <wire_struct T>
   void put(const T& value) {
     const auto length_at = begin_length();
-    std::apply([&](auto... member) { (this->put(value.*member), ...); }, wire_members<T>);
+    std::size_t left = members_written(value);
+    std::apply(
+        [&](auto... member) { (void)((left-- > 0 && (this->put(value.*member), true)) && ...); },
+        wire_members<T>);
     end_length(length_at);
   }
 

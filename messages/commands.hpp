@@ -165,6 +165,17 @@ struct allocate {
 struct define_program {
   resource_id program = 0;
   std::shared_ptr<const compile_job> job;
+  /// Unless 0, the client may have a second job, from its nvcc. The reply is `done` once the first
+  /// has compiled or the program has gone. It is a `compile_failure` if the first does not compile
+  /// or is null, and all that needs the program then waits for `revise_program`.
+  request_id report_to = 0;
+};
+
+struct revise_program {
+  resource_id program = 0;
+  /// Null to fail the program with `failure`.
+  std::shared_ptr<const compile_job> job;
+  std::shared_ptr<const error> failure{};
 };
 
 struct define_kernel {
@@ -249,7 +260,7 @@ struct query_memory {
 
 using command = std::variant<enqueue, open_queue, abort_queue, allocate, define_program,
                              define_kernel, define_variable, release, await_resource, define_list,
-                             offer_share, settle_share, adopt_share, query_memory>;
+                             offer_share, settle_share, adopt_share, query_memory, revise_program>;
 
 struct device_command {
   /// An index into the node's devices.

@@ -50,7 +50,10 @@ inline constexpr auto wire_members<allocate> =
     std::tuple{&allocate::buffer, &allocate::size_bytes, &allocate::holds};
 template <>
 inline constexpr auto wire_members<define_program> =
-    std::tuple{&define_program::program, &define_program::job};
+    std::tuple{&define_program::program, &define_program::job, &define_program::report_to};
+template <>
+inline constexpr auto wire_members<revise_program> =
+    std::tuple{&revise_program::program, &revise_program::job, &revise_program::failure};
 template <>
 inline constexpr auto wire_members<define_kernel> =
     std::tuple{&define_kernel::kernel, &define_kernel::program, &define_kernel::entry,

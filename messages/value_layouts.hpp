@@ -36,8 +36,18 @@ inline constexpr auto wire_members<compile_options> =
                &compile_options::flags,         &compile_options::check_bounds};
 
 template <>
+inline constexpr auto wire_members<source_file> = std::tuple{
+    &source_file::text, &source_file::name, &source_file::written_in, &source_file::headers};
+
+template <>
 inline constexpr auto wire_members<source> =
-    std::tuple{&source::text, &source::name, &source::written_in, &source::options};
+    std::tuple{&source::text,    &source::name,   &source::written_in,
+               &source::options, &source::linked, &source::original};
+
+template <>
+inline std::size_t members_written(const source& code) {
+  return code.linked.empty() && !code.original ? 4 : SIZE_MAX;
+}
 
 template <>
 inline constexpr auto wire_members<compile_target> =

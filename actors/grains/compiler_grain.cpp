@@ -23,8 +23,8 @@ nlohmann::json describe(const compilation& built) {
 
 struct compiler_worker {
   future<nlohmann::json> compile(grain_context& self, std::string text, std::string architecture) {
-    running.emplace(
-        self.cluster().compile(source{std::move(text)}, {.architecture = std::move(architecture)}));
+    running.emplace(self.cluster().compile(
+        source{std::move(text)}, {.architecture = std::move(architecture), .use_nvcc = false}));
     return running->ready().transform(describe);
   }
 

@@ -21,14 +21,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct source_file {
+struct found_file {
   /// As it was found: a compiler looks for a linked file's neighbours beside the link.
   fs::path path;
   std::string name;
   std::string text;
   outline shape;
   /// The file that each operand leads to.
-  std::map<std::string, const source_file*> targets{};
+  std::map<std::string, const found_file*> targets{};
 };
 
 std::string spelling_of(const std::string& operand) {
@@ -93,7 +93,7 @@ public:
   }
 
 private:
-  source_file& add_file(const fs::path& path, std::string name, std::string text) {
+  found_file& add_file(const fs::path& path, std::string name, std::string text) {
     auto shape = outline_of(text);
     for (const auto& macro : shape.macros) {
       macros_.emplace(macro.name, macro.value);
@@ -118,7 +118,7 @@ private:
     return tokens;
   }
 
-  result<void> follow_includes(source_file& file) {
+  result<void> follow_includes(found_file& file) {
     for (const auto& site : file.shape.includes) {
       for (const auto& operand : expansions_of(site.operand)) {
         if (file.targets.contains(operand)) {
@@ -135,7 +135,7 @@ private:
   }
 
   /// Null for a header that is not on this disk.
-  result<const source_file*> resolve(const source_file& includer, const std::string& operand) {
+  result<const found_file*> resolve(const found_file& includer, const std::string& operand) {
     auto spelling = spelling_of(operand);
     if (given_names_.contains(spelling)) {
       return nullptr;
@@ -159,7 +159,7 @@ private:
     return operand.starts_with('"') && is_file(beside_main) ? load(beside_main, spelled) : nullptr;
   }
 
-  result<const source_file*> load(const fs::path& path, const fs::path& name) {
+  result<const found_file*> load(const fs::path& path, const fs::path& name) {
     if (const auto known = by_identity_.find(identity_of(path)); known != by_identity_.end()) {
       return known->second;
     }
@@ -179,8 +179,8 @@ private:
 
   /// The spellings that stay in the text and lead elsewhere than to a file of that name: to a
   /// header of the compiler's, or through a macro.
-  std::map<std::string, const source_file*> fixed_spellings() const {
-    std::map<std::string, const source_file*> fixed;
+  std::map<std::string, const found_file*> fixed_spellings() const {
+    std::map<std::string, const found_file*> fixed;
     for (const auto& file : files_) {
       for (const auto& site : file.shape.includes) {
         for (const auto& operand : expansions_of(site.operand)) {
@@ -212,7 +212,7 @@ private:
     }
   }
 
-  std::string rewritten(const source_file& file) const {
+  std::string rewritten(const found_file& file) const {
     std::string text;
     std::size_t copied = 0;
     for (const auto& [offset, operand] : file.shape.includes) {
@@ -268,8 +268,8 @@ private:
   std::set<std::string> given_names_;
   std::multimap<std::string, std::string> macros_;
   /// The main file comes first. A deque, so that files stay in place as others are found.
-  std::deque<source_file> files_;
-  std::map<fs::path, const source_file*> by_identity_;
+  std::deque<found_file> files_;
+  std::map<fs::path, const found_file*> by_identity_;
   std::uint64_t total_bytes_ = 0;
 };
 

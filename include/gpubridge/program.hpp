@@ -16,6 +16,8 @@ struct build_request {
   std::vector<std::string> entries{};
   /// The program's own target, such as "sm_90" or "cpu"; empty for that of the best device.
   std::string architecture{};
+  /// Whether what NVRTC cannot compile goes to this machine's nvcc, which runs in no sandbox.
+  bool use_nvcc = true;
 };
 
 /// A source that the cluster has been asked to compile. It is built at once for its own target,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,29 +44,51 @@ struct compile_options {
   std::vector<header> headers{};
   /// Further compiler flags, from an allow-list.
   std::vector<std::string> flags{};
-  /// An access outside its buffer fails the launch with its source line, block and thread. Only
-  /// the CPU device runs such code.
+  /// An access outside its buffer, a shuffle from an absent lane or a race on shared memory fails
+  /// the launch with its source line, block and thread. Only the CPU device runs such code.
   bool check_bounds = false;
 
   friend bool operator==(const compile_options&, const compile_options&) = default;
 };
 
+/// One of a program's files. It is compiled with the options of its `source`.
+struct source_file {
+  std::string text;
+  std::string name;
+  language written_in = language::cuda;
+  /// For this file alone. They are found before those of the options.
+  std::vector<header> headers{};
+
+  friend bool operator==(const source_file&, const source_file&) = default;
+};
+
 /// All that a compile reads, so that it can run on any node.
 struct source {
-  /// UTF-8 text, or the file's bytes for `language::binary`.
+  /// The text, or the file's bytes for `language::binary`.
   std::string text;
   /// The file name that diagnostics show.
   std::string name = "kernel.cu";
   language written_in = language::cuda;
   compile_options options{};
+  /// Further files, which are compiled apart and linked with this one into one program.
+  std::vector<source_file> linked{};
+  /// For PTX that `read_source` got from nvcc, the file behind it, from which other targets and
+  /// template instances are built. It does not count once `text` has been changed.
+  std::optional<source_file> original{};
 
   friend bool operator==(const source&, const source&) = default;
 };
 
 /// Reads a kernel file with the headers that it includes from its own folder and from
-/// `include_dirs`, whatever their encoding. The language follows from the file. It blocks, and runs
-/// nvcc for a file with host code, so an actor should not call it.
+/// `include_dirs`. The language follows from the file. It blocks, and runs nvcc for a file with
+/// host code, so an actor should not call it.
 result<source> read_source(const std::filesystem::path& file, compile_options options = {},
                            const std::vector<std::filesystem::path>& include_dirs = {});
+
+/// The same for the files of one program, which has the name of the first. It blocks only to read:
+/// host code is left for `cluster::compile`, which knows the target, to give to nvcc.
+result<source> read_sources(const std::vector<std::filesystem::path>& files,
+                            compile_options options = {},
+                            const std::vector<std::filesystem::path>& include_dirs = {});
 
 } // namespace gpubridge

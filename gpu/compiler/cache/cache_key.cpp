@@ -29,6 +29,7 @@ static_assert(is_wholly_encoded<messages::compile_job>);
 static_assert(is_wholly_encoded<source>);
 static_assert(is_wholly_encoded<compile_options>);
 static_assert(is_wholly_encoded<header>);
+static_assert(is_wholly_encoded<source_file>);
 static_assert(is_wholly_encoded<compile_target>);
 
 } // namespace
