@@ -41,13 +41,17 @@ gpubridge_add_library(cpu_translator
     passes/simplify.cpp
     passes/split_blocks.cpp
     passes/trace_pointers.cpp
+    ptx/async_copies.cpp
     ptx/declarations.cpp
+    ptx/expansion.cpp
     ptx/function_parser.cpp
     ptx/lexer.cpp
     ptx/line_table.cpp
+    ptx/matrices.cpp
     ptx/opcodes.cpp
     ptx/parse.cpp
     ptx/scopes.cpp
+    ptx/video.cpp
     translate.cpp
   PRIVATE gpubridge_cpu_processor gpubridge_llvm gpubridge_messages)
 
@@ -64,8 +68,10 @@ gpubridge_add_library(cpu
     runtime/device_heap.cpp
     runtime/loaded_object.cpp
     runtime/machine.cpp
+    runtime/matrices.cpp
     runtime/printing.cpp
     runtime/range_allocator.cpp
+    runtime/resident_grid.cpp
     runtime/services.cpp
     runtime/zone_allocator.cpp
   PRIVATE gpubridge_cpu_processor gpubridge_device_memory gpubridge_llvm gpubridge_messages

@@ -15,12 +15,14 @@
 namespace gpubridge::gpu::cpu::abi {
 
 /// Part of the compile target, so that no cache serves code built for another layout.
-inline constexpr int version = 3;
+inline constexpr int version = 4;
 
 inline constexpr unsigned warp_size = 32;
 inline constexpr std::uint32_t max_threads_per_block = 1024;
 inline constexpr std::uint32_t max_shared_bytes = 227 * 1024;
 inline constexpr std::uint32_t max_local_bytes = 512 * 1024;
+/// In a launch that synchronises its grid.
+inline constexpr std::uint32_t max_resident_blocks = 4096;
 
 /// What a thread gets for calls that are not inlined.
 inline constexpr std::uint32_t stack_bytes = 32 * 1024;
@@ -28,6 +30,9 @@ inline constexpr std::uint32_t barrier_count = 16;
 
 /// The widest access of one thread.
 inline constexpr unsigned max_access_bytes = 64;
+
+/// The most that one thread passes to a service, which is for a product of matrices.
+inline constexpr unsigned max_operand_bytes = 128;
 
 /// Room on both sides of shared memory, where the inactive lanes of a vector may lie.
 inline constexpr unsigned shared_margin_bytes = warp_size * max_access_bytes;
@@ -125,6 +130,10 @@ enum class service : std::uint8_t {
   /// A function of floats or doubles, whose result replaces each lane's first element.
   compute,
   clock,
+  /// See `matrix_request`.
+  matrix,
+  /// Reports a shuffle, given each lane's source and partners as 32-bit values.
+  absent_lane,
 };
 
 enum class addressing : std::uint8_t {
@@ -213,6 +222,8 @@ struct block_state {
   std::uint64_t global_address;
   std::uint64_t global_bytes;
   std::uint64_t variables_address;
+  /// The address that %envreg1 and %envreg2 hold; zero unless the launch synchronises its grid.
+  std::uint64_t grid_workspace;
   std::byte* shared;
   std::byte* arguments;
   std::uint32_t shared_bytes;
@@ -235,7 +246,7 @@ struct block_state {
   std::uint64_t origins;
   linear_addresses linear;
   alignas(64) per_lane<std::uint64_t> addresses;
-  std::array<std::byte, warp_size * max_access_bytes> values;
+  std::array<std::byte, warp_size * max_operand_bytes> values;
 };
 
 inline constexpr std::size_t frame_alignment = 64;

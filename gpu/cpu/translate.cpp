@@ -33,6 +33,11 @@ void describe(const ptx::function& entry, const kernel& code, kernel_info& info)
   metadata.required_shared_memory = narrow(code.shared_bytes);
   metadata.extended.stack_bytes = narrow(code.local_bytes);
   metadata.extended.warp_size = abi::warp_size;
+  if (metadata.extended.synchronises_grid) {
+    // Programs size such a grid by these. It stays within the device's limit up to 1,024 cores.
+    metadata.extended.resident_blocks = abi::max_resident_blocks / 1024;
+    metadata.extended.occupancy_percent = 100;
+  }
   info.unsupported.assign(code.unsupported.begin(), code.unsupported.end());
 }
 

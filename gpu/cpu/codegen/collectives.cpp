@@ -25,12 +25,35 @@ value permute(warp& lanes, const value& source, const value& index) {
                             {addresses, out.constant(32, 1), out.constant(1, 1).spread(), source});
 }
 
-results exchange(warp& lanes, const instruction& step, const value& brought) {
+value has_lane(const value& mask, const value& lane) {
+  return nonzero(mask & 1 << lane);
+}
+
+void check_sources(warp& lanes, const value& source, const value& partners) {
+  if (!lanes.code().checks_bounds) {
+    return;
+  }
+  auto& out = lanes.out();
+  auto* const report = out.new_label();
+  out.expect(lanes.holds_for_all(has_lane(partners, source)), report);
+  auto* const next = out.current();
+  out.continue_at(report);
+  lanes.pass_operand(0, source);
+  lanes.pass_operand(1, partners);
+  lanes.give_up({.what = abi::service::absent_lane});
+  out.continue_at(next);
+}
+
+/// PTX leaves open what comes from a lane that is no partner. GPUs give 0 if it is absent, and its
+/// value if only the mask leaves it out.
+results exchange(warp& lanes, const instruction& step, const value& brought, const value& present,
+                 const value& partners) {
   constexpr unsigned last_lane = abi::warp_size - 1;
   auto& out = lanes.out();
   const auto operand = lanes.read(step.inputs[1], 32) & last_lane;
   if (lanes.shapes().of_result(step).is_uniform()) {
-    return {brought.lane(operand), out.constant(1, 1)};
+    check_sources(lanes, operand, partners);
+    return {select(has_lane(present, operand), brought.lane(operand), 0), out.constant(1, 1)};
   }
   const auto control = lanes.read(step.inputs[2], 32);
   const auto own = out.lane_numbers(32);
@@ -44,7 +67,9 @@ results exchange(warp& lanes, const instruction& step, const value& brought) {
     source = own ^ operand;
   }
   const auto valid = compare(step.has("up") ? LLVMIntSGE : LLVMIntSLE, source, bound);
-  return {permute(lanes, brought, select(valid, source, own)), valid};
+  source = select(valid, source, own);
+  check_sources(lanes, source, partners);
+  return {permute(lanes, select(has_lane(present, own), brought, 0), source), valid};
 }
 
 value vote(const instruction& step, const value& brought, const value& partners) {
@@ -93,10 +118,10 @@ value reduce(const instruction& step, const value& brought, const value& partner
   return terms.owner().call_intrinsic(how->intrinsic, {terms.type()}, {terms});
 }
 
-results complete(warp& lanes, const instruction& step, const value& brought,
-                 const value& partners) {
+results complete(warp& lanes, const instruction& step, const value& brought, const value& present) {
+  const auto partners = lanes.read(step.inputs.back(), 32) & present;
   switch (step.op) {
-  case opcode::shfl: return exchange(lanes, step, brought);
+  case opcode::shfl: return exchange(lanes, step, brought, present, partners);
   case opcode::vote: return {vote(step, brought, partners)};
   case opcode::redux:
     if (!partners.is_vector()) {
@@ -121,7 +146,7 @@ value contribution(warp& lanes, const instruction& step) {
 
 void emit_collective(warp& lanes, const instruction& step, const value& brought,
                      const value& present) {
-  const auto found = complete(lanes, step, brought, lanes.read(step.inputs.back(), 32) & present);
+  const auto found = complete(lanes, step, brought, present);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     lanes.write(step.outputs[i], found[i]);
   }

@@ -1,5 +1,7 @@
 #include "gpu/cpu/codegen/instructions.hpp"
 
+#include "gpu/cpu/matrix.hpp"
+
 namespace gpubridge::gpu::cpu::codegen {
 namespace {
 
@@ -95,6 +97,26 @@ void emit_library_call(warp& lanes, const instruction& step) {
   }
 }
 
+/// Its inputs are the words of an `abi::matrix_request`, and then those of the fragments.
+void emit_matrix(warp& lanes, const instruction& step) {
+  constexpr auto request_words = std::tuple_size_v<abi::matrix_request_words>;
+  constexpr auto word_bytes = sizeof(std::uint32_t);
+  auto& out = lanes.out();
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    const auto word = lanes.read(step.inputs[i], 32);
+    if (i < request_words) {
+      out.store(word, out.offset(lanes.service_values(), i * word_bytes));
+    } else {
+      lanes.pass_operand(1 + i - request_words, word);
+    }
+  }
+  lanes.serve({.what = abi::service::matrix}, lanes.active());
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    const auto row = out.offset(lanes.service_values(), i * word_bytes * abi::warp_size);
+    lanes.write(step.outputs[i], out.load(out.lanes_type(32), row));
+  }
+}
+
 /// All lanes name the same barrier.
 value read_for_warp(warp& lanes, const ptx::operand& used) {
   return lanes.read(used, 32).lane(lanes.first_active());
@@ -161,6 +183,7 @@ void emit_instruction(warp& lanes, const instruction& step) {
   case opcode::barrier: emit_barrier_name(lanes, step); break;
   case opcode::barrier_vote: emit_barrier_vote(lanes, step); break;
   case opcode::barrier_result: lanes.write(step.outputs[0], barrier_result(lanes, step)); break;
+  case opcode::matrix: emit_matrix(lanes, step); break;
   case opcode::activemask: lanes.write(step.outputs[0], lanes.active()); break;
   default: emit_computation(lanes, step);
   }

@@ -211,6 +211,7 @@ value warp::fetch_special(const operand& used) {
   case clock:
     serve({.what = abi::service::clock}, active_);
     return out_.load(out_.integer_type(64), service_values());
+  case grid_workspace: return block_constant(offsetof(block_state, grid_workspace) + axis, word);
   case laneid: return out_.constant(32, 0);
   case warpid:
     return out_.load(word, warp_field(offsetof(warp_state, index)), ir::access::constant);

@@ -114,7 +114,7 @@ shape shape_table::of_result(const instruction& step) const {
   if (layout_ == abi::warp_layout::single && step.op == opcode::atomic) {
     return uniform;
   }
-  if (step.op == opcode::atomic || step.op == opcode::library_call ||
+  if (step.op == opcode::atomic || step.op == opcode::library_call || step.op == opcode::matrix ||
       (step.op == opcode::load && private_memory)) {
     return varying;
   }

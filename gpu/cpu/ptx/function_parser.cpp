@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gpu/cpu/ptx/expansion.hpp"
 #include "gpu/cpu/ptx/opcodes.hpp"
 #include "gpu/cpu/ptx/scopes.hpp"
 
@@ -17,6 +18,14 @@ bool is_predefined(std::string_view name) {
       "%envreg", "%pm",          "%cluster",    "%ncluster",  "%is_explicit",   "%gridid",
       "%clock",  "%globaltimer", "%total_smem", "%aggr_smem", "%reserved_smem", "%current_graph"};
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+/// The `b2` of `r.b2`, with which a video instruction picks bytes or half words; else empty.
+std::string_view selector_of(std::string_view name) {
+  const auto last = name.substr(std::min(name.rfind('.'), name.size() - 1) + 1);
+  const bool selects = last.size() > 1 && (last[0] == 'b' || last[0] == 'h') &&
+                       last.find_first_not_of("01234567", 1) == std::string_view::npos;
+  return selects ? last : std::string_view();
 }
 
 /// Whether the operands that came in braces or as `a|b` are as many as the instruction takes.
@@ -168,8 +177,7 @@ private:
     }
     auto decoded = decode(word);
     if (!decoded) {
-      refuse(feature_name(word));
-      in_.skip_past(";");
+      parse_expandable({.spelling = word, .guard = guard, .place = place_});
       return;
     }
     decoded->blank.guard = guard;
@@ -184,6 +192,46 @@ private:
       parse_operands(std::move(*decoded));
     }
     in_.expect(";");
+  }
+
+  void parse_expandable(const instruction& original) {
+    const auto* const form = find_expandable(original.spelling);
+    if (form == nullptr) {
+      refuse(feature_name(original.spelling));
+      in_.skip_past(";");
+      return;
+    }
+    std::vector<written_operand> operands;
+    while (!in_.at_end() && in_.peek() != ";") {
+      if (!operands.empty()) {
+        in_.expect(",");
+      }
+      operands.push_back(parse_written());
+    }
+    const auto outcome = expand(*form, function_, original, std::move(operands));
+    if (outcome == verdict::unsupported) {
+      refuse(std::string(original.spelling));
+    } else if (outcome == verdict::bad_operands) {
+      in_.complain("the operands do not fit " + std::string(original.spelling));
+    }
+    in_.expect(";");
+  }
+
+  written_operand parse_written() {
+    written_operand found{.minus = in_.accept("-")};
+    if (in_.at_name()) {
+      found.selector = selector_of(in_.peek());
+    }
+    if (!found.selector.empty()) {
+      const auto name = in_.take();
+      found.parts = {resolve(name.substr(0, name.rfind('.')))};
+      return found;
+    }
+    parse_group(found.offset, found.parts);
+    if (found.minus && !found.parts.empty() && found.parts[0].is_immediate()) {
+      found = {{operand::of_immediate(static_cast<std::int64_t>(0 - found.parts[0].bits_as(b64)))}};
+    }
+    return found;
   }
 
   void parse_label(std::string_view name) {
@@ -249,7 +297,7 @@ private:
     auto& parsed = decoded.blank;
     if (decoded.has_output) {
       do {
-        parse_group(parsed, parsed.outputs);
+        parse_group(parsed.offset, parsed.outputs);
       } while (in_.accept("|"));
     }
     unsigned written = 0;
@@ -257,7 +305,7 @@ private:
       if (decoded.has_output || written > 0) {
         in_.expect(",");
       }
-      parse_group(parsed, parsed.inputs);
+      parse_group(parsed.offset, parsed.inputs);
       ++written;
     }
     const auto spelling = std::string(parsed.spelling);
@@ -289,9 +337,7 @@ private:
   }
 
   static bool are_writable(const std::vector<operand>& outputs) {
-    return !outputs.empty() && std::ranges::all_of(outputs, [](const operand& output) {
-      return output.is_register() || output.is == operand::form::sink;
-    });
+    return !outputs.empty() && std::ranges::all_of(outputs, &operand::is_writable);
   }
 
   void add_carry(instruction& parsed) {
@@ -310,12 +356,12 @@ private:
   }
 
   /// One operand as written: plain, an address in brackets or a vector in braces.
-  void parse_group(instruction& parsed, std::vector<operand>& list) {
+  void parse_group(std::int64_t& offset, std::vector<operand>& list) {
     if (in_.accept("{")) {
       parse_list(list, "}");
     } else if (in_.accept("[")) {
       list.push_back(parse_operand());
-      parsed.offset = in_.take_offset();
+      offset = in_.take_offset();
       in_.expect("]");
     } else {
       list.push_back(parse_operand());

@@ -191,16 +191,6 @@ constexpr form forms[] = {
     {"redux", opcode::redux, true, 2, 1, "b32 u32 s32", "add min max and or xor", "sync"},
 };
 
-bool holds_word(std::string_view list, std::string_view word, char separator = ' ') {
-  for (auto at = list.find(word); at != std::string_view::npos; at = list.find(word, at + 1)) {
-    const auto end = at + word.size();
-    if ((at == 0 || list[at - 1] == separator) && (end == list.size() || list[end] == separator)) {
-      return !word.empty();
-    }
-  }
-  return false;
-}
-
 std::optional<decoded_opcode> match(const form& candidate, std::string_view spelling) {
   instruction blank{candidate.op, spelling};
   unsigned types = 0;
@@ -238,6 +228,16 @@ std::optional<T> look_up(const std::pair<std::string_view, T> (&table)[Size],
 }
 
 } // namespace
+
+bool holds_word(std::string_view list, std::string_view word, char separator) {
+  for (auto at = list.find(word); at != std::string_view::npos; at = list.find(word, at + 1)) {
+    const auto end = at + word.size();
+    if ((at == 0 || list[at - 1] == separator) && (end == list.size() || list[end] == separator)) {
+      return !word.empty();
+    }
+  }
+  return false;
+}
 
 bool instruction::has(std::string_view modifier) const {
   return holds_word(spelling.substr(name().size()), modifier, '.');
@@ -342,6 +342,10 @@ std::optional<operand> find_special(std::string_view name) {
   if (const auto found = look_up(scalars, name)) {
     return operand{operand::form::special, static_cast<std::uint32_t>(*found)};
   }
+  if (name == "%envreg1" || name == "%envreg2") {
+    return operand{operand::form::special, static_cast<std::uint32_t>(grid_workspace),
+                   name == "%envreg1" ? 1 : 0};
+  }
   if (const auto found = look_up(constants, name)) {
     return operand::of_immediate(*found);
   }
@@ -352,10 +356,9 @@ std::string feature_name(std::string_view spelling) {
   static constexpr std::pair<std::string_view, std::string_view> features[] = {
       {"tex tld4 txq", "textures"},
       {"suld sust sured suq", "surfaces"},
-      {"wmma mma wgmma ldmatrix stmatrix movmatrix tcgen05", "tensor cores"},
-      {"cp mbarrier", "asynchronous copies"},
-      {"%envreg1 %envreg2", "grid synchronisation"},
-      {"cudaCGGetIntrinsicHandle cudaCGSynchronize cudaCGSynchronizeGrid", "grid synchronisation"},
+      {"wgmma tcgen05", "the tensor cores of Hopper and later GPUs"},
+      {"cudaCGGetIntrinsicHandle cudaCGSynchronize cudaCGSynchronizeGrid",
+       "the cooperative groups of the device runtime"},
       {"cudaLaunchDevice cudaLaunchDeviceV2 cudaGetParameterBuffer cudaGetParameterBufferV2",
        "child launches"},
       {"mapa getctarank %clusterid %nclusterid %cluster_ctaid %cluster_nctaid %cluster_ctarank "
@@ -366,9 +369,21 @@ std::string feature_name(std::string_view spelling) {
   if (name.starts_with("__cudaCDP")) {
     return "child launches (" + std::string(name) + ')';
   }
+  static constexpr std::pair<std::string_view, std::string_view> by_modifier[] = {
+      {"bulk", "Hopper's bulk copies"},
+      {"expect_tx", "Hopper's transaction barriers"},
+      {"complete_tx", "Hopper's transaction barriers"},
+      {"sp", "sparse matrices"},
+      {"sp::ordered_metadata", "sparse matrices"},
+  };
   for (const auto& [names, feature] : features) {
     if (holds_word(names, name)) {
       return std::string(feature) + " (" + std::string(name) + ')';
+    }
+  }
+  for (const auto& [modifier, feature] : by_modifier) {
+    if (holds_word(spelling, modifier, '.')) {
+      return std::string(feature) + " (" + std::string(spelling) + ')';
     }
   }
   return std::string(spelling);

@@ -24,6 +24,9 @@ std::optional<decoded_opcode> decode(std::string_view spelling);
 instruction make(std::string_view spelling, std::vector<operand> outputs,
                  std::vector<operand> inputs);
 
+/// Whether a list of words has this one.
+bool holds_word(std::string_view list, std::string_view word, char separator = ' ');
+
 /// The type of a name such as "u32".
 std::optional<type> find_type(std::string_view name);
 

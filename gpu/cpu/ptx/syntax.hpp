@@ -52,11 +52,11 @@ enum class opcode : std::uint8_t {
   bfe, bfi, bfind, bmsk, brev, clz, fns, popc, szext,
   setp, set, selp, slct, testp,
   copysign, rcp, sqrt, rsqrt, ex2, lg2, sin, cos, tanh,
-  activemask, shfl, vote, match, redux, sync_warp,
+  activemask, matrix, shfl, vote, match, redux, sync_warp,
 };
 
 enum class special : std::uint8_t {
-  tid, ntid, ctaid, nctaid, dynamic_shared_size, clock,
+  tid, ntid, ctaid, nctaid, dynamic_shared_size, clock, grid_workspace,
   // These tell a thread about its warp.
   laneid, warpid, lanemask_eq, lanemask_lt, lanemask_le, lanemask_gt, lanemask_ge,
 };
@@ -73,7 +73,7 @@ struct operand {
     immediate,
     /// `value` holds the bits of a double, which the instruction's type may narrow.
     real,
-    /// `id` is a `special`, and `value` its axis.
+    /// `id` is a `special`, and `value` its axis or its word.
     special,
     /// The address of `module::variables[id]`, plus `value`.
     module_variable,
@@ -91,6 +91,7 @@ struct operand {
 
   bool is_register() const { return is == form::reg; }
   bool is_immediate() const { return is == form::immediate; }
+  bool is_writable() const { return is == form::reg || is == form::sink; }
 
   /// The bits of a constant where an instruction or a variable of type `as` takes it.
   std::uint64_t bits_as(type as) const {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gpu/cpu/runtime/accesses.hpp"
+#include "gpu/cpu/runtime/floats.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -10,44 +11,6 @@ namespace {
 using abi::number;
 using abi::operation;
 using abi::space;
-
-/// A floating-point format of 16 bits.
-class narrow_format {
-public:
-  explicit narrow_format(number kind)
-      : fraction_bits_(kind == number::half ? 10 : 7), bias_(kind == number::half ? 15 : 127),
-        infinity_(sign - (1 << fraction_bits_)) {}
-
-  double value_of(int bits) const {
-    const int magnitude = bits & (sign - 1);
-    const int exponent = std::max(magnitude >> fraction_bits_, 1);
-    double found = std::ldexp(magnitude - ((exponent - 1) << fraction_bits_),
-                              exponent - bias_ - fraction_bits_);
-    if (magnitude >= infinity_) {
-      found = magnitude == infinity_ ? INFINITY : NAN;
-    }
-    return (bits & sign) != 0 ? -found : found;
-  }
-
-  /// To nearest.
-  int bits_of(double x) const {
-    if (std::isnan(x)) {
-      return sign - 1;
-    }
-    const double magnitude = std::min(std::abs(x), std::ldexp(2, bias_));
-    const int exponent = std::max(std::ilogb(magnitude), 1 - bias_);
-    const auto steps = std::lrint(std::ldexp(magnitude, fraction_bits_ - exponent));
-    return (std::signbit(x) ? sign : 0) |
-           (((exponent + bias_ - 1) << fraction_bits_) + static_cast<int>(steps));
-  }
-
-private:
-  static constexpr int sign = 0x8000;
-
-  int fraction_bits_;
-  int bias_;
-  int infinity_;
-};
 
 /// One number, or two side by side.
 [[gnu::noinline]] std::uint32_t combine_narrow(const abi::request& how, std::uint32_t old,

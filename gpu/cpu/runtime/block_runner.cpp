@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include "gpu/cpu/alignment.hpp"
+#include "gpu/cpu/runtime/accesses.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -132,6 +133,7 @@ void block_runner::allocate_scratch() {
                 outcome::unknown};
     return;
   }
+  footprint_bytes_ = sizeof *this + std::span(warps_).size_bytes() + room;
   void* unaligned = scratch_.get();
   auto* const start =
       static_cast<std::byte*>(std::align(abi::frame_alignment, size_bytes, unaligned, room));
@@ -142,14 +144,23 @@ void block_runner::allocate_scratch() {
   }
 }
 
+void block_runner::select_block(std::uint64_t number) {
+  const auto& grid = block_.grid_size;
+  const auto row = number / grid[0];
+  block_.block_index = {static_cast<std::uint32_t>(number % grid[0]),
+                        static_cast<std::uint32_t>(row % grid[1]),
+                        static_cast<std::uint32_t>(row / grid[1])};
+}
+
 bool block_runner::run(std::uint64_t first, std::uint64_t end) {
   const auto& grid = block_.grid_size;
   auto& index = block_.block_index;
-  const auto row = first / grid[0];
-  index = {static_cast<std::uint32_t>(first % grid[0]), static_cast<std::uint32_t>(row % grid[1]),
-           static_cast<std::uint32_t>(row / grid[1])};
-  for (; first < end; ++first) {
-    if (failure_ || block_.stop->load(std::memory_order_relaxed) || !run_block()) {
+  for (select_block(first); first < end; ++first) {
+    auto left = start_block();
+    while (left == progress::runnable) {
+      left = take_round();
+    }
+    if (left == progress::stopped) {
       return false;
     }
     for (unsigned axis = 0; axis < grid.size() && ++index[axis] == grid[axis]; ++axis) {
@@ -159,35 +170,50 @@ bool block_runner::run(std::uint64_t first, std::uint64_t end) {
   return true;
 }
 
-bool block_runner::run_block() {
+void block_runner::reside(std::uint64_t number, std::uint64_t workspace, const std::byte* counter) {
+  select_block(number);
+  block_.grid_workspace = workspace;
+  grid_counter_ = counter;
+}
+
+block_runner::progress block_runner::advance(unsigned rounds) {
+  const auto arrivals = grid_arrivals_;
+  auto left = std::exchange(has_started_, true) ? progress::runnable : start_block();
+  for (; rounds > 0 && left == progress::runnable && grid_arrivals_ == arrivals; --rounds) {
+    left = take_round();
+  }
+  return left;
+}
+
+block_runner::progress block_runner::start_block() {
+  if (failure_ || block_.stop->load(std::memory_order_relaxed)) {
+    return progress::stopped;
+  }
   if (variant_.of_block != nullptr) {
-    return variant_.of_block(&block_, warps_.data(), warps_.data() + warps_.size());
+    const bool ran = variant_.of_block(&block_, warps_.data(), warps_.data() + warps_.size());
+    return ran ? progress::exited : progress::stopped;
   }
   barriers_ = {};
   for (auto& warp : warps_) {
     if (!variant_.of_warp(&block_, &warp, warp.frame, abi::start, warp.threads)) {
-      return false;
+      return progress::stopped;
     }
   }
-  return run_in_turns();
+  return progress::runnable;
 }
 
-bool block_runner::run_in_turns() {
-  while (true) {
-    auto most = progress::exited;
-    for (auto& warp : warps_) {
-      most = std::max(most, take_turn(warp));
-      if (most == progress::stopped) {
-        return false;
-      }
-    }
-    if (most == progress::exited) {
-      return true;
-    }
-    if (most == progress::at_barrier && !open_barrier()) {
-      return false;
+block_runner::progress block_runner::take_round() {
+  auto most = progress::exited;
+  for (auto& warp : warps_) {
+    most = std::max(most, take_turn(warp));
+    if (most == progress::stopped) {
+      return most;
     }
   }
+  if (most == progress::at_barrier) {
+    return open_barrier() ? progress::runnable : progress::stopped;
+  }
+  return most;
 }
 
 block_runner::progress block_runner::take_turn(abi::warp_state& warp) {
@@ -298,13 +324,23 @@ bool block_runner::open_barrier() {
 bool block_runner::serve(abi::block_state& block, abi::warp_state& warp, std::uint64_t request,
                          lane_mask lanes) {
   auto& self = *static_cast<block_runner*>(block.runtime);
-  const auto problem =
-      cpu::serve({*self.services_, block, warp, std::bit_cast<abi::request>(request), lanes});
+  const service_call call{*self.services_, block, warp, std::bit_cast<abi::request>(request),
+                          lanes};
+  const auto problem = cpu::serve(call);
   if (problem) {
     self.report(warp, problem->lane, problem->deed);
+  } else if (self.grid_counter_ != nullptr && call.request.what == abi::service::atomic) {
+    self.count_grid_arrival(call);
   }
   block.place = 0;
   return !problem;
+}
+
+void block_runner::count_grid_arrival(const service_call& call) {
+  for_each_target(call, call.request.element_bytes,
+                  [&](unsigned, abi::space, const std::byte* memory) {
+                    grid_arrivals_ += memory == grid_counter_ ? 1 : 0;
+                  });
 }
 
 [[gnu::noinline]] void block_runner::report(const abi::warp_state& warp, unsigned lane,

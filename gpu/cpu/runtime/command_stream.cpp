@@ -7,6 +7,7 @@
 #include "gpu/cpu/runtime/block_runner.hpp"
 #include "gpu/cpu/runtime/bounds_check.hpp"
 #include "gpu/cpu/runtime/printing.hpp"
+#include "gpu/cpu/runtime/resident_grid.hpp"
 #include "gpu/host_bytes.hpp"
 #include "gpu/memory/margins.hpp"
 
@@ -169,6 +170,13 @@ void command_stream::run(launch_operation& launch) {
     fail_with(std::move(opened.error()));
     return;
   }
+  const auto workspace = kernel.synchronises_grid
+                             ? context_.memory.allocate_apart(0, resident_grid::workspace_bytes)
+                             : std::shared_ptr<buffer>();
+  if (!workspace) {
+    fail_with(workspace.error());
+    return;
+  }
   commit_whole(launch.buffers);
   if (stop_) {
     return;
@@ -180,6 +188,15 @@ void command_stream::run(launch_operation& launch) {
   launch_output output(printer_, kernel.name);
   const launch_services services{*heap_, output, bounds ? &*bounds : nullptr};
   const auto blocks = std::uint64_t{launch.grid.x} * launch.grid.y * launch.grid.z;
+  if (*workspace) {
+    resident_grid grid(kernel, **workspace);
+    if (succeeds(grid.admit(blocks, [&] {
+          return std::make_unique<block_runner>(kernel, launch, context_.memory, services, stop_);
+        }))) {
+      context_.helpers.share(blocks - 1, [&] { succeeds(grid.run()); });
+    }
+    return;
+  }
   block_dealer dealer(blocks, context_.threads);
   context_.helpers.share(blocks - 1, [&] {
     block_runner runner(kernel, launch, context_.memory, services, stop_);

@@ -150,6 +150,7 @@ private:
                           entry.pointers,
                           storage_->address(),
                           places_};
+      found.synchronises_grid = code.kernels[kernels_.size()].metadata.extended.synchronises_grid;
       for (const auto& variant : entry.variants) {
         const auto function = linker_.find<void*>(variant.symbol);
         if (!function) {

@@ -33,6 +33,7 @@ struct loaded_kernel {
   std::uint64_t variables_address = 0;
   /// As in `manifest`.
   std::span<const std::string> places;
+  bool synchronises_grid = false;
 };
 
 /// An object file that `translate` made, linked into this process.

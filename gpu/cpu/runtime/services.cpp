@@ -1,13 +1,13 @@
 #include "gpu/cpu/runtime/services.hpp"
 
 #include <algorithm>
-#include <cfenv>
 #include <chrono>
 #include <cmath>
 
 #include <fmt/core.h>
 
 #include "gpu/cpu/runtime/device_heap.hpp"
+#include "gpu/cpu/runtime/floats.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -22,6 +22,17 @@ fault describe_assertion(const service_call& call) {
   };
   return {lane, fmt::format("failed the assertion '{}' at {}:{}", text(0), text(1),
                             call.argument(lane, 2))};
+}
+
+fault describe_absent_lane(const service_call& call) {
+  const auto source = [&](unsigned lane) { return call.argument<std::uint32_t>(lane, 0); };
+  abi::lane_mask strays = 0;
+  for_each_lane(call.lanes, [&](unsigned lane) {
+    strays |= (~call.argument<abi::lane_mask>(lane, 1) >> source(lane) & 1U) << lane;
+  });
+  const auto lane = first_lane(strays);
+  return {lane, fmt::format("shuffled from lane {}, which is absent or not in the shuffle's mask",
+                            source(lane))};
 }
 
 std::optional<fault> serve_heap(const service_call& call) {
@@ -72,11 +83,8 @@ Real evaluate(const service_call& call, unsigned lane) {
   }
 }
 
-/// Operands and results pass through memory that the calls around them could touch, which keeps
-/// the compiler from moving the arithmetic out from between them.
 void serve_computation(const service_call& call) {
-  constexpr int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
-  std::fesetround(modes[static_cast<std::size_t>(call.request.mode)]);
+  const rounding_scope rounding(call.request.mode);
   for_each_lane(call.lanes, [&](unsigned lane) {
     if (call.request.element_bytes == sizeof(float)) {
       call.set(lane, evaluate<float>(call, lane));
@@ -84,7 +92,6 @@ void serve_computation(const service_call& call) {
       call.set(lane, evaluate<double>(call, lane));
     }
   });
-  std::fesetround(FE_TONEAREST);
 }
 
 } // namespace
@@ -110,6 +117,8 @@ std::optional<fault> serve(const service_call& call) {
   case abi::service::match:
   case abi::service::reduce: serve_collective(call); break;
   case abi::service::compute: serve_computation(call); break;
+  case abi::service::matrix: return serve_matrix(call);
+  case abi::service::absent_lane: return describe_absent_lane(call);
   case abi::service::clock:
     call.set(0,
              std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());

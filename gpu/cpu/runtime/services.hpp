@@ -100,6 +100,7 @@ std::optional<fault> serve_transfer(const service_call& call);
 std::optional<fault> serve_bad_access(const service_call& call);
 std::optional<fault> serve_atomic(const service_call& call);
 std::optional<fault> serve_print(const service_call& call);
+std::optional<fault> serve_matrix(const service_call& call);
 
 /// The bits that an atomic or a reduction leaves, given the old ones and its operand's. `Bits` is
 /// an unsigned integer of 16, 32 or 64 bits.

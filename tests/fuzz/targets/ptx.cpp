@@ -103,7 +103,7 @@ std::string alone(const ptx_outline& outline, const ptx_item& kernel) {
 
 std::vector<std::string> written_seeds() {
   std::vector<std::string> seeds;
-  for (const std::string name : {"calls", "lanes", "variables", "waits"}) {
+  for (const std::string name : {"calls", "expanded", "lanes", "variables", "waits"}) {
     seeds.push_back(repository_file("tests/fuzz/seeds/" + name + ".ptx"));
   }
   return seeds;

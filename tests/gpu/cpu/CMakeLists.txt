@@ -1,6 +1,7 @@
 gpubridge_add_test(cpu_device WITHOUT_CAF
   SOURCES
     control_flow_test.cpp
+    cooperation_test.cpp
     cpu_rig.cpp
     memory_test.cpp
     reporting_test.cpp

@@ -203,9 +203,12 @@ TEST_CASE("what cannot run is refused by name, and costs the other kernels nothi
 
   for (const auto& [body, feature] :
        {std::pair{"add.sideways.s32 r, r, r;", "add.sideways.s32"},
-        {"wmma.load.a.sync.aligned.row.m16n16k16.f16 {r}, [r];", "tensor cores (wmma)"},
-        {"mov.u32 r, %envreg1;", "grid synchronisation (%envreg1)"},
-
+        {"wgmma.fence.sync.aligned;", "the tensor cores of Hopper and later GPUs (wgmma)"},
+        {"cp.async.bulk.commit_group;", "Hopper's bulk copies (cp.async.bulk.commit_group)"},
+        {"mbarrier.expect_tx.b64 [r], 8;",
+         "Hopper's transaction barriers (mbarrier.expect_tx.b64)"},
+        {"mma.m16n8k4.row.col.f64.f64.f64.f64 r, r, r, r;", "mma.m16n8k4.row.col.f64.f64.f64.f64"},
+        {"mov.u32 r, %clusterid.x;", "thread block clusters (%clusterid)"},
         {".local .b8 big[600000];", "more than 524288 bytes of local memory"}}) {
     const auto translated =
         must(translate_ptx(std::string(".entry k() { .reg .b32 r; ") + body + "}", {"k"}));
@@ -213,28 +216,14 @@ TEST_CASE("what cannot run is refused by name, and costs the other kernels nothi
   }
 }
 
-TEST_CASE("tensor cores, grid synchronisation and child launches are refused from their source") {
-  cpu_rig on;
-  for (const auto& [text, feature] :
-       {std::pair{R"(
-      #include <mma.h>
-      __global__ void k(float* out) {
-        using namespace nvcuda::wmma;
-        fragment<accumulator, 16, 16, 16, float> sum;
-        fill_fragment(sum, 0);
-        store_matrix_sync(out, sum, 16, mem_row_major);
-      })",
-                  "tensor cores"},
-        {R"(
-      #include <cooperative_groups.h>
-      __global__ void k() { cooperative_groups::this_grid().sync(); })",
-         "grid synchronisation"},
-        {"__global__ void k(int depth) { if (depth > 0) k<<<1, 1>>>(depth - 1); }",
-         "child launches"}}) {
-    const auto reasons = on.build(text)->kernels.at(0).unsupported;
-    REQUIRE_FALSE(reasons.empty());
-    CHECK_MESSAGE(reasons.front().starts_with(feature), reasons.front());
-  }
+TEST_CASE("child launches are refused from their source") {
+  const auto reasons =
+      cpu_rig()
+          .build("__global__ void k(int depth) { if (depth > 0) k<<<1, 1>>>(depth - 1); }")
+          ->kernels.at(0)
+          .unsupported;
+  REQUIRE_FALSE(reasons.empty());
+  CHECK_MESSAGE(reasons.front().starts_with("child launches"), reasons.front());
 }
 
 TEST_CASE("the metadata holds the kernel's needs on this device") {

@@ -1,14 +1,17 @@
 # What CUDA code must compute, on the CPU device and on a GPU alike.
 gpubridge_add_test(conformance_programs WITHOUT_CAF
   SOURCES
+    async_test.cpp
     discrete_test.cpp
     float_test.cpp
     instruction_check.cpp
     integer_test.cpp
     language_test.cpp
     library_test.cpp
+    matrix_test.cpp
     numerical_test.cpp
     random_test.cpp
+    video_test.cpp
     workbench.cpp
   LINK gpubridge_test_back_end)
 # The host's answers come from the same operations in other rounding modes.
@@ -16,7 +19,7 @@ set_source_files_properties(float_test.cpp instruction_check.cpp
                             PROPERTIES COMPILE_OPTIONS -frounding-math)
 set_source_files_properties(random_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS HOST_COMPILER="${CMAKE_CXX_COMPILER}")
-foreach(name IN ITEMS discrete language library numerical)
+foreach(name IN ITEMS async discrete language library matrix numerical)
   gpubridge_embed_text(conformance_programs_test ${CMAKE_CURRENT_SOURCE_DIR}/${name}_kernels.cu
                        gpubridge::test ${name}_kernels)
 endforeach()

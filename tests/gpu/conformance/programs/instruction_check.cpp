@@ -8,8 +8,7 @@
 #include <fmt/format.h>
 
 #include "tests/gpu/compiler/compile.hpp"
-#include "tests/gpu/conformance/back_end.hpp"
-#include "tests/gpu/conformance/values.hpp"
+#include "tests/gpu/conformance/programs/workbench.hpp"
 
 namespace gpubridge::test {
 namespace {
@@ -212,15 +211,13 @@ void instruction_checks::run() const {
     code.text += groups_[i].kernel(fmt::format("by_lane_{}", i), "mad.lo.u32 i, i, 32, lane;") +
                  groups_[i].kernel(fmt::format("by_warp_{}", i), "");
   }
-  rig on(open_back_end);
-  if (const auto& target = on.device().info().target;
-      !target.is_cpu() && std::stoi(target.architecture.substr(3)) < architecture_) {
-    MESSAGE("excluded on this GPU: it needs sm_", architecture_);
+  if (excluded_before(architecture_)) {
     const auto assembled = try_compile(code, {fmt::format("sm_{}", architecture_)});
     CHECK_MESSAGE((assembled || assembled.error().code == errc::invalid_argument),
                   (assembled ? "" : assembled.error().message));
     return;
   }
+  rig on(open_back_end);
   const auto program = on.load(code);
   for (std::size_t i = 0; i < groups_.size(); ++i) {
     const auto count = static_cast<u32>(groups_[i].rows.size());

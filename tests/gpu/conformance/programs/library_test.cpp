@@ -182,7 +182,7 @@ TEST_CASE("cooperative groups") {
              tabulate(128, [](u32 i) { return 2016 + i / 64 * 4096; }));
 }
 
-TEST_CASE("a grid's barrier holds on a GPU, and is refused on the CPU") {
+TEST_CASE("a grid's barrier holds for as many blocks as the metadata promises") {
   constexpr std::string_view text = R"(
     #include <cooperative_groups.h>
     extern "C" __global__ void reverse(unsigned* out, unsigned* ranks) {
@@ -194,19 +194,26 @@ TEST_CASE("a grid's barrier holds on a GPU, and is refused on the CPU") {
   workbench on(text);
   const device_info& device = on.device().info();
   const kernel_info kernel = on.build(text)->kernels.at(0);
-  if (device.target.architecture == "cpu") {
-    CHECK(kernel.unsupported == std::vector<std::string>{"grid synchronisation (%envreg1)",
-                                                         "grid synchronisation (%envreg2)"});
-    return;
-  }
   const u32 blocks = kernel.metadata.extended.resident_blocks * device.compute_units;
   const u32 threads = kernel.metadata.preferred_block_size;
   const u32 count = blocks * threads;
   const auto out = on.zeros(count);
   on.launch("reverse", {blocks}, {threads}, out, on.zeros(count));
   check_same(on.download(out), tabulate(count, [&](u32 i) { return count - 1 - i; }));
-  check_error(on.run({on.program().launch("reverse", {blocks + 1}, {threads}, out, out)}),
+  const u32 too_many = device.target.is_cpu() ? 4097 : blocks + 1;
+  check_error(on.run({on.program().launch("reverse", {too_many}, {threads}, out, out)}),
               errc::invalid_launch, "synchronises its grid");
+}
+
+TEST_CASE("the intrinsics for bytes and half words") {
+  workbench on(R"(extern "C" __global__ void k(unsigned* out, unsigned a, unsigned b) {
+    const unsigned found[] = {__vadd4(a, b), __vaddus4(a, b), __vabsdiffu4(a, b), __vsadu4(a, b),
+                              __vavgu4(a, b), __vcmpgts4(a, b), __vsubss2(a, b), __vmaxs2(a, b)};
+    out[threadIdx.x] = found[threadIdx.x];
+  })");
+  check_same(
+      on.run_block("k", {8}, 0x80ff'1002U, 0x7f02'2001U),
+      {0xff01'3003, 0xffff'3003, 0x01fd'1001, 0x10f, 0x8081'1802, 0xff, 0x8000'f001, 0x7f02'2001});
 }
 
 TEST_CASE("libcu++'s atomics") {

@@ -37,15 +37,14 @@ std::string ptx_from_nvrtc(std::string_view text, const std::string& architectur
   return must(code)->ptx;
 }
 
-program_on_device load_chosen(rig& on, std::string_view text) {
-  const char* const chosen = std::getenv("GPUBRIDGE_TEST_PTX");
-  if (chosen == nullptr) {
+/// `name` is as in GPUBRIDGE_TEST_PTX, or empty.
+program_on_device load_through(rig& on, std::string_view text, const std::string& name) {
+  if (name.empty()) {
     return on.load(text);
   }
   static std::map<std::string, std::shared_ptr<const compiled_code>> built;
-  auto& code = built[std::string(text)];
+  auto& code = built[name + std::string(text)];
   if (!code) {
-    const std::string name = chosen;
     const auto number = name.substr(name.find(':') + 1);
     auto ptx = name.starts_with("nvcc:") ? ptx_from_nvcc(text, "compute_" + number)
                                          : ptx_from_nvrtc(text, "sm_" + number);
@@ -54,9 +53,29 @@ program_on_device load_chosen(rig& on, std::string_view text) {
   return {code, must(on.try_load(code))};
 }
 
+std::string chosen_compiler() {
+  const char* const chosen = std::getenv("GPUBRIDGE_TEST_PTX");
+  return chosen != nullptr ? chosen : "";
+}
+
 } // namespace
 
 workbench::workbench(std::string_view cuda_source)
-    : rig(open_back_end), program_(load_chosen(*this, cuda_source)) {}
+    : rig(open_back_end), program_(load_through(*this, cuda_source, chosen_compiler())) {}
+
+workbench::workbench(std::string_view cuda_source, int architecture)
+    : rig(open_back_end), program_(load_through(*this, cuda_source,
+                                                architecture > 0 && device().info().target.is_cpu()
+                                                    ? fmt::format("nvrtc:{}", architecture)
+                                                    : "")) {}
+
+bool excluded_before(int architecture) {
+  const auto target = rig(open_back_end).device().info().target;
+  const bool is_older = !target.is_cpu() && std::stoi(target.architecture.substr(3)) < architecture;
+  if (is_older) {
+    MESSAGE("excluded on this GPU: it needs sm_", architecture);
+  }
+  return is_older;
+}
 
 } // namespace gpubridge::test

@@ -12,6 +12,9 @@ namespace gpubridge::test {
 class workbench : public rig {
 public:
   explicit workbench(std::string_view cuda_source);
+  /// The CPU device gets NVRTC's PTX for that GPU, as in 80 for sm_80. With 0, and on a GPU, the
+  /// source is compiled as usual.
+  workbench(std::string_view cuda_source, int architecture);
 
   /// Runs a kernel to its end.
   template <class... Arguments>
@@ -49,6 +52,9 @@ public:
 private:
   program_on_device program_;
 };
+
+/// True on a GPU that is older, where it also records why the current case does not apply.
+bool excluded_before(int architecture);
 
 /// Blocks of `size` threads that cover `count` elements.
 constexpr std::uint32_t blocks_for(std::uint32_t count, std::uint32_t size) {
