@@ -131,7 +131,7 @@ json describe(const stage_time& stage) {
 }
 
 /// JSON has no NaN or infinities, so those are text.
-json describe(const scalar& number) {
+json describe_real(const scalar& number) {
   if (!is_floating(number.type)) {
     return std::visit([](auto value) { return json(value); }, number.value);
   }
@@ -139,6 +139,13 @@ json describe(const scalar& number) {
   const auto digits = to_string(number);
   const double value = std::strtod(digits.c_str(), nullptr);
   return std::isfinite(value) ? json(value) : json(digits);
+}
+
+json describe(const scalar& number) {
+  const auto part = part_of(number.type);
+  return is_complex(number.type) ? json{{"real", describe_real({part, number.value})},
+                                        {"imag", describe_real({part, number.imaginary})}}
+                                 : describe_real(number);
 }
 
 json describe(std::chrono::system_clock::time_point moment) {

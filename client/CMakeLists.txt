@@ -55,6 +55,7 @@ gpubridge_add_library(client
     task.cpp
     tracing/timeline.cpp
     tracing/trace.cpp
+    type_headers.cpp
   PUBLIC gpubridge_cluster gpubridge_source
   PRIVATE gpubridge_caf)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/reduction/tile_kernel.cu

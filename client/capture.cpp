@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "client/type_headers.hpp"
+
 namespace gpubridge::detail {
 
 std::string definitions_of(std::initializer_list<element> types) {
@@ -19,8 +21,9 @@ std::string definitions_of(std::initializer_list<element> types) {
 
 source captured_text::as_kernel(const std::string& definitions, compile_options options) const {
   // These headers name the types that a signature shares with the host.
-  return {.text = fmt::format("#include <cstddef>\n#include <cstdint>{}{}__global__ void {}{}\n",
-                              definitions, line_directive(), name_, definition_),
+  return {.text = fmt::format("#include <cstddef>\n#include <cstdint>{}{}{}__global__ void {}{}\n",
+                              client::type_headers_for(definitions + definition_), definitions,
+                              line_directive(), name_, definition_),
           .name = std::filesystem::path(file_).filename(),
           .options = std::move(options)};
 }

@@ -60,6 +60,9 @@ result<combiner> combiner_for(reduce_op op, const any_buffer& data) {
       data.size_bytes() % size_of(data.type()) != 0) {
     return fail(errc::invalid_argument, "only numbers can be combined, not " + describe(data));
   }
+  if (is_complex(data.type()) && op != reduce_op::sum) {
+    return fail(errc::invalid_argument, "complex numbers have no order, and combine only by sum");
+  }
   switch (op) {
   case reduce_op::sum: return combiner::sum;
   case reduce_op::min: return combiner::min;

@@ -194,7 +194,8 @@ void transpose(const array_shape& lengths, std::size_t element_bytes,
   case 1: return copy_in_halves<1>(axes, elements, from.data(), to.data());
   case 2: return copy_in_halves<2>(axes, elements, from.data(), to.data());
   case 4: return copy_in_halves<4>(axes, elements, from.data(), to.data());
-  default: return copy_in_halves<8>(axes, elements, from.data(), to.data());
+  case 8: return copy_in_halves<8>(axes, elements, from.data(), to.data());
+  default: return copy_in_halves<16>(axes, elements, from.data(), to.data());
   }
 }
 

@@ -61,7 +61,7 @@ public:
     line.option("--map EXPRESSION", node::parsed_by(map_, parse_map),
                 "CUDA C++ to apply to each element x first");
     line.option("--dtype TYPE", node::parsed_by(type_, parse_type_name),
-                "Of raw data: bool, i8 to i64, u8 to u64, f16, f32 or f64");
+                "Of raw data: bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, c64 or c128");
     line.footer("Examples:\n"
                 "  gpubridge reduce values.npy --op sum --map 'x * x'\n"
                 "  gpubridge reduce samples.bin --dtype i16 --op argmax --nodes 3");

@@ -39,13 +39,15 @@ __device__ inline auto seen(const in& stored) {{ return {}; }}
 std::string function_text(std::string_view name, std::string_view parameters,
                           const std::string& expression) {
   return fmt::format(R"(
+namespace gpubridge_expression {{
 __device__ inline gpubridge::out gpubridge_{0}({1}) {{
   gpubridge::out gpubridge_result;
 #line 1 "{0}"
   gpubridge::store(gpubridge_result, (
 #line 1 "{0}"
 {2}
-)); return gpubridge_result; }}
+)); return gpubridge_result; }} }}
+using gpubridge_expression::gpubridge_{0};
 )",
                      name, parameters, expression);
 }
@@ -69,10 +71,6 @@ result<void> check_known(const element& type) {
                 "device code does not know this struct; define it with GPUBRIDGE_STRUCT");
   }
   return {};
-}
-
-result<void> check_number(const element& type) {
-  return check_whole_elements(type.type, 0);
 }
 
 kernel_family::kernel_family(const cluster& owner, std::string own_text)
@@ -127,8 +125,14 @@ kernel_family fold_kernels(const cluster& owner, const element& in, const elemen
                      entry("fold_results", "out", "each")};
 }
 
-kernel_family scan_kernels(const cluster& owner, dtype in) {
-  auto text = types_text({in}, {is_floating(in) ? dtype::f64 : dtype::u64});
+kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums) {
+  // Unsigned sums wrap without harm, and have the bits of signed ones.
+  auto text = types_text({in}, {sums == dtype::i64 ? dtype::u64 : sums});
+  if (!is_floating(part_of(in))) {
+    text += entry_text(
+        "find_overflow(const void* data, const void* sums, u64 count, void* found)",
+        "gpubridge::find_overflow((const in*)data, (const u64*)sums, count, (u64*)found);");
+  }
   for (const auto& [name, stored] : {std::pair("elements", "in"), std::pair("sums", "out")}) {
     text += entry_text(fmt::format("sum_{}(const void* data, u64 count, void* sums)", name),
                        fmt::format("sum_runs((const {}*)data, count, (out*)sums);", stored));

@@ -25,6 +25,15 @@ __device__ void store(stored_half& to, T value) {
   asm("cvt.rn.f16.f64 %0, %1;" : "=h"(to.bits) : "d"(static_cast<double>(value)));
 }
 
+/// Rounds once: the lowest bit of the `float` remembers whether it is exact.
+template <class T>
+__device__ void store(stored_bfloat16& to, T value) {
+  const auto wide = static_cast<double>(value);
+  const float cut = __double2float_rz(wide);
+  const unsigned bits = __float_as_uint(cut) | (cut != wide ? 1 : 0);
+  to.bits = wide != wide ? 0x7fc0 : (bits + 0x7fff + (bits >> 16U & 1)) >> 16U;
+}
+
 template <operation Op, class Stored>
 __device__ void combine_into(Stored* own, const Stored* other, u64 count) {
   if (const u64 i = thread_index(); i < count) {
@@ -67,16 +76,26 @@ __device__ void fold_blocks(const Stored* data, u64 count, Result identity, Resu
   }
 }
 
-/// Merging these keeps the precision that a sum of squares would lose around a large mean.
+/// Merging these keeps the precision that a sum of squares would lose around a large mean. The
+/// mean is measured from `origin`, one of the values, so that rounding it loses none either.
 struct moments {
   double count;
+  double origin;
   double mean;
   double squares;
 };
 
-/// An infinity has no distance from any mean.
-__device__ inline moments moments_of(double x) {
-  return {1, x, x - x};
+template <class T>
+__device__ moments moments_of(T value) {
+  static_assert(kind_of<T> != number_kind::complex,
+                "the variance of a map takes real numbers; take abs or real of it");
+  if constexpr (kind_of<T> == number_kind::floating) {
+    const double x = value;
+    return {1, x, 0, x - x}; // An infinity has no distance from any mean.
+  } else {
+    const auto rest = widen(value) % 2048; // Without it, a double holds any integer exactly.
+    return {1, static_cast<double>(widen(value) - rest), static_cast<double>(rest), 0};
+  }
 }
 
 __device__ inline moments merge(moments a, moments b) {
@@ -84,16 +103,17 @@ __device__ inline moments merge(moments a, moments b) {
   if (a.count == 0 || b.count == 0) {
     return a.count == 0 ? b : a;
   }
-  const double gap = b.mean - a.mean;
+  const double gap = (b.origin - a.origin) + (b.mean - a.mean);
   const double share = b.count / count;
-  return {count, a.mean + gap * share, a.squares + b.squares + gap * gap * a.count * share};
+  return {count, a.origin, a.mean + gap * share,
+          a.squares + b.squares + gap * gap * a.count * share};
 }
 
 template <class Stored, class Sum>
 __device__ void sum_runs(const Stored* data, u64 count, Sum* sums) {
   const u64 first = thread_index() * run_length;
   if (first < count) {
-    Sum total = 0;
+    Sum total{};
     for (u64 i = first, end = least_of(first + run_length, count); i < end; ++i) {
       total += static_cast<Sum>(value_of(data[i]));
     }
@@ -110,6 +130,19 @@ __device__ void scan_runs(const Stored* data, u64 count, const Sum* ends, Sum st
     for (u64 i = first, end = least_of(first + run_length, count); i < end; ++i) {
       total += static_cast<Sum>(value_of(data[i]));
       out[i] = total;
+    }
+  }
+}
+
+/// The sums before the first that does not fit are right, so that one shows in its last step.
+template <class Stored>
+__device__ void find_overflow(const Stored* data, const u64* sums, u64 count, u64* found) {
+  if (const u64 i = thread_index(); i < count) {
+    const auto step = widen(value_of(data[i]));
+    const auto after = static_cast<decltype(step)>(sums[i]);
+    const auto before = static_cast<decltype(step)>(sums[i] - step);
+    if (step != 0 && (step > 0) != (after > before)) {
+      atomicOr(found, u64{1});
     }
   }
 }
@@ -140,21 +173,39 @@ __device__ void count_into(u64* counts, u64 bins, u64 count, BinOf bin_of) {
   }
 }
 
+/// As in NumPy, floats meet edges that are rounded to their own type.
+template <class Stored>
+__device__ double as_edge_for(double exact) {
+  if constexpr (kind_of<decltype(value_of(Stored{}))> == number_kind::floating) {
+    Stored rounded;
+    store(rounded, exact);
+    return value_of(rounded);
+  } else {
+    return exact;
+  }
+}
+
 template <class Stored>
 __device__ void histogram(const Stored* data, u64 count, u64* counts, u64 bins, double low,
                           double high) {
   const double width = (high - low) / bins;
+  const auto edge = [&](u64 bin) { return as_edge_for<Stored>(low + bin * width); };
+  const double least = as_edge_for<Stored>(low);
+  const double most = as_edge_for<Stored>(high);
   count_into(counts, bins, count, [&](u64 i) {
     const auto x = static_cast<double>(value_of(data[i]));
-    if (!(x >= low && x <= high)) {
+    if (!(x >= least && x <= most && x - x == 0)) {
       return bins;
     }
-    // The edges decide, where the quotient has rounded across one.
-    const u64 near = least_of(static_cast<u64>((x - low) / width), bins - 1);
-    if (x < low + near * width) {
-      return near - 1;
+    // The last bin whose edge is not above it. The quotient nearly always finds that one.
+    const u64 near = least_of(static_cast<u64>(fmax((x - low) / width, 0.0)), bins - 1);
+    u64 first = x >= edge(near) ? near : 0;
+    u64 end = near + 1 < bins && x >= edge(near + 1) ? bins : near + 1;
+    while (end - first > 1) {
+      const u64 middle = (first + end) / 2;
+      (x >= edge(middle) ? first : end) = middle;
     }
-    return near + 1 < bins && x >= low + (near + 1) * width ? near + 1 : near;
+    return first;
   });
 }
 

@@ -15,8 +15,6 @@ inline constexpr std::uint64_t run_length = 32;
 
 /// Fails for a struct that device code cannot know.
 result<void> check_known(const detail::element& type);
-/// Fails for any struct.
-result<void> check_number(const detail::element& type);
 
 /// One source's kernels, which hold no anchor.
 class kernel_family {
@@ -39,8 +37,9 @@ any_kernel map_kernel(const cluster& owner, const detail::element& in, const det
 kernel_family fold_kernels(const cluster& owner, const detail::element& in,
                            const detail::element& out, const std::string& combine,
                            const std::string& map);
-/// "sum_elements" and "sum_sums" as `sum_runs`; "scan_elements" and "scan_sums" as `scan_runs`.
-kernel_family scan_kernels(const cluster& owner, dtype in);
+/// "sum_elements" and "sum_sums" as `sum_runs`; "scan_elements" and "scan_sums" as `scan_runs`;
+/// and for integers "find_overflow".
+kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums);
 any_kernel histogram_kernel(const cluster& owner, dtype in);
 /// "count_digits", "pick_digit" and "collect".
 kernel_family selection_kernels(const cluster& owner, dtype in);

@@ -1,12 +1,15 @@
 // Folds, and the prefix sums that build on the same runs of elements.
 
-#include <bit>
+#include <algorithm>
+#include <complex>
+#include <functional>
 
 #include <fmt/core.h>
 
 #include "client/arrays/array_kernels.hpp"
 #include "client/arrays/array_state.hpp"
 #include "client/cluster_state.hpp"
+#include "client/reduction/tile_pass.hpp"
 #include "client/relay.hpp"
 #include "client/streams/dealer.hpp"
 
@@ -47,38 +50,97 @@ future<bytes> fold_buffer(const kernel_family& kernels, const char* entry, const
   return on.download(buffer<std::byte>(data));
 }
 
-/// 64-bit sums, whatever their type.
-any_buffer sum_runs(const kernel_family& kernels, const std::string& of, const queue& on,
-                    const any_buffer& data, std::uint64_t count) {
-  any_buffer sums = on.allocate<std::uint64_t>(groups_of(count, run_length));
-  on.launch_with(kernels["sum_" + of], over(groups_of(count, run_length)),
-                 std::array<argument, 3>{data, count, sums});
-  return sums;
+dtype sum_type_of(dtype element) {
+  if (is_floating(part_of(element))) {
+    return is_complex(element) ? dtype::c128 : dtype::f64;
+  }
+  return is_signed_integer(element) || element == dtype::boolean ? dtype::i64 : dtype::u64;
 }
 
-void scan_buffer(const kernel_family& kernels, const std::string& of, const queue& on,
-                 const any_buffer& data, std::uint64_t count, const argument& start,
-                 const any_buffer& into) {
-  const auto runs = groups_of(count, run_length);
-  auto ends = into;
-  if (runs > 1) {
-    ends = sum_runs(kernels, of, on, data, count);
-    scan_buffer(kernels, "sums", on, ends, runs, start, ends);
+/// The steps of a prefix sum on one device.
+struct scanner {
+  any_buffer sum_runs(const std::string& of, const queue& on, const any_buffer& data,
+                      std::uint64_t count) const {
+    auto sums = on.allocate(sum_type, groups_of(count, run_length));
+    on.launch_with(kernels["sum_" + of], over(groups_of(count, run_length)),
+                   std::array<argument, 3>{data, count, sums});
+    return sums;
   }
-  on.launch_with(kernels["scan_" + of], over(runs),
-                 std::array<argument, 5>{data, count, ends, start, into});
-}
+
+  future<bytes> total(const queue& on, const any_buffer& data, std::uint64_t count) const {
+    auto sums = sum_runs("elements", on, data, count);
+    while (sums.size_bytes() > size_of(sum_type)) {
+      sums = sum_runs("sums", on, sums, sums.size_bytes() / size_of(sum_type));
+    }
+    return on.download(buffer<std::byte>(sums));
+  }
+
+  void scan(const std::string& of, const queue& on, const any_buffer& data, std::uint64_t count,
+            const bytes& start, const any_buffer& into) const {
+    const auto runs = groups_of(count, run_length);
+    auto ends = into;
+    if (runs > 1) {
+      ends = sum_runs(of, on, data, count);
+      scan("sums", on, ends, runs, start, ends);
+    }
+    const argument first(sum_type == dtype::i64 ? dtype::u64 : sum_type, start);
+    on.launch_with(kernels["scan_" + of], over(runs),
+                   std::array<argument, 5>{data, count, ends, first, into});
+  }
+
+  kernel_family kernels;
+  dtype sum_type;
+};
 
 /// The sum of all shards before each.
-std::vector<std::uint64_t> starts_of(const shard_results& totals, bool is_real) {
-  std::vector<std::uint64_t> starts{0};
+template <class Sum>
+std::vector<bytes> starts_of(const shard_results& totals) {
+  std::vector<bytes> starts;
+  Sum so_far{};
   for (const auto& each : totals) {
-    const auto own = detail::values_in<std::uint64_t>(each[0]).front();
-    starts.push_back(is_real ? std::bit_cast<std::uint64_t>(std::bit_cast<double>(starts.back()) +
-                                                            std::bit_cast<double>(own))
-                             : starts.back() + own);
+    starts.push_back(detail::bytes_of(so_far));
+    so_far += detail::values_in<Sum>(each[0]).front();
   }
   return starts;
+}
+
+std::vector<bytes> starts_of(const shard_results& totals, dtype sum_type) {
+  switch (sum_type) {
+  case dtype::f64: return starts_of<double>(totals);
+  case dtype::c128: return starts_of<std::complex<double>>(totals);
+  default: return starts_of<std::uint64_t>(totals);
+  }
+}
+
+using shared_array = std::shared_ptr<client::array_state>;
+
+/// Gives `sums`, unless one of them has wrapped.
+future<shared_array> if_all_fit(const scanner& steps, const shared_array& elements,
+                                const shared_array& sums) {
+  const auto type = elements->shape.element.type;
+  const auto length = elements->shape.row_length;
+  const bool are_few_and_narrow =
+      size_of(type) <= 4 && elements->layout->rows() * length >> 32U == 0;
+  if (is_floating(part_of(type)) || are_few_and_narrow) {
+    return future<shared_array>(sums);
+  }
+  const auto search = [steps, length](const shard_view& view) {
+    const std::uint64_t count = view.place.rows * length;
+    const auto found = view.commands.allocate<std::uint64_t>(1);
+    view.commands.launch_with(
+        steps.kernels["find_overflow"], over(count),
+        std::array<argument, 4>{view.buffers[0], view.buffers[1], count, found});
+    return alone(view.commands.download(buffer<std::byte>(found)));
+  };
+  return client::on_shards({{elements}, {sums}}, search)
+      .transform([sums](const shard_results& found) -> result<shared_array> {
+        if (std::ranges::all_of(found, [](const auto& each) { return each[0] == bytes(8); })) {
+          return sums;
+        }
+        return fail(errc::out_of_range,
+                    fmt::format("a sum of the scan does not fit {}; map to double for rounded ones",
+                                to_string(sums->shape.element.type)));
+      });
 }
 
 } // namespace
@@ -124,27 +186,33 @@ future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
 }
 
 future<double> any_sharded::variance(const expression<double>& map) const {
-  using moments = std::array<double, 3>;
-  constexpr detail::element type{dtype::opaque, sizeof(moments), "gpubridge::moments"};
-  return fold_elements(type, bytes(sizeof(moments)), "gpubridge::merge(a, b)",
-                       "gpubridge::moments_of(" + map.text + "\n)")
-      .transform([](const bytes& raw) {
-        const auto [count, average, squares] = detail::values_in<moments>(raw).front();
-        return squares / count;
-      });
+  using moments = std::array<double, 4>;
+  constexpr detail::element summary{dtype::opaque, sizeof(moments), "gpubridge::moments"};
+  std::vector<future<bytes>> parts;
+  const bool has_two_parts = is_complex(type()) && map.text == "x";
+  for (const auto& part :
+       has_two_parts ? std::vector<std::string>{"x.real()", "x.imag()"} : std::vector{map.text}) {
+    parts.push_back(fold_elements(summary, bytes(sizeof(moments)), "gpubridge::merge(a, b)",
+                                  "gpubridge::moments_of(" + part + "\n)"));
+  }
+  return when_all(std::move(parts)).transform([](const std::vector<bytes>& found) {
+    double total = 0;
+    for (const auto& raw : found) {
+      const auto [count, origin, average, squares] = detail::values_in<moments>(raw).front();
+      total += squares / count;
+    }
+    return total;
+  });
 }
 
 future<any_sharded> any_sharded::scan_elements() const {
   const auto& array = *state();
-  if (const auto sound = client::check_number(array.shape.element); !sound) {
+  if (const auto sound = client::check_whole_elements(type(), 0); !sound) {
     return future<any_sharded>(fail(sound.error()));
   }
-  const bool is_real = is_floating(type());
-  const auto whole_type =
-      is_signed_integer(type()) || type() == dtype::boolean ? dtype::i64 : dtype::u64;
-  const client::array_shape shape{{is_real ? dtype::f64 : whole_type, sizeof(std::uint64_t)},
-                                  row_length()};
-  const auto kernels = client::scan_kernels(array.owner, type());
+  const auto sum_type = sum_type_of(type());
+  const client::array_shape shape{{sum_type, size_of(sum_type)}, row_length()};
+  const scanner steps{client::scan_kernels(array.owner, type(), sum_type), sum_type};
   // The sums are made from this, which no later write can change.
   const auto copy = client::array_state::create(
       array.owner, array.layout, array.shape, {state()},
@@ -152,28 +220,24 @@ future<any_sharded> any_sharded::scan_elements() const {
         view.commands.copy(view.buffers[0], into);
       },
       true);
-  auto totals =
-      client::on_shards({{copy}}, [kernels, length = row_length()](const shard_view& view) {
-        auto sums =
-            sum_runs(kernels, "elements", view.commands, view.buffers[0], view.place.rows * length);
-        while (sums.size_bytes() > sizeof(std::uint64_t)) {
-          sums = sum_runs(kernels, "sums", view.commands, sums,
-                          sums.size_bytes() / sizeof(std::uint64_t));
-        }
-        return alone(view.commands.download(buffer<std::byte>(sums)));
-      });
-  return handle_access::anchored(std::move(totals), keep())
-      .transform([=, alive = std::weak_ptr(keep())](const shard_results& found) {
-        const auto fill = [=, starts = starts_of(found, is_real)](const shard_view& view,
-                                                                  const any_buffer& into) {
-          const argument start(is_real ? dtype::f64 : dtype::u64,
-                               std::as_bytes(std::span(starts).subspan(view.index, 1)));
-          scan_buffer(kernels, "elements", view.commands, view.buffers[0],
-                      view.place.rows * shape.row_length, start, into);
+  auto totals = client::on_shards({{copy}}, [steps, shape](const shard_view& view) {
+    return alone(steps.total(view.commands, view.buffers[0], view.place.rows * shape.row_length));
+  });
+  auto sums = client::followed_by(
+      std::move(totals), handle_access::state(array.owner)->timeout(),
+      [=](const shard_results& found) {
+        const auto fill = [=, starts = starts_of(found, sum_type)](const shard_view& view,
+                                                                   const any_buffer& into) {
+          steps.scan("elements", view.commands, view.buffers[0], view.place.rows * shape.row_length,
+                     starts[view.index], into);
         };
-        return any_sharded(
-            {client::array_state::create(copy->owner, copy->layout, shape, {copy}, fill, true),
-             alive.lock()});
+        return if_all_fit(
+            steps, copy,
+            client::array_state::create(copy->owner, copy->layout, shape, {copy}, fill, true));
+      });
+  return handle_access::anchored(std::move(sums), keep())
+      .transform([alive = std::weak_ptr(keep())](const shared_array& made) {
+        return any_sharded({made, alive.lock()});
       });
 }
 

@@ -9,6 +9,7 @@
 #include "client/arrays/array_kernels.hpp"
 #include "client/arrays/array_state.hpp"
 #include "client/handle_access.hpp"
+#include "client/reduction/tile_pass.hpp"
 
 namespace gpubridge {
 
@@ -67,7 +68,7 @@ future<bytes> select_from(const client::kernel_family& kernels, const shard_view
 future<std::vector<std::uint64_t>> any_sharded::histogram(std::size_t bins, double low,
                                                           double high) const {
   using counts = std::vector<std::uint64_t>;
-  auto sound = client::check_number(state()->shape.element);
+  auto sound = client::check_ordered(type());
   if (bins == 0 || bins > max_bins || !std::isfinite(high - low) || high <= low) {
     sound =
         fail(errc::invalid_argument,
@@ -102,7 +103,7 @@ future<std::vector<std::uint64_t>> any_sharded::histogram(std::size_t bins, doub
 }
 
 future<std::vector<ranked<scalar>>> any_sharded::top_elements(std::size_t count) const {
-  if (const auto sound = client::check_number(state()->shape.element); !sound) {
+  if (const auto sound = client::check_ordered(type()); !sound) {
     return future<std::vector<ranked<scalar>>>(fail(sound.error()));
   }
   auto shards =

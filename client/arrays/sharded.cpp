@@ -150,7 +150,7 @@ future<bytes> any_sharded::gather_bytes() const {
 }
 
 future<scalar> any_sharded::reduce(reduce_op op, const std::string& map) const {
-  if (const auto sound = client::check_whole_elements(type(), 0); !sound) {
+  if (const auto sound = client::check_reduction(type(), op, map); !sound) {
     return future<scalar>(fail(sound.error()));
   }
   const auto& owner = state()->owner;

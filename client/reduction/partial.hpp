@@ -11,12 +11,20 @@ namespace gpubridge::client {
 /// The unit of all reductions. Shards and pieces are cut only between tiles.
 inline constexpr std::uint64_t tile_bytes = std::uint64_t{256} << 10U;
 
-enum class number_kind : std::uint16_t { boolean, signed_integer, unsigned_integer, floating };
+enum class number_kind : std::uint16_t {
+  boolean,
+  signed_integer,
+  unsigned_integer,
+  floating,
+  complex
+};
 
 /// What tile_kernel.cu writes for one tile.
 struct partial {
   /// The sum or the chosen value, widened to 64 bits.
   std::uint64_t bits = 0;
+  /// Of a sum of integers, its upper 64 bits. Of a complex one, the imaginary part.
+  std::uint64_t more_bits = 0;
   /// Of the chosen value, within the tile.
   std::uint32_t index = 0;
   /// The type of the values that were reduced, which for a map only its compiler knows.
@@ -38,9 +46,10 @@ public:
 
 private:
   bool is_sum() const { return op_ == reduce_op::sum || op_ == reduce_op::mean; }
-  std::uint64_t plus(std::uint64_t left, std::uint64_t right) const;
+  partial plus(const partial& left, const partial& right) const;
+  result<scalar> total_of(std::uint64_t elements) const;
   void choose(const partial& tile);
-  scalar as_scalar(std::uint64_t bits, std::size_t size_bytes) const;
+  scalar chosen_value() const;
 
   dtype element_;
   reduce_op op_;
@@ -50,7 +59,7 @@ private:
   partial chosen_;
   std::uint64_t chosen_tile_ = 0;
   /// The sums of the whole subtrees, largest first: one for each set bit of `tiles_`.
-  std::vector<std::uint64_t> subtrees_;
+  std::vector<partial> subtrees_;
 };
 
 } // namespace gpubridge::client

@@ -15,7 +15,7 @@ class reducer_state {
 public:
   reducer_state(const cluster& owner, dtype element, reduce_op op, const std::string& map)
       : element_(element), pass_(owner, element, op, map), combiner_(element, op, !map.empty()),
-        dealer_(dealer::open(owner, {})) {}
+        dealer_(dealer::open(owner, {})), status_(check_reduction(element, op, map)) {}
 
   reducer_state(const reducer_state&) = delete;
   reducer_state& operator=(const reducer_state&) = delete;

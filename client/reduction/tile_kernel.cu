@@ -16,21 +16,30 @@ using i64 = long long;
 using u64 = unsigned long long;
 
 // These two have their counterparts in partial.hpp.
-enum class number_kind : unsigned short { boolean, signed_integer, unsigned_integer, floating };
+enum class number_kind : unsigned short {
+  boolean,
+  signed_integer,
+  unsigned_integer,
+  floating,
+  complex
+};
 
 struct partial {
   u64 bits;
+  u64 more_bits;
   unsigned index;
   number_kind kind;
   unsigned short size_bytes;
 };
 
-template <class T>
+template <class T, class = void>
 constexpr number_kind kind_of = T(0.5) != T(0) ? number_kind::floating
                                 : T(-1) < T(0) ? number_kind::signed_integer
                                                : number_kind::unsigned_integer;
 template <>
 constexpr number_kind kind_of<bool> = number_kind::boolean;
+template <class T>
+constexpr number_kind kind_of<T, decltype(void(T().imag()))> = number_kind::complex;
 
 template <class T>
 __device__ auto widen(T value) {
@@ -52,12 +61,16 @@ __device__ u64 bits_of(Integer value) {
   return value;
 }
 
-// The two element types that are stored as something else.
+// The element types that are stored as something else.
 struct stored_bool {
   unsigned char byte;
 };
 
 struct stored_half {
+  unsigned short bits;
+};
+
+struct stored_bfloat16 {
   unsigned short bits;
 };
 
@@ -71,39 +84,82 @@ __device__ inline float value_of(stored_half stored) {
   return value;
 }
 
+__device__ inline float value_of(stored_bfloat16 stored) {
+  return __uint_as_float(unsigned{stored.bits} << 16U);
+}
+
 template <class T>
 __device__ T value_of(T stored) {
   return stored;
 }
 
-/// A running sum in `Total`, which is `double` or `u64`; the latter wraps, and serves signed too.
-template <class Total>
-struct summing {
-  Total value;
-
-  template <class T>
-  __device__ static summing start(T /*first*/) {
-    return {0};
-  }
+struct summing_reals {
+  double value;
 
   template <class T>
   __device__ void add(T next, unsigned /*index*/) {
-    merge({static_cast<Total>(next)});
+    merge({static_cast<double>(next)});
   }
 
-  __device__ void merge(summing other) {
-    if constexpr (kind_of<Total> == number_kind::floating) {
-      value = __dadd_rn(value, other.value); // Unlike +, it is never fused with a map's product.
-    } else {
-      value += other.value;
-    }
-  }
+  /// Unlike +, it is never fused with a map's product.
+  __device__ void merge(summing_reals other) { value = __dadd_rn(value, other.value); }
 
-  __device__ summing from_lane_above(unsigned distance) const {
+  __device__ summing_reals from_lane_above(unsigned distance) const {
     return {__shfl_down_sync(all_lanes, value, distance)};
   }
 
-  __device__ unsigned place() const { return 0; }
+  __device__ partial outcome() const { return {bits_of(value)}; }
+};
+
+struct summing_complex {
+  summing_reals real;
+  summing_reals imaginary;
+
+  template <class T>
+  __device__ void add(T next, unsigned /*index*/) {
+    merge({{next.real()}, {next.imag()}});
+  }
+
+  __device__ void merge(summing_complex other) {
+    real.merge(other.real);
+    imaginary.merge(other.imaginary);
+  }
+
+  __device__ summing_complex from_lane_above(unsigned distance) const {
+    return {real.from_lane_above(distance), imaginary.from_lane_above(distance)};
+  }
+
+  __device__ partial outcome() const { return {bits_of(real.value), bits_of(imaginary.value)}; }
+};
+
+/// An exact sum in 128 bits, with no carry to follow: the sum of the values' upper halves says
+/// how often the sum of the whole values has wrapped.
+template <class T>
+struct summing_integers {
+  static constexpr bool can_wrap = sizeof(T) == sizeof(u64);
+
+  u64 wrapped;
+  i64 of_upper_halves;
+
+  __device__ void add(T next, unsigned /*index*/) {
+    merge({static_cast<u64>(next), static_cast<i64>(widen(next) >> 32U)});
+  }
+
+  __device__ void merge(summing_integers other) {
+    wrapped += other.wrapped;
+    of_upper_halves += can_wrap ? other.of_upper_halves : 0;
+  }
+
+  __device__ summing_integers from_lane_above(unsigned distance) const {
+    return {__shfl_down_sync(all_lanes, wrapped, distance),
+            can_wrap ? __shfl_down_sync(all_lanes, of_upper_halves, distance) : 0};
+  }
+
+  __device__ partial outcome() const {
+    const i64 upper = can_wrap ? of_upper_halves : static_cast<i64>(wrapped) >> 32U;
+    const u64 of_lower_halves = wrapped - (static_cast<u64>(upper) << 32U);
+    return {wrapped, static_cast<u64>((upper + static_cast<i64>(of_lower_halves >> 32U)) >> 32U)};
+  }
 };
 
 /// The first of the least or the greatest values so far. A NaN beats every number.
@@ -137,19 +193,23 @@ struct choosing {
             __shfl_down_sync(all_lanes, index, distance)};
   }
 
-  __device__ unsigned place() const { return index; }
+  __device__ partial outcome() const { return {bits_of(widen(value)), 0, index}; }
 };
 
 enum class operation { sum, sum_as_double, least, greatest };
 
 template <operation Op, class T>
 __device__ auto start_from(T first) {
-  if constexpr (Op == operation::least || Op == operation::greatest) {
+  if constexpr (kind_of<T> == number_kind::complex) {
+    static_assert(Op == operation::sum || Op == operation::sum_as_double,
+                  "complex numbers have no order; take abs or real of them");
+    return summing_complex{};
+  } else if constexpr (Op == operation::least || Op == operation::greatest) {
     return choosing < T, Op == operation::greatest > ::start(first);
   } else if constexpr (Op == operation::sum_as_double || kind_of<T> == number_kind::floating) {
-    return summing<double>::start(first);
+    return summing_reals{};
   } else {
-    return summing<u64>::start(first);
+    return summing_integers<T>{};
   }
 }
 
@@ -209,17 +269,18 @@ __device__ void reduce_tile(const Stored* __restrict__ data, u64 count, partial*
   }
   own = reduce_block(own);
   if (threadIdx.x == 0) {
-    out[blockIdx.x] = {bits_of(widen(own.value)), own.place(), kind_of<mapped>, sizeof(mapped)};
+    const partial found = own.outcome();
+    out[blockIdx.x] = {found.bits, found.more_bits, found.index, kind_of<mapped>, sizeof(mapped)};
   }
 }
 
-/// What a map sees as `x`.
+/// What a map sees as `x`. As in a kernel, an integer narrower than `int` becomes a signed one.
 template <class T>
 __device__ auto as_x(T value) {
-  if constexpr (kind_of<T> == number_kind::floating) {
+  if constexpr (kind_of<T> == number_kind::floating || kind_of<T> == number_kind::complex) {
     return value;
   } else {
-    return widen(value);
+    return widen(+value);
   }
 }
 
@@ -230,3 +291,26 @@ __device__ T map_must_give_a_number(T value) {
 }
 
 } // namespace gpubridge
+
+/// An application's expression stands here. Its `x` is wider than its literals, for which CUDA's
+/// own overloads are ambiguous.
+namespace gpubridge_expression {
+
+template <class A, class B>
+__device__ auto min(A a, B b) {
+  return ::min(decltype(a + b)(a), decltype(a + b)(b));
+}
+
+template <class A, class B>
+__device__ auto max(A a, B b) {
+  return ::max(decltype(a + b)(a), decltype(a + b)(b));
+}
+
+using ::abs;
+
+template <class = void>
+__device__ unsigned long long abs(unsigned long long value) {
+  return value;
+}
+
+} // namespace gpubridge_expression

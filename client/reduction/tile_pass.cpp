@@ -6,6 +6,7 @@
 
 #include "client/cluster_state.hpp"
 #include "client/handle_access.hpp"
+#include "client/type_headers.hpp"
 
 namespace gpubridge::client {
 
@@ -28,12 +29,13 @@ std::string_view operation_for(reduce_op op) {
 /// The expression stands alone on the first line of a file called "map", as errors show it.
 std::string map_function(const std::string& map) {
   return fmt::format(R"({}
+namespace gpubridge_expression {{
 __device__ auto gpubridge_map(const decltype(gpubridge::as_x(gpubridge::value_of(gpubridge_stored{{}}))) x) {{
 #line 1 "map"
   return gpubridge::map_must_give_a_number((
 #line 1 "map"
 {}
-)); }}
+)); }} }}
 )",
                      expression_headers, map);
 }
@@ -51,6 +53,9 @@ std::string_view stored_type(dtype element) {
   case dtype::u32: return "unsigned";
   case dtype::u64: return "unsigned long long";
   case dtype::f16: return "gpubridge::stored_half";
+  case dtype::bf16: return "gpubridge::stored_bfloat16";
+  case dtype::c64: return "std::complex<float>";
+  case dtype::c128: return "std::complex<double>";
   case dtype::f32: return "float";
   case dtype::f64: return "double";
   default: return "unsigned char";
@@ -59,7 +64,7 @@ std::string_view stored_type(dtype element) {
 
 source library_source(const std::string& own_text) {
   // Each product is rounded, as NumPy's is, whichever device's assembler would have fused it.
-  return {.text = std::string(tile_kernel_text()) + own_text,
+  return {.text = type_headers_for(own_text).append(tile_kernel_text()) + own_text,
           .name = "reduce.cu",
           .options = {.flags = {"--fmad=false"}}};
 }
@@ -74,7 +79,8 @@ extern "C" __global__ void __launch_bounds__(gpubridge::block_threads)
 }}
 )",
                           stored_type(element), map.empty() ? "" : map_function(map), tile_entry,
-                          operation_for(op), map.empty() ? "value" : "gpubridge_map(value)");
+                          operation_for(op),
+                          map.empty() ? "value" : "gpubridge_expression::gpubridge_map(value)");
   return library_source(text);
 }
 
@@ -103,6 +109,19 @@ result<void> check_whole_elements(dtype element, std::uint64_t size_bytes) {
                                                     size_bytes, to_string(element)));
   }
   return {};
+}
+
+result<void> check_ordered(dtype element) {
+  if (is_complex(element)) {
+    return fail(errc::invalid_argument,
+                "complex numbers have no order; map them first, as by 'abs(x)' or 'x.real()'");
+  }
+  return check_whole_elements(element, 0);
+}
+
+result<void> check_reduction(dtype element, reduce_op op, const std::string& map) {
+  const bool compares = op != reduce_op::sum && op != reduce_op::mean && map.empty();
+  return compares ? check_ordered(element) : check_whole_elements(element, 0);
 }
 
 } // namespace gpubridge::client

@@ -38,5 +38,8 @@ private:
 };
 
 result<void> check_whole_elements(dtype element, std::uint64_t size_bytes);
+/// Fails for a struct, and for a complex number.
+result<void> check_ordered(dtype element);
+result<void> check_reduction(dtype element, reduce_op op, const std::string& map);
 
 } // namespace gpubridge::client

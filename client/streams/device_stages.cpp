@@ -20,7 +20,7 @@ result<void> device_stages::add(detail::kernel_stage next) {
 }
 
 result<void> device_stages::add(const cluster& owner, const detail::reduce_stage& last) {
-  return check_whole_elements(last.in.type, 0).map([&] {
+  return check_reduction(last.in.type, last.op, {}).map([&] {
     reduction_.emplace(last, tile_pass(owner, last.in.type, last.op, {}));
   });
 }

@@ -181,7 +181,7 @@ TEST_CASE_FIXTURE(workspace, "raw files") {
 
 TEST_CASE_FIXTURE(workspace, "what is not a numeric array is refused by name") {
   python(R"(
-    np.save('complex.npy', np.zeros(3, 'c8'))
+    np.save('complex.npy', np.zeros(3, np.clongdouble))
     np.save('object.npy', np.array([None, 1]))
     np.save('text.npy', np.array(['a', 'bc']))
     np.save('bytes.npy', np.array([b'a']))
@@ -193,17 +193,18 @@ TEST_CASE_FIXTURE(workspace, "what is not a numeric array is refused by name") {
     np.savez('archive.npz', a=np.zeros(2))
     np.savez('hollow.npz')
     np.save('good.npy', np.zeros(2, 'f4')))");
-  for (const auto& [file, cause] : {std::pair{"complex.npy", "complex numbers (\"<c8\")"},
-                                    {"object.npy", "Python objects"},
-                                    {"text.npy", "strings"},
-                                    {"bytes.npy", "strings"},
-                                    {"date.npy", "dates"},
-                                    {"span.npy", "time spans"},
-                                    {"void.npy", "opaque records"},
-                                    {"long.npy", "extended-precision"},
-                                    {"records.npy", "structured records"},
-                                    {"archive.npz", "a .npz archive"},
-                                    {"hollow.npz", "a .npz archive"}}) {
+  for (const auto& [file, cause] :
+       {std::pair{"complex.npy", "extended-precision numbers (\"<c32\")"},
+        {"object.npy", "Python objects"},
+        {"text.npy", "strings"},
+        {"bytes.npy", "strings"},
+        {"date.npy", "dates"},
+        {"span.npy", "time spans"},
+        {"void.npy", "opaque records"},
+        {"long.npy", "extended-precision"},
+        {"records.npy", "structured records"},
+        {"archive.npz", "a .npz archive"},
+        {"hollow.npz", "a .npz archive"}}) {
     check_error(array_reader::open(file), errc::unsupported, cause);
     check_error(array_reader::open(file, dtype::u8), errc::unsupported, file);
   }
@@ -266,7 +267,8 @@ TEST_CASE_FIXTURE(workspace, "damaged headers") {
 
 TEST_CASE_FIXTURE(workspace, "NumPy loads the headers that are written") {
   const std::vector<array_shape> shapes{{}, {0}, {5}, {2, 3}, array_shape(32, 1)};
-  for (const auto* name : {"bool", "i8", "u16", "i32", "u64", "f16", "f32", "f64"}) {
+  for (const auto* name :
+       {"bool", "i8", "u16", "i32", "u64", "f16", "f32", "f64", "c64", "c128", "bf16"}) {
     for (std::size_t index = 0; index < shapes.size(); ++index) {
       const auto type = parse_dtype(name).value();
       const auto header = format_npy_header(type, shapes[index]);
@@ -276,7 +278,7 @@ TEST_CASE_FIXTURE(workspace, "NumPy loads the headers that are written") {
     }
   }
   python(R"(
-    for name, code in zip('bool i8 u16 i32 u64 f16 f32 f64'.split(), '?bHiQefd'):
+    for name, code in zip('bool i8 u16 i32 u64 f16 f32 f64 c64 c128 bf16'.split(), [*'?bHiQefdFD', 'V2']):
       for index, shape in enumerate([(), (0,), (5,), (2, 3), (1,) * 32]):
         array = np.load(f'{name}-{index}.npy')
         assert (array.dtype, array.shape) == (np.dtype(code), shape), (name, index)

@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(workspace, "every type and every operation agrees with NumPy")
   case('sum', noise('u1') > 99)
   for op, code in zip('sum min mean sum argmin max argmax max max sum mean'.split(),
                       'i1 >i2 i4 i8 u1 u2 >u4 u8 f2 f4 >f8'.split()):
-    case(op, noise(code))
+    case(op, noise(code) >> 17 if code == 'i8' else noise(code))  # The sum fits.
   case('argmax', np.asfortranarray(noise('u4', (30, 41, 52))))
   case('sum', np.float32(0.1))
   )"),
@@ -105,6 +105,20 @@ TEST_CASE_FIXTURE(workspace, "JSON holds any value") {
              "assert (found['op'], found['value'], found['dtype']) == ('min', 0.1, 'f32')");
   check_json(output_of(split("reduce huge.npy --op max --json")),
              "assert found['value'] == int(found['text']) == 2 ** 64 - 1");
+}
+
+TEST_CASE_FIXTURE(workspace, "files of bfloat16 and of complex numbers") {
+  python(R"(
+    np.save('b.npy', (np.array([1.5, 2 ** 40, -3], 'f4').view('u4') >> 16).astype('u2').view('V2'))
+    np.save('c.npy', np.array([1 + 2j, 0.5 - 5j], '>c8'))
+    z = np.zeros((3, 4), 'c16', 'F')
+    z[1, 2] = 7j
+    np.save('z.npy', z))");
+  CHECK(output_of(split("reduce b.npy --op sum")) == "1099511627774.5\n");
+  check_json(output_of(split("reduce c.npy --op sum --json")),
+             "assert found['value'] == {'real': 1.5, 'imag': -3} and found['text'] == '1.5-3j'");
+  CHECK(output_of(split("reduce z.npy --op argmax --map x.imag()")) == "6\n");
+  check_failure(split("reduce z.npy --op max"), 1, "complex numbers have no order");
 }
 
 TEST_CASE_FIXTURE(workspace, "a map, raw data and standard input") {

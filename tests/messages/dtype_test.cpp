@@ -1,6 +1,8 @@
 #include <gpubridge/dtype.hpp>
 
+#include <bit>
 #include <cmath>
+#include <complex>
 #include <limits>
 
 #include <doctest/doctest.h>
@@ -64,17 +66,35 @@ TEST_CASE("infinities, NaNs and doubles out of range") {
   }
 }
 
+TEST_CASE("every bfloat16 is the float of its bits, and rounding between two is to the nearest") {
+  const auto float_of = [](unsigned bits) { return double{std::bit_cast<float>(bits)}; };
+  for (std::uint16_t bits = 0; bits < 0x7f80; ++bits) {
+    CAPTURE(bits);
+    const double value = float_of(unsigned{bits} << 16U);
+    const double tie = float_of((unsigned{bits} << 16U) + 0x8000);
+    REQUIRE(static_cast<double>(bfloat16{bits}) == value);
+    REQUIRE(bfloat16::from(-value).bits == (sign | bits));
+    REQUIRE(bfloat16::from(std::nextafter(tie, 0)).bits == bits);
+    REQUIRE(bfloat16::from(tie).bits == bits + (bits % 2));
+    REQUIRE(bfloat16::from(std::nextafter(tie, HUGE_VAL)).bits == bits + 1);
+  }
+  CHECK(static_cast<double>(bfloat16::from(1e300)) == HUGE_VAL);
+  CHECK(std::isnan(static_cast<double>(bfloat16::from(NAN))));
+}
+
 TEST_CASE("types have their sizes and names") {
   CHECK(sizes_match<bool, std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t,
-                    std::uint16_t, std::uint32_t, std::uint64_t, half, float, double>());
+                    std::uint16_t, std::uint32_t, std::uint64_t, half, float, double, bfloat16,
+                    std::complex<float>, std::complex<double>>());
   CHECK(dtype_of<const long long> == dtype::i64);
   CHECK(dtype_of<unsigned short> == dtype::u16);
   CHECK(dtype_of<long double> == dtype::opaque);
-  for (int number = 1; number <= static_cast<int>(dtype::f64); ++number) {
+  for (int number = 1; number <= static_cast<int>(dtype::c128); ++number) {
     const auto type = static_cast<dtype>(number);
     const auto name = to_string(type);
     CHECK(parse_dtype(name) == type);
-    CHECK(is_floating(type) == name.starts_with('f'));
+    CHECK(is_floating(type) == (name.starts_with('f') || name == "bf16"));
+    CHECK(is_complex(type) == name.starts_with('c'));
     CHECK(is_signed_integer(type) == name.starts_with('i'));
   }
   CHECK_FALSE(parse_dtype("opaque"));

@@ -57,7 +57,7 @@ TEST_CASE_TEMPLATE("integers reduce exactly, with sums in 64 bits", T, std::int8
   std::uint64_t total = 0;
   long double exact = 0;
   for (auto& value : values) {
-    value = static_cast<T>(random());
+    value = static_cast<T>(static_cast<T>(random()) >> (sizeof(T) == 8 ? 18 : 0)); // The sum fits.
     total += static_cast<std::uint64_t>(static_cast<sum_type<T>>(value));
     exact += value;
   }
@@ -215,6 +215,8 @@ TEST_CASE("a scalar prints with the digits that restore it") {
   CHECK(to_string(scalar{dtype::f32, double{0.1F}}) == "0.1");
   CHECK(to_string(scalar{dtype::f64, double{0.1F}}) == "0.10000000149011612");
   CHECK(to_string(scalar{dtype::f16, static_cast<double>(half::from(0.1))}) == "0.1");
+  CHECK(to_string(scalar{dtype::bf16, static_cast<double>(bfloat16::from(0.3))}) == "0.3");
+  CHECK(to_string(scalar{dtype::c64, double{0.1F}, double{0.3F}}) == "0.1+0.3j");
   CHECK(to_string(scalar{dtype::f64, -double{not_a_number}}) == "nan");
   CHECK(to_string(scalar{dtype::u64, UINT64_MAX}) == "18446744073709551615");
 }

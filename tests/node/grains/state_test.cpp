@@ -1,6 +1,7 @@
 #include <fstream>
 #include <thread>
 
+#include "actors/grains/named_buffers.hpp"
 #include "cluster/store/sqlite.hpp"
 #include "os/files.hpp"
 #include "tests/node/grains/subject.hpp"
@@ -226,6 +227,18 @@ TEST_CASE_FIXTURE(grain_nodes, "a joining node proves that it shares the state f
   fs::create_directory_symlink(state_dir, folder.path() / "mounted elsewhere");
   must(join_with(folder.path() / "mounted elsewhere"));
   CHECK(state_files().empty());
+}
+
+TEST_CASE("a buffer that was stored before its type had a name still opens") {
+  const test_nodes nodes(1);
+  const auto commands = nodes.connect().device().queue();
+  actors::named_buffers buffers;
+  buffers.restore({{"struct", commands.allocate(dtype::opaque, 16)},
+                   {"doubles", commands.allocate(dtype::f64, 2)}});
+  CHECK(buffers.find("struct", dtype::c64, 8, 2).has_value());
+  CHECK(buffers.find("struct", dtype::bf16, 2, 8).has_value());
+  CHECK_THROWS_AS(buffers.find("struct", dtype::f64, 8, 2), bad_result);
+  CHECK_THROWS_AS(buffers.find("doubles", dtype::c64, 8, 2), bad_result);
 }
 
 } // namespace
