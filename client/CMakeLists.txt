@@ -18,6 +18,7 @@ gpubridge_add_library(client
     collective.cpp
     command_list.cpp
     connection.cpp
+    coroutine_frames.cpp
     device.cpp
     device_choice.cpp
     device_state.cpp

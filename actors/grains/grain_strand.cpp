@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "client/grains/route.hpp"
-#include "cluster/actor_pool.hpp"
 #include "cluster/strand.hpp"
 #include "cluster/timers.hpp"
 
@@ -23,14 +22,6 @@ constexpr std::size_t max_cycle_length = 1024;
 grain_strand::grain_strand(std::shared_ptr<net::mailbox> threads, std::string name,
                            std::uint64_t identity)
     : mailbox_(net::make_strand(std::move(threads))), name_(std::move(name)), stamp_{0, identity} {}
-
-void grain_strand::post(std::function<void()> task) {
-  mailbox_->post([self = shared_from_this(), task = std::move(task)] {
-    const scope here(self.get());
-    const net::task_label label(self->name_);
-    task();
-  });
-}
 
 void grain_strand::resume_after(std::shared_ptr<detail::future_core> awaited,
                                 std::coroutine_handle<> sleeper) {

@@ -14,6 +14,7 @@
 #include "actors/grains/cycle_search.hpp"
 #include "client/task_home.hpp"
 #include "cluster/actor.hpp"
+#include "cluster/actor_pool.hpp"
 
 namespace gpubridge::actors {
 
@@ -25,7 +26,14 @@ public:
 
   const std::string& name() const { return name_; }
 
-  void post(std::function<void()> task);
+  template <class Task>
+  void post(Task task) {
+    mailbox_->post([self = shared_from_this(), task = std::move(task)]() mutable {
+      const scope here(self.get());
+      const net::task_label label(self->name_);
+      task();
+    });
+  }
 
   void resume_after(std::shared_ptr<detail::future_core> awaited,
                     std::coroutine_handle<> sleeper) override;

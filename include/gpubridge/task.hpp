@@ -19,6 +19,12 @@ error caught_error();
 /// Resumes within the grain that this thread is running, if any.
 void resume_when_settled(std::shared_ptr<future_core> awaited, std::coroutine_handle<> sleeper);
 
+/// A base for promise types, whose frames are then reused.
+struct pooled_frame {
+  static void* operator new(std::size_t size_bytes);
+  static void operator delete(void* frame, std::size_t size_bytes);
+};
+
 template <class T>
 struct task_outcome {
   void return_value(result<T> value) { outcome.emplace(std::move(value)); }
@@ -46,7 +52,7 @@ struct future_awaiter {
 
 /// A coroutine that starts at once and frees itself.
 struct detached {
-  struct promise_type {
+  struct promise_type : pooled_frame {
     detached get_return_object() const { return {}; }
     std::suspend_never initial_suspend() const noexcept { return {}; }
     std::suspend_never final_suspend() const noexcept { return {}; }
@@ -64,7 +70,7 @@ struct detached {
 template <class T>
 class [[nodiscard]] task {
 public:
-  struct promise_type : detail::task_outcome<T> {
+  struct promise_type : detail::task_outcome<T>, detail::pooled_frame {
     struct final_awaiter : std::suspend_always {
       std::coroutine_handle<>
       await_suspend(std::coroutine_handle<promise_type> ended) const noexcept {
