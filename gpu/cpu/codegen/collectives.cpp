@@ -29,6 +29,23 @@ value has_lane(const value& mask, const value& lane) {
   return nonzero(mask & 1 << lane);
 }
 
+/// A whole warp can skip the masking, but in a long kernel those branches are slow to translate.
+value without_absent(warp& lanes, const value& brought, const value& present) {
+  constexpr std::size_t many_blocks = 64;
+  auto& out = lanes.out();
+  const auto masked = [&] { return select(has_lane(present, out.lane_numbers(32)), brought, 0); };
+  if (lanes.code().blocks.size() > many_blocks) {
+    return masked();
+  }
+  ir::junction paths(out);
+  auto* const partial = out.new_label();
+  out.expect(equal(present, ~abi::lane_mask{0}), partial);
+  paths.arrive({brought.spread()});
+  out.continue_at(partial);
+  paths.arrive({masked()});
+  return paths.join()[0];
+}
+
 void check_sources(warp& lanes, const value& source, const value& partners) {
   if (!lanes.code().checks_bounds) {
     return;
@@ -69,7 +86,7 @@ results exchange(warp& lanes, const instruction& step, const value& brought, con
   const auto valid = compare(step.has("up") ? LLVMIntSGE : LLVMIntSLE, source, bound);
   source = select(valid, source, own);
   check_sources(lanes, source, partners);
-  return {permute(lanes, select(has_lane(present, own), brought, 0), source), valid};
+  return {permute(lanes, without_absent(lanes, brought, present), source), valid};
 }
 
 value vote(const instruction& step, const value& brought, const value& partners) {

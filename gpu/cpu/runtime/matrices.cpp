@@ -64,9 +64,15 @@ template <class Visit>
 void for_each_element(const fragment& matrix, Visit visit) {
   const unsigned bits = bits_of(matrix.type);
   const unsigned count = matrix.words * word_bits / bits;
+  // In every layout, the lane and `i` each give bits of their own to the index.
+  abi::per_lane<unsigned> starts{};
+  for (unsigned lane = 0; lane < abi::warp_size; ++lane) {
+    starts[lane] = index_of(matrix, lane, 0, count);
+  }
   for (unsigned i = count; i-- > 0;) {
+    const unsigned offset = index_of(matrix, 0, i, count);
     for (unsigned lane = 0; lane < abi::warp_size; ++lane) {
-      const unsigned index = index_of(matrix, lane, i, count);
+      const unsigned index = starts[lane] + offset;
       if (index < unsigned{matrix.rows} * matrix.columns) {
         visit(lane, i * bits, index);
       }

@@ -92,6 +92,12 @@ constexpr std::string_view warp_kernels = R"(
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;"
         :: "r"((unsigned)__cvta_generic_to_shared(&held)), "l"(out), "r"(read_bytes) : "memory");
     *out = held.y + held.z;
+  }
+  extern "C" __global__ void unrolled(unsigned* out) {
+    unsigned sum = 0;
+    #pragma unroll
+    for (int i = 0; i < 96; ++i) sum += __shfl_xor_sync(~0U, threadIdx.x + i / 32, i % 32);
+    out[threadIdx.x] = sum;
   })";
 
 TEST_CASE("a shuffle from an absent lane gives 0") {
@@ -106,6 +112,8 @@ TEST_CASE("a shuffle from an absent lane gives 0") {
     must(on.run({program.launch("broadcast", {}, {20}, out, source)}));
     CHECK(on.download(out)[3] == (source < 20 ? 119 : 0));
   }
+  must(on.run({program.launch("unrolled", {}, {5}, out)}));
+  CHECK(on.download(out)[2] == 10 + 15 + 20);
   check_error(on.run_apart(program.launch("transpose", {}, {20}, out)), errc::kernel_fault,
               "ran a matrix instruction with 20 of the 32 threads");
 }

@@ -215,14 +215,14 @@ constexpr std::string_view tile_kernels = R"(
   __device__ void move_tiles(unsigned* memory, unsigned* registers, int count, Move move) {
     __shared__ __align__(16) unsigned tiles[3 * 128];
     const int thread = threadIdx.x, lane = thread % 32;
-    for (int i = thread; i < 3 * 128; i += 96) tiles[i] = memory[i];
+    ((uint4*)tiles)[thread] = ((uint4*)memory)[thread];
     __syncthreads();
     unsigned r[4] = {};
     for (int i = 0; i < count; ++i) r[i] = registers[thread * count + i];
     move(r, (unsigned)__cvta_generic_to_shared(tiles + (thread - lane + lane * 5 % 32) * 4));
     __syncthreads();
     for (int i = 0; i < count; ++i) registers[thread * count + i] = r[i];
-    for (int i = thread; i < 3 * 128; i += 96) memory[i] = tiles[i];
+    ((uint4*)memory)[thread] = ((uint4*)tiles)[thread];
   }
   #define MOVE(NAME, COUNT, TEXT) \
     extern "C" __global__ void NAME(unsigned* memory, unsigned* registers) { \
