@@ -47,5 +47,6 @@ gpubridge_add_library(actors
     tracing/batch_trace.cpp
     tracing/trace_desk.cpp
     transfer_agent.cpp
+    variable_targets.cpp
   PUBLIC gpubridge_client gpubridge_compiler_cache gpubridge_coordination
   PRIVATE gpubridge_compiler)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "actors/printed_text.hpp"
+#include "messages/argument_check.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
@@ -32,7 +33,7 @@ workload weight_of(const messages::queue_step& step, bool in_process) {
   } else if (const auto* read = std::get_if<messages::read_step>(&step)) {
     weight.bytes = read->from.size_bytes;
   } else if (const auto* values = messages::values_of(step)) {
-    weight.bytes = values->size();
+    weight.bytes = values->size() + messages::pointer_use_bytes(step);
   }
   return weight;
 }
@@ -125,6 +126,9 @@ bool command_queue::take_next() {
   }
   if (**prepared) {
     add_to_batch(std::move(***prepared), next.bound);
+  }
+  if (next.bound.on_end) {
+    forming_.endings.push_back(std::move(next.bound.on_end));
   }
   if (const auto* read = std::get_if<messages::read_step>(&next.bound.step);
       read != nullptr && !context_.client.in_process()) {
@@ -244,6 +248,9 @@ void command_queue::on_batch_done(const result<void>& outcome) {
   in_flight_.pop_front();
   context_.pending -= finished.weight;
   operations_in_flight_ -= finished.operations;
+  for (const auto& on_end : finished.endings) {
+    on_end(outcome.has_value());
+  }
   if (!waiting_.empty()) {
     context_.resources.wake({waiter_id::kind::queue, id_});
   }

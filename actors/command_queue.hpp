@@ -65,6 +65,7 @@ private:
     std::size_t operations = 0;
     /// The data of its reads, where that goes over a socket.
     std::vector<shared_bytes> reads;
+    std::vector<std::function<void(bool)>> endings;
     std::unique_ptr<batch_trace> trace;
   };
 

@@ -4,72 +4,15 @@
 
 #include <fmt/core.h>
 
+#include "messages/argument_check.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
 
-constexpr std::uint32_t pointer_bytes = 8;
+using messages::describe;
+
 constexpr std::uint32_t fallback_block_size = 256;
-
-bool is_integer(dtype type) {
-  return type != dtype::opaque && !is_floating(type);
-}
-
-std::string describe(const parameter& wanted) {
-  const bool typed = wanted.type != dtype::opaque;
-  if (wanted.kind == parameter_kind::pointer) {
-    return typed ? fmt::format("a buffer of {}", to_string(wanted.type)) : "a buffer";
-  }
-  if (typed) {
-    return std::string(to_string(wanted.type));
-  }
-  const char* what = "a value";
-  if (wanted.kind != parameter_kind::unknown) {
-    what = wanted.kind == parameter_kind::integer ? "an integer" : "a float";
-  }
-  return fmt::format("{} of {} bytes", what, wanted.size_bytes);
-}
-
-std::string describe(const messages::launch_argument& given) {
-  const bool typed = given.type != dtype::opaque;
-  if (given.range.buffer != 0) {
-    return typed ? fmt::format("a buffer of {}", to_string(given.type)) : "a buffer";
-  }
-  return typed ? std::string(to_string(given.type))
-               : fmt::format("a value of {} bytes", given.range.size_bytes);
-}
-
-/// As in C++, a byte pointer may view anything, and signedness does not matter.
-bool accepts_buffer(const parameter& wanted, dtype element) {
-  if (wanted.kind != parameter_kind::pointer) {
-    return wanted.kind == parameter_kind::unknown && wanted.size_bytes == pointer_bytes;
-  }
-  return wanted.type == element || element == dtype::opaque || wanted.type == dtype::opaque ||
-         wanted.type == dtype::i8 || wanted.type == dtype::u8 ||
-         (is_integer(wanted.type) && is_integer(element) &&
-          size_of(wanted.type) == size_of(element));
-}
-
-bool accepts_value(const parameter& wanted, dtype type, std::span<const std::byte> value) {
-  if (value.size() != wanted.size_bytes) {
-    return false;
-  }
-  switch (wanted.kind) {
-  case parameter_kind::pointer: // Only a null pointer can be given by value.
-    return type == dtype::opaque &&
-           std::ranges::all_of(value, [](std::byte part) { return part == std::byte{}; });
-  case parameter_kind::floating: return !is_integer(type);
-  case parameter_kind::integer: return !is_floating(type);
-  default: return true;
-  }
-}
-
-/// An integer of the other signedness will do as long as it means the same number.
-bool changes_meaning(const parameter& wanted, dtype type, std::span<const std::byte> value) {
-  return is_integer(wanted.type) && is_integer(type) &&
-         is_signed_integer(wanted.type) != is_signed_integer(type) &&
-         value.back() >= std::byte{0x80};
-}
 
 std::string describe(extent size) {
   return fmt::format("{}x{}x{}", size.x, size.y, size.z);
@@ -99,6 +42,9 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
   if (parameters.size() != launch.arguments.size()) {
     return wrong_count(kernel, launch.arguments.size());
   }
+  const auto linkage = kernel.signature == kernel.symbol && !kernel.symbol.empty()
+                           ? messages::linkage::c
+                           : messages::linkage::cpp;
   std::span<const std::byte> values = launch.values;
   for (std::size_t index = 0; index < parameters.size(); ++index) {
     const auto& wanted = parameters[index];
@@ -109,8 +55,11 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
                               describe(wanted), describe(given), detail));
     };
     if (given.range.buffer != 0) {
-      if (!accepts_buffer(wanted, given.type)) {
-        return mismatch();
+      if (!accepts_buffer(wanted, given, linkage)) {
+        const bool mixes_floats =
+            wanted.kind == parameter_kind::pointer && messages::mixes_floats(wanted, given);
+        return mismatch(mixes_floats ? "; if that is meant, say so with reinterpret() or as:TYPE:"
+                                     : "");
       }
       if (given.range.offset % size_of(given.type) != 0) {
         return mismatch(" that starts in the middle of an element");
@@ -122,10 +71,10 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
     }
     const auto value = values.first(given.range.size_bytes);
     values = values.subspan(value.size());
-    if (value.empty() || !accepts_value(wanted, given.type, value)) {
+    if (value.empty() || !accepts_value(wanted, given, value, linkage)) {
       return mismatch();
     }
-    if (changes_meaning(wanted, given.type, value)) {
+    if (messages::changes_meaning(wanted, given.type, value)) {
       return mismatch(" with a value outside that range");
     }
   }

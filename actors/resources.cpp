@@ -1,5 +1,7 @@
 #include "actors/resources.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "actors/step_binding.hpp"
@@ -42,7 +44,28 @@ void resource_table::define(const messages::allocate& command) {
     refuse(command.buffer);
     return;
   }
-  records_[command.buffer] = std::make_shared<buffer_record>(buffer_record{command.size_bytes});
+  auto buffer = std::make_shared<buffer_record>(buffer_record{command.size_bytes});
+  if (auto held = hold(*buffer, command.holds); !held) {
+    *buffer = {.is_never_allocated = true, .memory = fail(std::move(held.error()))};
+  }
+  records_[command.buffer] = std::move(buffer);
+}
+
+result<void> resource_table::hold(buffer_record& table,
+                                  const std::vector<messages::resource_id>& targets) const {
+  for (const auto id : targets) {
+    const auto& target = table.held.emplace_back(find<buffer_record>(id));
+    if (!target) {
+      return unknown("buffer in a table");
+    }
+    table.table_depth = std::max(table.table_depth, target->table_depth + 1);
+  }
+  if (table.table_depth > messages::max_table_depth) {
+    return fail(errc::limit_exceeded,
+                fmt::format("a table is over the limit of {} levels", messages::max_table_depth));
+  }
+  std::ranges::sort(table.held);
+  return {};
 }
 
 void resource_table::refuse(messages::resource_id buffer) {

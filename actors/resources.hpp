@@ -13,6 +13,7 @@
 #include "actors/memory_account.hpp"
 #include "actors/room_maker.hpp"
 #include "actors/share_table.hpp"
+#include "actors/variable_targets.hpp"
 #include "gpu/compiler/cache/lru_cache.hpp"
 #include "gpu/device.hpp"
 #include "messages/commands.hpp"
@@ -63,13 +64,6 @@ struct waiter_id {
   friend auto operator<=>(const waiter_id&, const waiter_id&) = default;
 };
 
-/// Buffers whose addresses are in a part of a variable.
-struct variable_targets {
-  std::uint64_t address = 0;
-  std::uint64_t size_bytes = 0;
-  std::vector<std::shared_ptr<gpu::memory>> memory;
-};
-
 struct program_record {
   program_record() = default;
   program_record(const program_record&) = delete;
@@ -101,7 +95,7 @@ struct program_record {
   std::shared_ptr<program_record> private_copy;
   bool is_private = false;
   /// Any of its kernels may reach these.
-  std::vector<variable_targets> targets;
+  variable_targets targets;
   std::set<waiter_id> waiters;
 };
 
@@ -132,6 +126,8 @@ struct bound_step {
   std::shared_ptr<kernel_record> kernel{};
   /// In the order in which the step names them, and then those that it reaches through tables.
   std::vector<std::shared_ptr<buffer_record>> buffers{};
+  /// Set by `prepare` where the step's outcome matters to a record.
+  std::function<void(bool has_succeeded)> on_end{};
 };
 
 struct list_record {
@@ -202,6 +198,7 @@ private:
   };
 
   void refuse(messages::resource_id buffer);
+  result<void> hold(buffer_record& table, const std::vector<messages::resource_id>& targets) const;
   eventually<std::shared_ptr<gpu::memory>> resolve_variable(const buffer_record& buffer);
   void allocate(const std::shared_ptr<buffer_record>& buffer, unsigned attempt);
   bool could_eviction_help(std::uint64_t size_bytes) const;

@@ -1,12 +1,15 @@
 #include "actors/step_binding.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <unordered_set>
 
 #include <fmt/core.h>
 
 #include <gpubridge/task.hpp>
 
 #include "actors/launch_check.hpp"
+#include "messages/argument_check.hpp"
 #include "messages/chunk_memory.hpp"
 
 namespace gpubridge::actors {
@@ -41,7 +44,57 @@ void for_each_range(const queue_step& step, Visit visit) {
         visit(argument.range);
       }
     }
+    std::ranges::for_each(launch->pointers, std::ref(visit), &pointer_use::target);
+  } else if (const auto* assign = std::get_if<assign_step>(&step)) {
+    visit(assign->to);
+    std::ranges::for_each(assign->pointers, std::ref(visit), &pointer_use::target);
   }
+}
+
+bool is_table(const std::shared_ptr<buffer_record>& buffer) {
+  return buffer && !buffer->held.empty();
+}
+
+/// Whether code may follow the addresses that the step hands on.
+bool follows_tables(const bound_step& bound) {
+  return std::holds_alternative<launch_step>(bound.step) ||
+         std::holds_alternative<native_step>(bound.step) ||
+         (std::holds_alternative<assign_step>(bound.step) && !is_table(bound.buffers.front()));
+}
+
+void add_held_buffers(std::vector<std::shared_ptr<buffer_record>>& buffers) {
+  std::unordered_set<const buffer_record*> opened;
+  for (std::size_t index = 0; index < buffers.size(); ++index) {
+    if (const auto* table = buffers[index].get();
+        is_table(buffers[index]) && opened.insert(table).second) {
+      buffers.insert(buffers.end(), table->held.begin(), table->held.end());
+    }
+  }
+}
+
+/// Adds what the variables of the step's kernel, and those that it names, lead to.
+void add_variable_targets(const bound_step& bound, memories& memory) {
+  if (bound.kernel) {
+    bound.kernel->program->targets.append_to(memory);
+  }
+  for (const auto& buffer : bound.buffers) {
+    if (buffer->program) {
+      buffer->program->targets.append_to(memory);
+    }
+  }
+}
+
+/// `targets` starts with the memory of `pointers`.
+result<void> put_addresses(bytes& values, const std::vector<pointer_use>& pointers,
+                           memories::const_iterator targets) {
+  for (const auto& [offset, target] : pointers) {
+    if (offset > values.size() || values.size() - offset < pointer_bytes) {
+      return fail(errc::protocol, "a pointer lies outside the values of its command");
+    }
+    const std::uint64_t address = (*targets++)->address() + target.offset;
+    std::memcpy(&values[offset], &address, pointer_bytes);
+  }
+  return {};
 }
 
 result<void> check_ranges(const queue_step& step, const memories& memory) {
@@ -127,13 +180,44 @@ prepared prepare_fill(fill_step& fill, memories& memory) {
                              std::move(fill.pattern)};
 }
 
+prepared prepare_assign(assign_step& assign, bound_step& bound, memories& memory) {
+  const auto size = assign.values.size();
+  const auto& to = *bound.buffers.front();
+  const auto is_held = [&](const auto& target) {
+    return std::ranges::binary_search(to.held, target);
+  };
+  if (!to.program &&
+      !std::ranges::all_of(std::span(bound.buffers).subspan(1, assign.pointers.size()), is_held)) {
+    return fail(errc::invalid_argument,
+                "an address goes only into a variable, or into a table that holds its buffer");
+  }
+  if (size > assign.to.size_bytes) {
+    return too_small(size, assign.to);
+  }
+  if (auto placed = put_addresses(assign.values, assign.pointers, memory.begin() + 1); !placed) {
+    return fail(std::move(placed.error()));
+  }
+  if (size == 0) {
+    return std::nullopt;
+  }
+  if (to.program) {
+    const auto number = to.program->targets.begin(memory[0]->address() + assign.to.offset, size,
+                                                  {memory.begin() + 1, memory.end()});
+    bound.on_end = [program = to.program, number](bool has_succeeded) {
+      program->targets.end(number, has_succeeded);
+    };
+  }
+  return gpu::write_operation{std::move(memory[0]), assign.to.offset,
+                              shared_bytes(std::move(assign.values))};
+}
+
 prepared prepare_native(native_step& native, memories& memory) {
   if (!native.work) {
     return fail(errc::invalid_argument, "there is no function to lend the stream to");
   }
   std::vector<void*> pointers;
-  pointers.reserve(memory.size());
-  for (std::size_t index = 0; index < memory.size(); ++index) {
+  pointers.reserve(native.buffers.size());
+  for (std::size_t index = 0; index < native.buffers.size(); ++index) {
     pointers.push_back(memory[index]->native_pointer(native.buffers[index].offset));
   }
   auto guarded = [work = std::move(native.work),
@@ -152,7 +236,7 @@ prepared prepare_native(native_step& native, memories& memory) {
 
 bytes pack_arguments(const launch_step& launch, const memories& memory) {
   bytes packed;
-  packed.reserve(launch.values.size() + (memory.size() * sizeof(std::uint64_t)));
+  packed.reserve(launch.values.size() + (launch.arguments.size() * pointer_bytes));
   std::span<const std::byte> values = launch.values;
   for (auto next = memory.begin(); const auto& argument : launch.arguments) {
     std::uint64_t address = 0;
@@ -168,7 +252,7 @@ bytes pack_arguments(const launch_step& launch, const memories& memory) {
   return packed;
 }
 
-prepared prepare_launch(const launch_step& launch, loaded_kernel kernel, memories& memory,
+prepared prepare_launch(launch_step& launch, loaded_kernel kernel, memories& memory,
                         const device_info& device) {
   const auto planned = check_arguments(*kernel.info, launch).and_then([&] {
     return plan_geometry(*kernel.info, device, launch.shape);
@@ -178,6 +262,12 @@ prepared prepare_launch(const launch_step& launch, loaded_kernel kernel, memorie
   }
   if (!*planned) {
     return std::nullopt;
+  }
+  const auto named = std::ranges::count_if(
+      launch.arguments, [](const launch_argument& each) { return each.range.buffer != 0; });
+  if (auto placed = put_addresses(launch.values, launch.pointers, memory.begin() + named);
+      !placed) {
+    return fail(std::move(placed.error()));
   }
   return gpu::launch_operation{std::move(kernel.code),
                                kernel.index,
@@ -217,6 +307,9 @@ bound_step bind_step(queue_step step, const resource_table& resources) {
   for_each_range(bound.step, [&](const buffer_range& range) {
     bound.buffers.push_back(resources.find<buffer_record>(range.buffer));
   });
+  if (follows_tables(bound) && std::ranges::any_of(bound.buffers, is_table)) {
+    add_held_buffers(bound.buffers);
+  }
   return bound;
 }
 
@@ -260,7 +353,11 @@ eventually<std::optional<gpu::operation>> prepare(bound_step& bound, resource_ta
   if (auto* fill = std::get_if<fill_step>(&bound.step)) {
     return prepare_fill(*fill, memory);
   }
+  if (auto* assign = std::get_if<assign_step>(&bound.step)) {
+    return prepare_assign(*assign, bound, memory);
+  }
   if (auto* native = std::get_if<native_step>(&bound.step)) {
+    add_variable_targets(bound, memory);
     return prepare_native(*native, memory);
   }
   auto kernel = resources.resolve(bound.kernel);
@@ -268,6 +365,7 @@ eventually<std::optional<gpu::operation>> prepare(bound_step& bound, resource_ta
     return std::nullopt;
   }
   return std::move(*kernel).and_then([&](loaded_kernel loaded) {
+    add_variable_targets(bound, memory);
     return prepare_launch(std::get<launch_step>(bound.step), std::move(loaded), memory, device);
   });
 }

@@ -23,6 +23,7 @@ add_executable(gpubridge_cli
   interruption.cpp
   json_report.cpp
   main.cpp
+  operands.cpp
   output_files.cpp
   progress_bar.cpp
   session.cpp

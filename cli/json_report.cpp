@@ -60,7 +60,9 @@ std::string_view name_of(parameter_kind kind) {
 json describe(const parameter& taken) {
   return {{"size_bytes", taken.size_bytes},
           {"kind", name_of(taken.kind)},
-          {"type", to_string(taken.type)}};
+          {"type", to_string(taken.type)},
+          {"scalar", to_string(taken.scalar)},
+          {"has_pointers", taken.has_pointers}};
 }
 
 json describe(const extended_metadata& extended) {
@@ -98,6 +100,7 @@ json describe(const variable_info& variable) {
   return {{"name", variable.name},
           {"symbol", variable.symbol},
           {"size_bytes", variable.size_bytes},
+          {"type", to_string(variable.type)},
           {"used", variable.is_used}};
 }
 

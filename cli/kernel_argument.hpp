@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include <gpubridge/bytes.hpp>
 #include <gpubridge/launch.hpp>
@@ -12,21 +15,45 @@
 /// expected, and leaves quoting the text to the caller.
 namespace gpubridge::cli {
 
-/// A value, or a buffer that is read from a file, written to one, or both.
 struct kernel_argument {
-  /// Of a value or of `out:`; otherwise the input tells.
+  enum class form : std::uint8_t {
+    number,
+    buffer, ///< It is read from a file, written to one, or both.
+    null,
+    structure, ///< Also a vector.
+    table,
+  };
+
+  form is = form::buffer;
+  /// Of a number, of `out:`, or of all the numbers of a struct; for `in:` the file tells.
   dtype type = dtype::opaque;
-  /// Empty for a buffer.
+  /// Of a number or a struct.
   bytes value{};
   std::filesystem::path input{};
   std::filesystem::path output{};
   /// Of `out:`.
   array_shape shape{};
+  /// Of `as:`.
+  std::optional<dtype> read_as{};
+  /// A table's entries, or the buffers and tables at any depth of a struct.
+  std::vector<kernel_argument> members{};
+  /// Where its address goes, as a member of a struct.
+  std::size_t offset_bytes = 0;
+  std::size_t alignment = sizeof(std::uint64_t);
 };
 
-/// TYPE:VALUE, in:FILE, out:FILE:TYPE:SHAPE or inout:FILE:FILE. Where the files of `inout:` have
-/// colons in their names, the input is the one that exists.
+struct variable_value {
+  std::string name;
+  kernel_argument value;
+};
+
+/// TYPE:VALUE, TYPExN:VALUES, in:FILE, out:FILE:TYPE:SHAPE, inout:FILE:FILE, as:TYPE:BUFFER, null,
+/// {MEMBERS} or [ENTRIES]. Where the files of `inout:` have colons in their names, the input is the
+/// one that exists.
 result<kernel_argument> parse_kernel_argument(std::string_view text);
+
+/// NAME=ARGUMENT.
+result<variable_value> parse_variable_value(std::string_view text);
 
 /// X[,Y[,Z]], each at least 1.
 result<extent> parse_extent(std::string_view text);

@@ -53,6 +53,7 @@ gpubridge_add_library(client
     streams/dealer.cpp
     streams/device_stages.cpp
     streams/stream.cpp
+    table.cpp
     task.cpp
     tracing/timeline.cpp
     tracing/trace.cpp

@@ -49,7 +49,7 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
   std::vector<messages::slot_use> slots;
   auto step = target_->builder.launch(code, shape, arguments, &slots);
   const auto value_bytes =
-      step.values.size() +
+      step.values.size() + (step.pointers.size() * 2 * sizeof(messages::pointer_use)) +
       (arguments.size() * (sizeof(messages::launch_argument) + sizeof(messages::slot_use)));
   target_->add({std::move(step), std::move(slots)}, value_bytes);
 }
@@ -57,7 +57,8 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
 void recorder::copy(const any_buffer& from, const any_buffer& to) const {
   client::handle_access::state(to)->lend();
   target_->add(
-      {messages::copy_step{target_->builder.range_of(from), target_->builder.range_of(to)}, {}}, 0);
+      {messages::copy_step{target_->builder.source_of(from), target_->builder.range_of(to)}, {}},
+      0);
 }
 
 void recorder::fill_with(const any_buffer& to, const argument& value) const {

@@ -38,6 +38,7 @@ any_buffer program::variable(const device& where, std::string name, dtype type, 
   auto& device = *handle_access::state(where);
   const auto defined = state()->define_on(device);
   auto memory = defined ? device.new_resource() : client::failed_resource(defined.error());
+  memory->is_variable = true;
   if (defined) {
     memory->send(messages::define_variable{memory->id(), (*defined)->id(), std::move(name)});
   }

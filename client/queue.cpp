@@ -65,7 +65,7 @@ void queue::copy(const any_buffer& from, const any_buffer& to) const {
     return;
   }
   step_builder step(here);
-  step.enqueue(*state(), messages::copy_step{step.range_of(from), step.range_of(to)});
+  step.enqueue(*state(), messages::copy_step{step.source_of(from), step.range_of(to)});
 }
 
 void queue::fill_with(const any_buffer& to, const argument& value) const {
@@ -85,6 +85,9 @@ void queue::launch_with(const any_kernel& code, const launch_shape& shape,
       if (const auto* memory = handle_access::buffer(given)) {
         state()->note_write(*handle_access::state(*memory));
       }
+    }
+    for (const auto& target : step.targets()) {
+      state()->note_write(*target);
     }
   }
   step.enqueue(*state(), std::move(launch));

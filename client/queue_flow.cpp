@@ -7,6 +7,7 @@
 
 #include "client/kernel_output.hpp"
 #include "cluster/exception_guard.hpp"
+#include "messages/argument_check.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::client {
@@ -259,7 +260,8 @@ bool queue_flow::send_part(queued_step& next, flow_context& shared) {
     return read->destination.empty();
   }
   const auto* values = messages::values_of(next.step);
-  const auto size_bytes = values != nullptr ? values->size() : 0;
+  const auto size_bytes =
+      values != nullptr ? values->size() + messages::pointer_use_bytes(next.step) : 0;
   send(std::move(next.step), size_bytes, shared);
   return true;
 }

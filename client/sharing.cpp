@@ -70,6 +70,9 @@ node_step::node_step(const std::vector<any_buffer>& buffers, const request_maker
   for (const auto& each : buffers) {
     memories_.push_back(handle_access::state(each));
     claims_.push_back(new_claim_on(each));
+    if (auto allowed = check_not_table(each, "copied between devices"); !allowed) {
+      stopped_by_ = std::move(allowed.error());
+    }
   }
   request_ = make(claims_);
 }
@@ -188,8 +191,12 @@ void copy_between_devices(const queue_state& queue, const any_buffer& from, cons
 shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds keep_for) const {
   const client::offered_buffer offered{client::handle_access::state(memory),
                                        client::new_claim_on(memory)};
-  offered.memory->expose();
   offered.offer(keep_for, net::urgency::immediate);
+  if (const auto allowed = client::check_not_table(memory, "shared"); !allowed) {
+    offered.settle(allowed);
+    return offered.claim;
+  }
+  offered.memory->expose();
   state()->append([&](client::queue_flow& flow) {
     flow.pass_on_when_done([offered](const result<void>& outcome) { offered.settle(outcome); });
   });

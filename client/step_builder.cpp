@@ -1,12 +1,57 @@
 #include "client/step_builder.hpp"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
 #include "client/program_state.hpp"
 #include "client/queue_observer.hpp"
+#include "messages/argument_check.hpp"
 
 namespace gpubridge::client {
+
+namespace {
+
+using messages::argument_form;
+using messages::pointer_bytes;
+
+messages::launch_argument as_argument(const any_buffer& memory, messages::buffer_range range) {
+  return {memory.type(), range, handle_access::scalar(memory),
+          handle_access::has_pointers(memory) ? argument_form::has_pointers : argument_form::plain};
+}
+
+messages::launch_argument as_argument(const argument& value) {
+  if (handle_access::is_null(value)) {
+    return {dtype::opaque, {.size_bytes = pointer_bytes}, dtype::opaque, argument_form::null};
+  }
+  return {handle_access::type(value),
+          {.size_bytes = handle_access::value(value).size()},
+          handle_access::scalar(value),
+          handle_access::pointers(value).empty() ? argument_form::plain
+                                                 : argument_form::has_pointers};
+}
+
+/// A queue holds a step back while a failed transfer may still write to what it uses.
+void use_held_buffers(const remote_resource& table, std::vector<std::shared_ptr<const void>>& uses,
+                      std::unordered_set<const remote_resource*>& opened) {
+  for (const auto& each : table.held) {
+    uses.push_back(each);
+    if (!each->held.empty() && opened.insert(each.get()).second) {
+      use_held_buffers(*each, uses, opened);
+    }
+  }
+}
+
+void use_held_buffers(const any_buffer& memory, std::vector<std::shared_ptr<const void>>& uses) {
+  if (const auto& table = *handle_access::state(memory); !table.held.empty()) {
+    std::unordered_set<const remote_resource*> opened;
+    use_held_buffers(table, uses, opened);
+  }
+}
+
+} // namespace
 
 messages::resource_id step_builder::id_of(const std::shared_ptr<remote_resource>& resource,
                                           const char* kind) {
@@ -39,6 +84,13 @@ messages::buffer_range step_builder::range_of(const any_buffer& buffer, std::uin
   return range;
 }
 
+messages::buffer_range step_builder::source_of(const any_buffer& buffer) {
+  if (auto allowed = check_not_table(buffer, "copied"); !allowed) {
+    refuse(std::move(allowed.error()));
+  }
+  return range_of(buffer);
+}
+
 messages::launch_step step_builder::launch(const any_kernel& code, const launch_shape& shape,
                                            std::span<const argument> arguments,
                                            std::vector<messages::slot_use>* slots) {
@@ -55,13 +107,18 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
   step.arguments.reserve(arguments.size());
   step.values.reserve(arguments.size() * sizeof(std::uint64_t));
   for (const auto& given : arguments) {
-    const auto* memory = handle_access::buffer(given);
-    step.arguments.push_back(
-        {handle_access::type(given),
-         memory != nullptr
-             ? range_of(*memory)
-             : messages::buffer_range{.size_bytes = handle_access::value(given).size()}});
+    if (const auto* memory = handle_access::buffer(given)) {
+      step.arguments.push_back(as_argument(*memory, range_of(*memory)));
+      use_held_buffers(*memory, uses_);
+      continue;
+    }
+    const auto start = step.values.size();
+    step.arguments.push_back(as_argument(given));
     append_value(step.values, given, slots);
+    add_pointers(step.pointers, step.values, start, given);
+    for (const auto& member : handle_access::pointers(given)) {
+      use_held_buffers(member.target, uses_);
+    }
   }
   return step;
 }
@@ -73,8 +130,64 @@ messages::fill_step step_builder::fill(const any_buffer& to, const argument& val
   return step;
 }
 
+void step_builder::append(messages::assign_step& step, const argument& value) {
+  const auto start = step.values.size();
+  if (const auto* target = handle_access::buffer(value)) {
+    step.values.resize(start + pointer_bytes);
+    add_pointer(step.pointers, start, *target);
+  } else {
+    append_value(step.values, value, nullptr);
+    add_pointers(step.pointers, step.values, start, value);
+  }
+}
+
+void step_builder::add_pointer(std::vector<messages::pointer_use>& pointers, std::uint64_t offset,
+                               const any_buffer& target) {
+  pointers.push_back({offset, range_of(target, 0)});
+  targets_.emplace_back(handle_access::state(target))->lend();
+}
+
+void step_builder::add_pointers(std::vector<messages::pointer_use>& pointers, bytes& values,
+                                std::size_t start, const argument& given) {
+  const auto value = std::span(values).subspan(start);
+  const auto first = std::ssize(pointers);
+  for (const auto& [offset, target, type, scalar] : handle_access::pointers(given)) {
+    if (offset > value.size() || value.size() - offset < pointer_bytes) {
+      refuse({errc::invalid_argument,
+              fmt::format("a pointer lies outside its struct of {} bytes", value.size()),
+              {}});
+      return;
+    }
+    std::ranges::fill(value.subspan(offset, pointer_bytes), std::byte{});
+    if (target.is_null()) {
+      continue;
+    }
+    add_pointer(pointers, start + offset, target);
+    const parameter wanted{pointer_bytes, parameter_kind::pointer, type, scalar};
+    if (const auto held = as_argument(target, pointers.back().target);
+        !accepts_buffer(wanted, held, messages::linkage::cpp)) {
+      refuse({errc::argument_mismatch,
+              fmt::format("the pointer at byte {} of a struct must be {}, but is {}", offset,
+                          messages::describe(wanted), describe(held)),
+              {}});
+    }
+  }
+  const std::span added(pointers.begin() + first, pointers.end());
+  std::ranges::sort(added, {}, &messages::pointer_use::offset);
+  const auto overlap = [](const auto& one, const auto& next) {
+    return next.offset - one.offset < pointer_bytes;
+  };
+  if (std::ranges::adjacent_find(added, overlap) != added.end()) {
+    refuse({errc::invalid_argument, "two pointers of a struct overlap", {}});
+  }
+}
+
 void step_builder::append_value(bytes& values, const argument& given,
                                 std::vector<messages::slot_use>* slots) {
+  if (handle_access::is_null(given)) {
+    values.resize(values.size() + pointer_bytes);
+    return;
+  }
   const auto value = handle_access::value(given);
   if (const auto slot = handle_access::slot_of(given); slot && slots != nullptr) {
     slots->push_back({*slot, static_cast<std::uint32_t>(values.size()),
@@ -102,6 +215,16 @@ void step_builder::enqueue(const queue_state& queue, messages::queue_step step) 
   const auto* write = std::get_if<messages::write_step>(&step);
   queue.append([&](queue_flow& flow) { flow.push({std::move(step), std::move(uses_)}); },
                write != nullptr && write->data.size() > 0);
+}
+
+result<void> check_not_table(const any_buffer& buffer, const char* treated) {
+  if (handle_access::state(buffer)->held.empty()) {
+    return {};
+  }
+  return fail(errc::invalid_argument,
+              fmt::format("a table cannot be {}, since its addresses would outlive their buffers; "
+                          "make it again from those buffers",
+                          treated));
 }
 
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes) {

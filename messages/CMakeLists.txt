@@ -1,5 +1,6 @@
 gpubridge_add_library(messages
   SOURCES
+    argument_check.cpp
     chunk_memory.cpp
     codec.cpp
     collective_plan.cpp

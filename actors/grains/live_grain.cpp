@@ -6,6 +6,7 @@
 
 #include "client/device_state.hpp"
 #include "client/handle_access.hpp"
+#include "client/step_builder.hpp"
 #include "cluster/timers.hpp"
 
 namespace gpubridge::actors {
@@ -308,6 +309,7 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
                       fmt::format("the buffer '{}' is not on the grain's device", name),
                       {}});
   }
+  unwrap(client::check_not_table(memory, "saved"));
   note_device_use();
   buffers_.keep(name, memory, was_called_);
 }

@@ -7,20 +7,13 @@
 
 #include "cli/commands/command.hpp"
 #include "cli/kernel_argument.hpp"
+#include "cli/operands.hpp"
 #include "cli/source_flags.hpp"
-#include "cli/transfers.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::cli {
 
 namespace {
-
-/// An argument on its way from the command line to the device, and back.
-struct operand : kernel_argument {
-  std::optional<array_reader> reader{};
-  std::optional<std::size_t> output_file{};
-  std::optional<any_buffer> memory{};
-};
 
 result<std::string> parse_device_name(const std::string& text) {
   const auto is_of_kind = [&](std::string_view kind) {
@@ -38,68 +31,6 @@ result<std::uint32_t> parse_shared_bytes(std::string_view text) {
     return fail(errc::invalid_argument, "expected less than 4 GiB");
   }
   return size.map([](std::uint64_t count) { return static_cast<std::uint32_t>(count); });
-}
-
-result<void> open_files(operand& each, output_files& outputs) {
-  if (!each.input.empty()) {
-    auto reader = open_array(each.input);
-    if (!reader) {
-      return fail(reader.error());
-    }
-    each.type = reader->type();
-    each.shape = reader->shape();
-    each.reader = std::move(*reader);
-  }
-  if (each.output.empty()) {
-    return {};
-  }
-  return outputs.create(each.output).and_then([&](std::size_t file) {
-    each.output_file = file;
-    return outputs.append(file, format_npy_header(each.type, each.shape));
-  });
-}
-
-std::vector<argument> allocate(std::vector<operand>& operands, const queue& commands) {
-  std::vector<argument> arguments;
-  for (auto& each : operands) {
-    if (each.value.empty()) {
-      arguments.emplace_back(each.memory.emplace(commands.allocate(each.type, volume(each.shape))));
-    } else {
-      arguments.emplace_back(each.type, each.value);
-    }
-  }
-  return arguments;
-}
-
-result<void> upload_inputs(std::vector<operand>& operands, const queue& commands) {
-  for (auto& each : operands) {
-    if (!each.reader) {
-      continue;
-    }
-    if (auto sent = upload(*each.reader, commands, *each.memory); !sent) {
-      return sent;
-    }
-    each.reader.reset(); // It may hold tiles and a temporary file.
-  }
-  return {};
-}
-
-result<std::vector<written_array>> save_outputs(const std::vector<operand>& operands,
-                                                const queue& commands, output_files& outputs) {
-  std::vector<written_array> written;
-  for (const auto& each : operands) {
-    if (!each.output_file) {
-      continue;
-    }
-    const auto append = [&](std::uint64_t, const shared_bytes& piece) {
-      return outputs.append(*each.output_file, piece.span());
-    };
-    if (const auto saved = download(commands, *each.memory, each.output, append); !saved) {
-      return fail(saved.error());
-    }
-    written.push_back({each.output, each.type, each.shape});
-  }
-  return outputs.commit().map([&] { return written; });
 }
 
 /// Prints a kernel's text on the waiting thread, as a slow reader must not hold up the runtime's.
@@ -147,6 +78,10 @@ public:
     const auto add_argument = [this](const std::string& text) {
       return parse_kernel_argument(text).map([&](auto one) { given_.push_back(std::move(one)); });
     };
+    const auto add_variable = [this](const std::string& text) {
+      return parse_variable_value(text).map(
+          [&](auto one) { variables_.push_back(std::move(one)); });
+    };
     source_.declare_file(line);
     line.positional("ARG", node::binding(add_argument, {}, node::binding::arity::many),
                     "The kernel's arguments in order, in the forms below");
@@ -158,21 +93,30 @@ public:
         .required();
     line.option("--shared BYTES", node::parsed_by(shape_.dynamic_shared_bytes, parse_shared_bytes),
                 "Dynamic shared memory a block");
+    line.option("--variable NAME=ARG", node::binding(add_variable, {}, node::binding::arity::many),
+                "The value of a __constant__ or __device__ variable");
     line.setting("--device NAME", node::parsed_by(device_name_, parse_device_name),
                  "Such as cpu, cuda, cuda:1 or opencl (default: the best)");
     line.setting("--timeout DURATION", timeout_,
                  "For the kernel itself, without compiling and copying");
     source_.declare_options(line);
-    line.footer("Forms of ARG, where TYPE is bool, i8 to i64, u8 to u64, f16, f32 or f64:\n"
-                "  TYPE:VALUE             A value, as in i32:5 or f64:2.5\n"
-                "  in:FILE                A buffer with the data of a .npy file\n"
-                "  out:FILE:TYPE:COUNT    A buffer of zeros, saved afterwards; COUNT may be a "
-                "shape, as in 32,32\n"
-                "  inout:INPUT:OUTPUT     A buffer with the data of INPUT, saved afterwards as "
-                "OUTPUT\n\n"
-                "Example:\n"
-                "  gpubridge run add.cu --entry add --grid 4 --block 256 \\\n"
-                "      in:a.npy in:b.npy out:c.npy:f32:1024 i32:1024");
+    line.footer(
+        "Forms of ARG, where TYPE is bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, c64 or "
+        "c128:\n"
+        "  TYPE:VALUE             A value, as in i32:5, f64:2.5 or c64:1,-2\n"
+        "  TYPExN:VALUES          A vector, as in f32x4:1,2,3,4\n"
+        "  in:FILE                A buffer with the data of a .npy file\n"
+        "  out:FILE:TYPE:COUNT    A buffer of zeros, saved afterwards; COUNT may be a "
+        "shape, as in 32,32\n"
+        "  inout:INPUT:OUTPUT     A buffer with the data of INPUT, saved afterwards as "
+        "OUTPUT\n"
+        "  as:TYPE:BUFFER         The bytes of a buffer as another type, as in as:f32:in:a.npy\n"
+        "  null                   A null pointer\n"
+        "  '{ARG,ARG,...}'        A struct, in which a buffer is a pointer\n"
+        "  '[ARG,ARG,...]'        A table: a buffer of pointers, of structs or of values\n\n"
+        "Example:\n"
+        "  gpubridge run add.cu --entry add --grid 4 --block 256 \\\n"
+        "      in:a.npy in:b.npy out:c.npy:f32:1024 i32:1024");
   }
 
   result<report> execute(session& work) override {
@@ -180,12 +124,9 @@ public:
     if (!code) {
       return fail(code.error());
     }
-    std::vector<operand> operands;
-    for (const auto& given : given_) {
-      if (auto opened = open_files(operands.emplace_back(operand{given}), work.outputs());
-          !opened) {
-        return fail(opened.error());
-      }
+    operands given;
+    if (auto opened = given.open(given_, variables_, work.outputs()); !opened) {
+      return fail(opened.error());
     }
     if (device_name_.empty() && code->options.check_bounds) {
       device_name_ = "cpu";
@@ -204,14 +145,19 @@ public:
       return fail(found.error());
     }
     const build_request request{{entry_}, where.info().target.architecture};
-    const auto kernel = nodes->compile(std::move(*code), request).entry(entry_);
+    const auto whole = nodes->compile(std::move(*code), request);
+    const auto kernel = whole.entry(entry_);
     const auto built = kernel.warm(where).get();
     if (!built) {
       return fail(built.error());
     }
     print_diagnostics(*built->from.code);
     work.end_stage("compile");
-    return launch(kernel, where.queue(), operands, work).map([&](auto written) {
+    const auto commands = where.queue();
+    if (auto assigned = given.assign_variables(whole, *built->from.code, commands); !assigned) {
+      return fail(assigned.error());
+    }
+    return launch(kernel, commands, given, work).map([&](auto written) {
       return report(
           run_report{where.info(), built->info.name, built->from.cache, std::move(written)});
     });
@@ -219,12 +165,12 @@ public:
 
 private:
   result<std::vector<written_array>> launch(const any_kernel& kernel, const queue& commands,
-                                            std::vector<operand>& operands, session& work) const {
-    const auto arguments = allocate(operands, commands);
+                                            operands& given, session& work) const {
+    const auto arguments = given.allocate(commands);
     // Launching no threads finds wrong arguments before what may be a long upload.
     commands.launch_with(kernel, over(0), arguments);
     if (const auto sent =
-            commands.flush().get().and_then([&] { return upload_inputs(operands, commands); });
+            commands.flush().get().and_then([&] { return given.upload_inputs(commands); });
         !sent) {
       return fail(sent.error());
     }
@@ -233,7 +179,7 @@ private:
       return fail(ran.error());
     }
     work.end_stage("kernel");
-    auto written = save_outputs(operands, commands, work.outputs());
+    auto written = given.save_outputs(commands, work.outputs());
     work.end_stage("download");
     return written;
   }
@@ -260,6 +206,7 @@ private:
 
   source_flags source_;
   std::vector<kernel_argument> given_;
+  std::vector<variable_value> variables_;
   std::string entry_;
   launch_shape shape_;
   std::string device_name_;

@@ -3,6 +3,7 @@ gpubridge_add_library(source
     gather.cpp
     header_search.cpp
     nvcc.cpp
+    nvcc_signatures.cpp
     nvcc_workspace.cpp
     outline.cpp
     read_source.cpp

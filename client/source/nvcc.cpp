@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 
 #include "client/source/header_search.hpp"
+#include "client/source/nvcc_signatures.hpp"
 #include "client/source/nvcc_workspace.hpp"
 #include "messages/value_layouts.hpp"
 #include "os/child_process.hpp"
@@ -48,7 +49,7 @@ namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
-constexpr os::file_format output_format{"nvcc", 1};
+constexpr os::file_format output_format{"nvcc", 2};
 constexpr std::uint64_t cache_capacity_bytes = std::uint64_t{256} << 20U;
 constexpr std::size_t max_log_bytes = 64 * 1024;
 
@@ -201,7 +202,9 @@ private:
   result<nvcc_output> run(std::vector<std::string> command) const {
     const auto ptx_file = workspace_.folder() / "out.ptx";
     const auto rule_file = workspace_.folder() / "out.d";
+    const auto stub_file = workspace_.folder() / "out.stub.c";
     command.insert(command.begin(), command_.begin(), command_.end());
+    ask_for_stubs(command, stub_file);
     command.insert(command.end(), {"-I", workspace_.include_folder(), "-MD", "-MF", rule_file, "-o",
                                    ptx_file, workspace_.main_file()});
     auto folders = execute(std::move(command));
@@ -211,6 +214,7 @@ private:
     if (!ptx || !rule) {
       return fail(ptx ? rule.error() : ptx.error());
     }
+    *ptx += signature_notes(stub_file, *ptx);
     // Line information would otherwise make the PTX depend on where it was compiled.
     std::error_code unknown;
     for (const auto& folder : {workspace_.main_file().parent_path(), fs::current_path(unknown)}) {

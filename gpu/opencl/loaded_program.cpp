@@ -60,11 +60,13 @@ cl_int loaded_program::set_arguments(const launch_operation& launch) {
             : CL_SUCCESS;
   const std::byte* value = launch.arguments.data();
   cl_uint position = 0;
+  std::size_t named_buffers = 0;
   for (const parameter& each : code_->kernels[launch.kernel].metadata.extended.parameters) {
     position += position == local ? 1 : 0;
     if (status == CL_SUCCESS && each.kind == parameter_kind::pointer) {
       void* pointer = nullptr;
       std::memcpy(static_cast<void*>(&pointer), value, sizeof pointer);
+      named_buffers += pointer != nullptr ? 1 : 0;
       status = clSetKernelArgSVMPointer(kernel, position, pointer);
     } else if (status == CL_SUCCESS) {
       status = clSetKernelArg(kernel, position, each.size_bytes, value);
@@ -72,7 +74,29 @@ cl_int loaded_program::set_arguments(const launch_operation& launch) {
     value += each.size_bytes;
     ++position;
   }
-  return status;
+  return status == CL_SUCCESS ? declare_buffers(launch, launch.buffers.size() > named_buffers)
+                              : status;
+}
+
+/// The driver has to be told of memory that a kernel reaches through a struct or a table.
+cl_int loaded_program::declare_buffers(const launch_operation& launch, bool has_indirect) {
+  // A kernel object keeps its list, which must not name what has been freed since.
+  if (!has_indirect && declaring_kernels_.erase(launch.kernel) == 0) {
+    return CL_SUCCESS;
+  }
+  std::vector<void*> pointers;
+  for (const auto& each : launch.buffers) {
+    if (each->size_bytes() > 0) {
+      pointers.push_back(each->native_pointer(0));
+    }
+  }
+  if (!pointers.empty()) {
+    declaring_kernels_.insert(launch.kernel);
+  }
+  const cl_int status = clSetKernelExecInfo(
+      handles_->kernels[launch.kernel].get(), CL_KERNEL_EXEC_INFO_SVM_PTRS,
+      pointers.size() * sizeof(void*), static_cast<const void*>(pointers.data()));
+  return pointers.empty() ? CL_SUCCESS : status; // OpenCL 2 need not take an empty list.
 }
 
 result<void> loaded_program::enqueue(cl_command_queue queue, const launch_operation& launch,

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "gpu/opencl/context.hpp"
@@ -36,6 +37,7 @@ private:
 
   result<void> build(const bytes& binary);
   cl_int set_arguments(const launch_operation& launch);
+  cl_int declare_buffers(const launch_operation& launch, bool has_indirect);
 
   context& driver_;
   job_thread& thread_;
@@ -45,6 +47,7 @@ private:
   std::vector<std::optional<std::uint32_t>> local_parameters_;
   /// A kernel object holds its arguments until it is enqueued.
   std::mutex launch_mutex_;
+  std::set<std::size_t> declaring_kernels_;
 };
 
 } // namespace gpubridge::gpu::opencl

@@ -1,6 +1,7 @@
 #include "cli/kernel_argument.hpp"
 
 #include <cmath>
+#include <complex>
 #include <cstring>
 
 #include "tests/cli/workspace.hpp"
@@ -62,11 +63,59 @@ TEST_CASE("floats are rounded once, and never to zero or infinity") {
   check_refused("f32:2,5", "such as 2.5");
 }
 
+TEST_CASE("bf16 and complex values") {
+  CHECK(value_of<bfloat16>("bf16:1.5").bits == 0x3fc0);
+  CHECK(value_of<std::complex<float>>("c64:1.5,-2") == std::complex(1.5F, -2.0F));
+  CHECK(value_of<std::complex<double>>("c128:0.1,+3") == std::complex(0.1, 3.0));
+  check_refused("bf16:1e39", "within the range of bf16");
+  check_refused("c64:1", "2 numbers");
+  check_refused("c64:1,", "a number such as");
+  check_refused("f32x4:1,2,3", "4 numbers");
+}
+
+TEST_CASE("a struct is laid out as nvcc does it") {
+  struct inner {
+    std::int16_t small;
+    void* pointer;
+  };
+  struct outer {
+    char tag;
+    alignas(8) std::array<float, 2> pair;
+    inner nested;
+    std::array<std::uint8_t, 3> triple;
+    void* table;
+    bool last;
+  };
+  const auto parsed = must(parse_kernel_argument(
+      "{i8:7, f32x2:1,2,{i16:-3,out:a b.npy:f32:2,3},u8x3:4,5,6,[null,in:b.npy],bool:1}"));
+  REQUIRE(parsed.value.size() == sizeof(outer));
+  outer found{};
+  std::memcpy(&found, parsed.value.data(), sizeof found);
+  CHECK(found.tag == 7);
+  CHECK(found.pair == std::array{1.0F, 2.0F});
+  CHECK(found.nested.small == -3);
+  CHECK(found.triple == std::array<std::uint8_t, 3>{4, 5, 6});
+  CHECK(found.last);
+  REQUIRE(parsed.members.size() == 2);
+  CHECK(parsed.members[0].offset_bytes == offsetof(outer, nested) + offsetof(inner, pointer));
+  CHECK(parsed.members[0].shape == array_shape{2, 3});
+  CHECK(parsed.members[1].offset_bytes == offsetof(outer, table));
+  CHECK(parsed.members[1].members.at(1).input == "b.npy");
+
+  check_refused("{i32:1", "a } at the end");
+  check_refused("{i32:1,i8:300}", "in member 2, expected an integer");
+  check_refused("[null,]", "in entry 2");
+  check_refused("{}", "in member 1");
+  check_refused("as:f32:i32:1", "before a buffer");
+  check_refused(std::string(99, '[') + "null" + std::string(99, ']'), "at most 16 levels");
+  test::check_error(parse_variable_value("f32:1"), errc::invalid_argument, "NAME=ARG");
+}
+
 TEST_CASE("what is no argument") {
   for (const auto* text : {"", "5", "a.npy", "in:", "f32:"}) {
     check_refused(text, "TYPE:VALUE, in:FILE");
   }
-  check_refused("float:1", "f32 and f64, or else in, out or inout");
+  check_refused("float:1", "c64 and c128, or else in, out or inout");
   for (const auto* text :
        {"out:c.npy", "out:c.npy:f32", "out::f32:4", "out:f32:4", "out:c:f32:-1", "out:c:f32:4,"}) {
     check_refused(text, "out:FILE:TYPE:COUNT");

@@ -32,6 +32,18 @@ __global__ void idle() {}
 __global__ void greet() { printf("thread %u\n", threadIdx.x); }
 __global__ void endless(volatile int* x) { while (*x == 0) {} }
 __global__ void stray(int* x) { *x = 1; __trap(); }
+
+struct part { int count; const float* data; };
+__constant__ float offset;
+__constant__ float weights[2];
+__device__ part spare;
+__device__ int runs = 5;
+extern "C" __global__ void total(float* out, uint3 v, part one, const part* parts,
+                                 const float4* const* rows, const float2* absent) {
+  *out = v.z + one.data[one.count] + *parts[1].data + rows[1]->y + (absent ? absent->y : -1) +
+         offset + weights[1] + (spare.data ? *spare.data : 0);
+  ++runs;
+}
 )";
 
 class kernel_workspace : public workspace {
@@ -62,6 +74,26 @@ TEST_CASE_FIXTURE(kernel_workspace, "a vector add of several pieces, wherever it
       assert c.dtype == 'f4' and np.array_equal(c, np.load('a 12:30.npy') + np.load('b.npy')))");
     std::filesystem::remove("c:1.npy");
   }
+}
+
+TEST_CASE_FIXTURE(kernel_workspace, "null, structs, tables and variables") {
+  python("np.save('x.npy', np.array([10, 200], 'f4')); np.save('d.npy', np.array([2.0]))");
+  const auto total = [](const std::string& rest) {
+    return run_one_thread(
+        "total", "out:o.npy:f32:1 u32x3:1,2,3 {i32:1,in:x.npy} "
+                 "[{i32:0,null},{i32:0,inout:x.npy:y.npy}] [null,[f32:0,f32:4000,f32:0,f32:0]] " +
+                     rest);
+  };
+  check_failure(total("in:d.npy"), 1, "must be a buffer of f32, but is a buffer of f64");
+  check_failure(total("null --variable offset=i32:1"), 1, "offset is f32, but its value is i32");
+  check_failure(total("null --variable offset=f16:1"), 1, "has 4 bytes, but its value has 2");
+  check_failure(total("null --variable ofset=f32:1"), 1, "has no variable 'ofset'");
+  check_failure(total("null --variable offset"), 2, "NAME=ARG");
+  output_of(total("null"));
+  python("assert np.load('o.npy') == 4212 and list(np.load('y.npy')) == [10, 200]");
+  output_of(total("--variable offset=f32:0.5 --variable weights=in:x.npy as:f32:in:d.npy "
+                  "--variable spare={i32:0,in:x.npy} --variable runs=out:runs.npy:i32:1"));
+  python("assert np.load('o.npy') == 4425.5 and np.load('runs.npy') == 6");
 }
 
 TEST_CASE_FIXTURE(kernel_workspace, "inout keeps the shape, and the kernel sees C order") {

@@ -19,6 +19,7 @@ gpubridge_add_library(toolchain
   SOURCES
     build.cpp
     build_steps.cpp
+    c_signatures.cpp
     compiler_log.cpp
     cubin.cpp
     cuda_source.cpp

@@ -9,6 +9,7 @@
 
 #include <fmt/format.h>
 
+#include "gpu/compiler/toolchain/c_signatures.hpp"
 #include "gpu/compiler/toolchain/compiler_log.hpp"
 #include "gpu/compiler/toolchain/describe.hpp"
 #include "gpu/compiler/toolchain/headers.hpp"
@@ -96,7 +97,8 @@ attempt run(const compile_job& job, const nvrtc& front_end, const recipe& how) {
     std::ranges::transform(job.instances, std::back_inserter(work.name_expressions),
                            name_expression);
   }
-  auto made = front_end.compile(std::move(work));
+  auto made = front_end.compile(work);
+  made.ptx += c_signature_notes(front_end, work, made.ptx);
   erase_all(made.log, front_end.include_dir().string() + '/');
   auto log = read_log(made.log);
   return {std::move(made), std::move(log)};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -12,6 +13,7 @@
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
+#include "messages/signature_note.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -29,9 +31,10 @@ bool is_toolkit_symbol(std::string_view symbol) {
 }
 
 void add_variable(compiled_code& code, std::string_view symbol, std::uint64_t size_bytes,
-                  bool is_used) {
+                  bool is_used, dtype type = dtype::opaque) {
   if (!is_toolkit_symbol(symbol) && size_bytes > 0) {
-    code.variables.push_back({readable_name(symbol), std::string(symbol), size_bytes, is_used});
+    code.variables.push_back(
+        {readable_name(symbol), std::string(symbol), size_bytes, is_used, type});
   }
 }
 
@@ -54,7 +57,7 @@ void list_from_ptx(compiled_code& code) {
   }
   for (const auto& item : outline.items()) {
     if (item.is_definition && item.is == ptx_item::kind::variable) {
-      add_variable(code, item.name, item.size_bytes, mentioned.contains(item.name));
+      add_variable(code, item.name, item.size_bytes, mentioned.contains(item.name), item.type);
     } else if (item.is_definition && item.is == ptx_item::kind::kernel) {
       auto& metadata = add_kernel(code, item.name, item.parameters).metadata;
       const auto usage = outline.usage_of(item);
@@ -63,6 +66,20 @@ void list_from_ptx(compiled_code& code) {
       metadata.uses_dynamic_parallelism = usage.child_launches;
       metadata.extended.synchronises_grid = usage.grid_sync;
       set_thread_limits(metadata, item.bounds);
+    }
+  }
+}
+
+void add_noted_types(compiled_code& code) {
+  std::map<std::string, std::string, std::less<>> signatures;
+  for (auto rest = after(code.ptx, messages::signature_note); !rest.empty();
+       rest = after(rest, messages::signature_note)) {
+    const auto signature = readable_name(trimmed(take_until(rest, '\n')));
+    signatures.emplace(unqualified_name(signature), signature);
+  }
+  for (auto& kernel : code.kernels) {
+    if (const auto noted = signatures.find(kernel.symbol); noted != signatures.end()) {
+      add_parameter_types(kernel.metadata.extended.parameters, noted->second);
     }
   }
 }
@@ -109,6 +126,7 @@ void add_resources(compiled_code& code, const cubin_contents& cubin) {
 
 result<void> list_contents(compiled_code& code) {
   list_from_ptx(code);
+  add_noted_types(code);
   if (code.binary.empty()) {
     return {};
   }

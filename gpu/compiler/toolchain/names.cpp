@@ -28,6 +28,26 @@ constexpr auto builtin_types = std::to_array<std::pair<std::string_view, dtype>>
     {"long long", dtype::i64},
     {"unsigned long long", dtype::u64},
     {"__half", dtype::f16},
+    {"__nv_bfloat16", dtype::bf16},
+    {"float", dtype::f32},
+    {"double", dtype::f64},
+});
+
+/// CUDA's vectors are these names with a width. `cuComplex` is `float2`.
+constexpr auto vector_types = std::to_array<std::pair<std::string_view, dtype>>({
+    {"char", dtype::i8},
+    {"uchar", dtype::u8},
+    {"short", dtype::i16},
+    {"ushort", dtype::u16},
+    {"int", dtype::i32},
+    {"uint", dtype::u32},
+    {"long", dtype::i64},
+    {"ulong", dtype::u64},
+    {"longlong", dtype::i64},
+    {"ulonglong", dtype::u64},
+    {"dim", dtype::u32},
+    {"__half", dtype::f16},
+    {"__nv_bfloat16", dtype::bf16},
     {"float", dtype::f32},
     {"double", dtype::f64},
 });
@@ -58,6 +78,55 @@ std::vector<std::string_view> split_parameters(std::string_view list) {
     }
   }
   return types;
+}
+
+/// The numbers in a builtin type, a vector, or a library's complex number or array.
+dtype scalar_in(std::string_view type) {
+  type = unqualified(type);
+  for (auto [stem, scalar] : vector_types) {
+    if (auto rest = type;
+        consume(rest, stem) && !rest.empty() && contains("1234", rest.substr(0, 1)) &&
+        (rest.size() == 1 || rest.substr(1) == "_16a" || rest.substr(1) == "_32a")) {
+      return scalar;
+    }
+  }
+  const auto name = type.substr(0, type.find('<'));
+  const bool is_library =
+      name.starts_with("std::") || name.starts_with("cuda::") || name.starts_with("thrust::");
+  if (is_library && type.ends_with('>') &&
+      (name.ends_with("::complex") || name.ends_with("::array"))) {
+    const auto arguments = split_parameters(type.substr(name.size()));
+    return arguments.empty() ? dtype::opaque : scalar_in(arguments.front());
+  }
+  if (type == "__half_raw" || type == "__half2_raw") {
+    return dtype::f16;
+  }
+  return type == "__nv_bfloat16_raw" || type == "__nv_bfloat162_raw" ? dtype::bf16
+                                                                     : dtype_named(type);
+}
+
+void add_type(parameter& described, std::string_view type) {
+  const auto star = type.rfind(" (*");
+  if (type.ends_with(']') && star != std::string_view::npos) { // As in "float const (*) [4]".
+    described.kind = parameter_kind::pointer;
+    described.has_pointers =
+        contains(type.substr(star), "**") || contains(type.substr(0, star), "*");
+    described.scalar = scalar_in(type.substr(0, star));
+  } else if (type.ends_with('*')) {
+    const auto target = unqualified(type.substr(0, type.size() - 1));
+    described.kind = parameter_kind::pointer;
+    described.has_pointers = target.ends_with('*');
+    described.type = dtype_named(target);
+    if (described.type == dtype::opaque) {
+      described.scalar =
+          scalar_in(target.substr(0, target.size() - (described.has_pointers ? 1 : 0)));
+    }
+  } else if (const auto value = dtype_named(type); value != dtype::opaque) {
+    described.kind = is_floating(value) ? parameter_kind::floating : parameter_kind::integer;
+    described.type = value;
+  } else {
+    described.scalar = scalar_in(type);
+  }
 }
 
 /// Relocatable code puts "__nv_static_LENGTH_UNIT_" before each private symbol.
@@ -115,6 +184,11 @@ std::string_view outermost_name(std::string_view symbol) {
   return symbol;
 }
 
+std::string_view unqualified_name(std::string_view signature) {
+  const auto name = signature.substr(0, signature.find_first_of("<("));
+  return name.substr(name.rfind(':') + 1);
+}
+
 void add_parameter_types(std::vector<parameter>& parameters, std::string_view signature) {
   const auto types =
       split_parameters(signature.substr(messages::without_parameters(signature).size()));
@@ -122,15 +196,7 @@ void add_parameter_types(std::vector<parameter>& parameters, std::string_view si
     return;
   }
   for (std::size_t index = 0; index < types.size(); ++index) {
-    auto& described = parameters[index];
-    const auto type = unqualified(types[index]);
-    if (type.ends_with('*')) {
-      described.kind = parameter_kind::pointer;
-      described.type = dtype_named(type.substr(0, type.size() - 1));
-    } else if (const auto value = dtype_named(type); value != dtype::opaque) {
-      described.kind = is_floating(value) ? parameter_kind::floating : parameter_kind::integer;
-      described.type = value;
-    }
+    add_type(parameters[index], unqualified(types[index]));
   }
 }
 

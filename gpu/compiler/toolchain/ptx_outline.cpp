@@ -161,6 +161,9 @@ void read_variable(ptx_tokens& tokens, ptx_item& variable) {
     }
   });
   variable.name = read.name;
+  if (!read.is_array && !read.type.empty()) {
+    variable.type = parse_dtype(read.type.substr(1)).value_or(dtype::opaque);
+  }
   variable.is_definition = variable.linkage != ".extern";
   variable.size_bytes = read.element_bytes * (read.count > 0 ? read.count : values);
 }

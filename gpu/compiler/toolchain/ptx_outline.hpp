@@ -26,6 +26,8 @@ struct ptx_item {
   /// False for a prototype, and for what is external.
   bool is_definition = false;
   std::uint64_t size_bytes = 0;
+  /// Of a variable that is one number.
+  dtype type = dtype::opaque;
   std::vector<parameter> parameters{};
   block_bounds bounds{};
   /// For its own body alone.

@@ -45,6 +45,8 @@ struct layout {
   std::uint32_t size_bytes = 0;
   dtype scalar = dtype::opaque;
   bool is_misread = false;
+  /// Of a vector.
+  dtype lane = dtype::opaque;
 };
 
 using layouts = std::map<std::string, layout>;
@@ -67,7 +69,8 @@ std::optional<layout> builtin_layout(std::string_view type) {
     }
     for (const unsigned width : {2U, 3U, 4U, 8U, 16U}) {
       if (type == fmt::format("{}{}", name, width)) {
-        return layout{layout_of(scalar).size_bytes * std::bit_ceil(width)};
+        return layout{.size_bytes = layout_of(scalar).size_bytes * std::bit_ceil(width),
+                      .lane = scalar};
       }
     }
   }
@@ -166,7 +169,7 @@ void add_parameters(described_kernel& described, const std::vector<declared>& pa
   std::vector<std::string> spelled;
   for (std::uint32_t position = 0; position < parameters.size(); ++position) {
     const declared& each = parameters[position];
-    const auto [size_bytes, scalar, is_misread] = known[each.type];
+    const auto [size_bytes, scalar, is_misread, lane] = known[each.type];
     const bool is_local = each.space == CL_KERNEL_ARG_ADDRESS_LOCAL;
     spelled.push_back(fmt::format("{}{}{}", is_local ? "local " : "", each.type,
                                   each.is_value() || each.is_object ? "" : "*"));
@@ -179,9 +182,9 @@ void add_parameters(described_kernel& described, const std::vector<declared>& pa
         kernel.unsupported.emplace_back("more than one __local parameter");
       }
     } else if (!each.is_value()) {
-      listed.push_back({pointer_bytes, parameter_kind::pointer, scalar});
+      listed.push_back({pointer_bytes, parameter_kind::pointer, scalar, lane});
     } else if (scalar == dtype::opaque) {
-      listed.push_back({size_bytes});
+      listed.push_back({.size_bytes = size_bytes, .scalar = lane});
     } else {
       const auto kind = is_floating(scalar) ? parameter_kind::floating : parameter_kind::integer;
       listed.push_back({size_bytes, kind, scalar});

@@ -163,6 +163,7 @@ TEST_SUITE("with the real nvcc" * doctest::skip(!find_nvcc())) {
       #include "../value.h"
       static_assert(above + beside + below == N && sizeof(TEXT) == sizeof("`a`, $(b)"));
       template <class T> __global__ void fill(T* x) { *x = N; }
+      extern "C" __global__ void plain(double*) {}
       int main() { fill<<<1, 1>>>((float*)nullptr); std::puts("done"); })cu");
     const auto code = must(read_source(
         file, {.line_info = true, .defines = {"N=6", "TEXT=\"`a`, $(b)\""}}, {dir.path() / "lib"}));
@@ -170,6 +171,7 @@ TEST_SUITE("with the real nvcc" * doctest::skip(!find_nvcc())) {
     CHECK(holds(code.text, "\"it's $a.cu\""));
     CHECK_FALSE(holds(code.text, dir.path().string()));
     CHECK(holds(code.text, ".entry _Z4fillIfEvPT_("));
+    CHECK(holds(code.text, "// gpubridge signature _Z5plainPd\n"));
   }
 
   TEST_CASE("errors show the user's file and line") {

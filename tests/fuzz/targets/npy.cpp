@@ -82,7 +82,8 @@ std::vector<std::string> npy_seeds() {
 /// Accepts what any of them does.
 result<void> read_value(std::string_view input) {
   // `inout:` asks the file system which of its names exist.
-  const auto argument = cli::parse_kernel_argument(input.starts_with("inout:") ? "" : input);
+  const auto argument =
+      cli::parse_kernel_argument(input.find("inout:") != std::string_view::npos ? "" : input);
   const bool is_other = cli::parse_extent(input).has_value() || node::parse_duration(input) ||
                         node::parse_byte_size(input) || node::device_ordinal(input, "cuda") ||
                         net::parse_endpoint(std::string(input));
@@ -97,6 +98,7 @@ std::vector<std::string> value_seeds() {
           "f64:inf",
           "in:a.npy",
           "out:c.npy:f32:1024",
+          "{c64:1,2,[null,as:f32:in:a.npy],{u8x3:1,2,3}}",
           "4,2,1",
           "1.5s",
           "64MiB",

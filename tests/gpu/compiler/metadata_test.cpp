@@ -168,18 +168,61 @@ TEST_CASE("parameters have the types that the code records") {
                                                 {8, floating, dtype::f64},
                                                 {2, floating, dtype::f16},
                                                 {16},
-                                                {8, pointer}});
-  CHECK(of("plain") == std::vector<parameter>{{8, pointer},
-                                              {8, pointer},
-                                              {8},
-                                              {1, integer},
-                                              {2, integer},
-                                              {8, floating, dtype::f64},
-                                              {2},
-                                              {16},
-                                              {8, pointer}});
+                                                {8, pointer, dtype::opaque, dtype::i32, true}});
+  CHECK(of("plain") == of("mangled"));
+  const auto from_ptx = [](std::string ptx) {
+    const auto again = must(try_compile({std::move(ptx), "k.ptx", language::ptx}, sm_90));
+    return kernel_named(*again, "plain").metadata.extended.parameters;
+  };
+  CHECK(from_ptx(code->ptx) == of("mangled"));
+  CHECK(from_ptx(code->ptx.substr(0, code->ptx.find("// gpubridge signature"))) ==
+        std::vector<parameter>{{8, pointer},
+                               {8, pointer},
+                               {8},
+                               {1, integer},
+                               {2, integer},
+                               {8, floating, dtype::f64},
+                               {2},
+                               {16},
+                               {8, pointer}});
   CHECK(of("generic<unsigned char*, int>") ==
         std::vector<parameter>{{8, pointer, dtype::u8}, {4, integer, dtype::i32}});
+}
+
+TEST_CASE("the numbers within vectors, arrays and complex numbers are recorded") {
+  const auto code = compile(R"(
+    #include <cuComplex.h>
+    #include <cuda_bf16.h>
+    #include <cuda/std/complex>
+    namespace mine { struct float4 { int bits; }; }
+    #define PARAMETERS const cuDoubleComplex* a, const float (*b)[2][3], __nv_bfloat162* c, dim3 d, \
+                       cuda::std::complex<float>* e, __nv_bfloat16 f, const uchar4* const* g, mine::float4* h
+    __global__ void mangled(PARAMETERS) {}
+    namespace outer { namespace inner { extern "C" __global__ void nested(PARAMETERS) {} } }
+    extern "C" { __global__ void plain(PARAMETERS) {} }
+  )",
+                            sm_90);
+  using enum parameter_kind;
+  using enum dtype;
+  const std::vector<parameter> expected{{8, pointer, opaque, f64},      {8, pointer, opaque, f32},
+                                        {8, pointer, opaque, bf16},     {12, unknown, opaque, u32},
+                                        {8, pointer, opaque, f32},      {2, floating, bf16},
+                                        {8, pointer, opaque, u8, true}, {8, pointer}};
+  for (const std::string name : {"mangled", "nested", "plain"}) {
+    CAPTURE(name);
+    CHECK(kernel_named(*code, name).metadata.extended.parameters == expected);
+  }
+}
+
+TEST_CASE("a kernel whose types cannot be found costs no other kernel its own") {
+  const auto code = compile(R"(
+    #define HIDDEN(text) namespace text
+    HIDDEN(away) { extern "C" __global__ void hidden(float* x) { *x = 1; } }
+    extern "C" __global__ void plain(float* x) {}
+  )",
+                            sm_90);
+  CHECK(kernel_named(*code, "hidden").metadata.extended.parameters.at(0).type == dtype::opaque);
+  CHECK(kernel_named(*code, "plain").metadata.extended.parameters.at(0).type == dtype::f32);
 }
 
 TEST_CASE("a grid's barrier is found wherever a kernel reaches it, and nowhere else") {

@@ -38,6 +38,32 @@ TEST_CASE_FIXTURE(two_languages, "OpenCL C runs on a remote device, and is compi
   CHECK(again.code->id == must(program.ready().get()).code->id);
 }
 
+TEST_CASE_FIXTURE(two_languages, "an OpenCL kernel takes null, structs with buffers and tables") {
+  struct view {
+    const float* data = nullptr;
+  };
+  const auto program = client.compile(opencl(R"(
+    typedef struct { ulong data; } view;
+    float first(view of) { return of.data ? *(__global const float*)of.data : 100; }
+    __kernel void add(__global float2* out, view one, __global const view* more) {
+      out->x += first(one) + (more ? first(more[1]) : 1000);
+    })"));
+  const auto add = program.kernel<float*, view, const view*>("add");
+  const auto queue = opencl_queue();
+  const auto out = queue.allocate<float>(2);
+  const auto view_of = [&](float value) {
+    device_struct<view> made;
+    made.point(made->data, queue.upload(std::vector{0.0F, value}).slice(1, 1));
+    return made;
+  };
+  queue.launch(add, {{1}, {1}}, out, view_of(1), queue.table(std::vector{view_of(2), view_of(30)}));
+  must(queue.flush().get());
+  queue.launch(add, {{1}, {1}}, out, view{}, nullptr);
+  CHECK(must(queue.download(out).get()) == std::vector{1131.0F, 0.0F});
+  queue.launch(add, over(1), buffer<float>(queue.allocate<double>(1)), view{}, nullptr);
+  check_error(queue.flush().get(), errc::argument_mismatch, "of f32, but is a buffer of f64");
+}
+
 TEST_CASE_FIXTURE(two_languages, "a kernel goes only to devices that speak its language") {
   const auto scale = client.compile(opencl(scale_text)).entry("scale");
   const auto cuda = client.compile("__global__ void k() {}").entry("k");

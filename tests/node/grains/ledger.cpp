@@ -18,7 +18,14 @@ const source kernels{R"(
   __global__ void weigh(const int* weights, int* cells) { cells[0] += weights[0]; }
   __global__ void lend(int* cells, unsigned long* table) { *table = (unsigned long)cells; }
   __global__ void poke(const unsigned long* table) { ++*(int*)*table; }
+  struct reference { int* cell; };
+  __global__ void by_table(int* const* table) { ++**table; }
+  __global__ void by_struct(const reference to) { ++*to.cell; }
   __global__ void spin(volatile int* flag) { while (*flag == 0) {} __trap(); })"};
+
+struct reference {
+  int* cell = nullptr;
+};
 
 constexpr std::size_t too_many = std::size_t{1} << 44U;
 
@@ -79,6 +86,20 @@ void ledger::poke(grain_context& self) const {
                       buffer<std::uint64_t>(*scratch));
 }
 
+void ledger::reach(grain_context& self, const std::string& through) {
+  const auto all = self.buffer<int>("cells");
+  if (through == "struct") {
+    device_struct<reference> to;
+    to.point(to->cell, all);
+    self.queue().launch(self.kernel<reference>(kernels, "by_struct"), {}, to);
+    return;
+  }
+  if (!scratch) {
+    scratch.emplace(self.queue().table<int>({all}));
+  }
+  self.queue().launch(self.kernel<int* const*>(kernels, "by_table"), {}, buffer<int*>(*scratch));
+}
+
 std::vector<std::uint8_t> ledger::share(grain_context& self) const {
   const auto claim = self.queue().share(self.buffer<int>("cells", 2));
   std::vector<std::uint8_t> raw(sizeof claim);
@@ -115,6 +136,11 @@ void ledger::blunder(grain_context& self, const std::string& how) {
         commands.device().record([&](const recorder& list) { list.launch(typo(), {}, all); }));
   } else if (how == "alias") {
     self.keep("last", all.slice(1, 1));
+  } else if (how == "table") {
+    self.keep("table", commands.table<int>({all}));
+  } else if (how == "pointee") {
+    commands.launch_with(self.kernel<int**>(kernels, "by_table"), {},
+                         std::array{argument(commands.table<int>({all.slice(all.size(), 1)}))});
   } else if (how == "growth") {
     const auto larger = commands.allocate<int>(2 * all.size());
     commands.launch(typo(), {}, larger);

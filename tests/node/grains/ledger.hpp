@@ -31,6 +31,8 @@ struct ledger {
   /// Has a kernel keep the cells' address, through which `poke` adds to the first.
   void lend(grain_context& self, std::uint64_t size);
   void poke(grain_context& self) const;
+  /// Adds to the first cell through a "table", which it makes only once, or through a "struct".
+  void reach(grain_context& self, const std::string& through);
   /// The bytes of a claim on the cells.
   std::vector<std::uint8_t> share(grain_context& self) const;
 
@@ -53,7 +55,7 @@ struct ledger {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ledger, id, count, text)
 GPUBRIDGE_GRAIN(ledger, "ledger", add, peek, identity, remember, add_later, bump, cells, make_cells,
-                set_last_and_hold, load_weights, weigh, lend, poke, share, blunder, spin,
+                set_last_and_hold, load_weights, weigh, lend, poke, reach, share, blunder, spin,
                 stop_spinning, block, hold, save, leave);
 
 /// One node with the type "ledger", which may stop and start again on the same folders.

@@ -28,7 +28,7 @@ TEST_CASE_FIXTURE(ledger_node, "a command that the device refuses fails its call
       {"slice", errc::out_of_range},          {"upload", errc::out_of_range},
       {"memory", errc::out_of_memory},        {"name", errc::out_of_memory},
       {"list", errc::compile_failed},         {"growth", errc::compile_failed},
-      {"alias", errc::invalid_argument}};
+      {"alias", errc::invalid_argument},      {"pointee", errc::out_of_range}};
   int count = 1000;
   for (const auto& [how, code] : blunders) {
     INFO(how);
@@ -42,6 +42,12 @@ TEST_CASE_FIXTURE(ledger_node, "a command that the device refuses fails its call
   }
   must(grain().flush().get());
   CHECK(seen->count("rolled back k") == 0);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a table is not saved, as its addresses would be dead") {
+  must(grain().call<&ledger::bump>(2).get());
+  check_error(grain().call<&ledger::blunder>("table").get(), errc::invalid_argument,
+              "a table cannot be saved");
 }
 
 TEST_CASE_FIXTURE(ledger_node, "a buffer that is shorter than asked for is refused") {

@@ -142,6 +142,22 @@ TEST_CASE_FIXTURE(abrupt_node, "a checkpoint has what was written without naming
   CHECK(cells_of(grain()) == cells{1, 0});
 }
 
+TEST_CASE_FIXTURE(abrupt_node, "a checkpoint has what was written through a struct or a table") {
+  std::string through = "struct";
+  SUBCASE("a struct") {}
+  SUBCASE("a table") {
+    through = "table";
+  }
+  must(grain().call<&ledger::make_cells>(mebibyte).get());
+  for (int call = 0; call < 2; ++call) {
+    must(grain().call<&ledger::reach>(through).get());
+    await_checkpoints();
+  }
+  crash();
+  must(grain().call<&ledger::reach>(through).get());
+  CHECK(cells_of(grain()) == cells{3, 0});
+}
+
 TEST_CASE_FIXTURE(abrupt_node,
                   "calls go on while a checkpoint is written, and do not get into it") {
   constexpr std::uint64_t size = 12 * mebibyte;
