@@ -165,19 +165,19 @@ device_session::probe device_session::probe_for(const messages::await_resource& 
   const auto just_done = [](const auto&) { return messages::done{}; };
   if (auto kernel = resources.find<kernel_record>(command.resource)) {
     return [&resources, kernel, pin = command.pin] {
-      return reply_for(resources.resolve(kernel),
-                       [&](const loaded_kernel& loaded) -> messages::reply_body {
-                         if (!pin) {
-                           return **kernel->program->built;
-                         }
-                         kernel->program->pinned = loaded.code;
-                         return messages::native_kernel{loaded.code->native_handle(loaded.index)};
-                       });
+      return reply_for(
+          resources.resolve(kernel), [&](const loaded_kernel& loaded) -> messages::reply_body {
+            if (!pin) {
+              return **kernel->program->built;
+            }
+            (kernel->deferred ? kernel->deferred : kernel->program)->pinned = loaded.code;
+            return messages::native_kernel{loaded.code->native_handle(loaded.index)};
+          });
     };
   }
   if (auto program = resources.find<program_record>(command.resource)) {
-    return [&resources, program, just_done] {
-      return reply_for(resources.resolve(program), just_done);
+    return [&resources, program, just_done, loaded_count = std::make_shared<std::size_t>()] {
+      return reply_for(resources.resolve_whole(program, *loaded_count), just_done);
     };
   }
   return [&resources, buffer = resources.find<buffer_record>(command.resource), just_done] {

@@ -121,9 +121,10 @@ messages::cache_statistics kernel_cache::statistics() const {
 }
 
 void kernel_cache::admit(ticket id, const shared_job& job, compile_handler done) {
-  auto version = messages::check_source_size(job->code, source_limit_bytes_).and_then([this] {
-    return toolchain();
-  });
+  // A deferred kernel's PTX is the compiler's own work, and may be far longer than its source.
+  const auto limit_bytes = job->deferred_symbol.empty() ? source_limit_bytes_ : UINT64_MAX;
+  auto version =
+      messages::check_source_size(job->code, limit_bytes).and_then([this] { return toolchain(); });
   if (!version) {
     version.error().origin = view_.self().address;
     done(fail_compile(std::move(version.error())));

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "actors/step_binding.hpp"
+#include "messages/deferred_kernels.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {
@@ -117,7 +118,7 @@ void resource_table::define(const messages::revise_program& command) {
 }
 
 void resource_table::start(const std::shared_ptr<program_record>& program, shared_job job) {
-  if (!job || job->target != context_.device->info().target) {
+  if (!job || job->target != context_.device->info().target || !job->deferred_symbol.empty()) {
     program->built = fail(errc::protocol, "the program is not meant for this device");
     return;
   }
@@ -246,8 +247,44 @@ resource_table::resolve_variable(const buffer_record& buffer) {
   });
 }
 
+const std::shared_ptr<program_record>& resource_table::record_for(program_record& program,
+                                                                  const deferred_kernel& kernel) {
+  auto& record = program.deferred[kernel.symbol];
+  if (!record) {
+    const auto& code = *(*program.built)->code;
+    record = std::make_shared<program_record>();
+    record->job =
+        std::make_shared<const messages::compile_job>(messages::job_for_deferred(code, kernel));
+    record->is_private = messages::first_used_variable(code) != nullptr;
+    record->shared_key = code.id + kernel.symbol;
+    compile(record);
+  }
+  return record;
+}
+
 eventually<std::shared_ptr<gpu::loaded_code>>
-resource_table::resolve(const std::shared_ptr<program_record>& program) {
+resource_table::resolve_whole(const std::shared_ptr<program_record>& program,
+                              std::size_t& loaded_count) {
+  auto whole = resolve(program);
+  if (!whole || !*whole) {
+    return whole;
+  }
+  const auto& kernels = (*program->built)->code->deferred;
+  if (program->deferred.size() < kernels.size()) {
+    std::ranges::for_each(kernels, [&](const auto& each) { record_for(*program, each); });
+  }
+  // Those that were evicted meanwhile are not loaded again, or this might never end.
+  for (; loaded_count < kernels.size(); ++loaded_count) {
+    if (auto one = resolve(record_for(*program, kernels[loaded_count]), program); !one || !*one) {
+      return one;
+    }
+  }
+  return whole;
+}
+
+eventually<std::shared_ptr<gpu::loaded_code>>
+resource_table::resolve(const std::shared_ptr<program_record>& program,
+                        const std::shared_ptr<program_record>& whole) {
   if (!program) {
     return unknown("program");
   }
@@ -265,7 +302,10 @@ resource_table::resolve(const std::shared_ptr<program_record>& program) {
   if (!*program->built) {
     return fail(program->built->error());
   }
-  if (const auto* shared = context_.loaded.find((*program->built)->code->id);
+  if (program->shared_key.empty()) {
+    program->shared_key = (*program->built)->code->id;
+  }
+  if (const auto* shared = context_.loaded.find(program->shared_key);
       shared != nullptr && !program->is_private) {
     return *shared;
   }
@@ -275,28 +315,41 @@ resource_table::resolve(const std::shared_ptr<program_record>& program) {
   if (program->load_failure) { // It may have been short of memory, so the next use tries again.
     return fail(*std::exchange(program->load_failure, std::nullopt));
   }
-  load(program);
+  std::shared_ptr<gpu::loaded_code> loaded_whole;
+  if (whole && !program->loading) {
+    auto found = resolve(whole);
+    if (!found || !*found) {
+      return found;
+    }
+    loaded_whole = std::move(**found);
+  }
+  load(program, loaded_whole);
   program->waiters.insert(asker_);
   return std::nullopt;
 }
 
-void resource_table::load(const std::shared_ptr<program_record>& program) {
+void resource_table::load(const std::shared_ptr<program_record>& program,
+                          const std::shared_ptr<gpu::loaded_code>& whole) {
   if (std::exchange(program->loading, true)) {
     return;
   }
   const auto code = (*program->built)->code;
-  context_.device->load(
-      code, updating(program, [this, code](program_record& record, const auto& loaded) {
-        record.loading = false;
-        if (!loaded) {
-          record.load_failure = loaded.error();
-        } else if (record.is_private || messages::first_used_variable(*code) != nullptr) {
-          record.pinned = *loaded;
-        } else {
-          record.loaded = *loaded;
-          context_.loaded.insert(code->id, *loaded, code->binary.size());
-        }
-      }));
+  const auto done = updating(program, [this, code](program_record& record, const auto& loaded) {
+    record.loading = false;
+    if (!loaded) {
+      record.load_failure = loaded.error();
+    } else if (record.is_private || messages::first_used_variable(*code) != nullptr) {
+      record.pinned = *loaded;
+    } else {
+      record.loaded = *loaded;
+      context_.loaded.insert(record.shared_key, *loaded, code->binary.size());
+    }
+  });
+  if (whole) {
+    context_.device->load_deferred(whole, code, done);
+  } else {
+    context_.device->load(code, done);
+  }
 }
 
 eventually<loaded_kernel> resource_table::resolve(const std::shared_ptr<kernel_record>& kernel) {
@@ -312,13 +365,16 @@ eventually<loaded_kernel> resource_table::resolve(const std::shared_ptr<kernel_r
       return fail(index.error());
     }
     kernel->index = *index;
+    if (const auto* deferred = messages::find_deferred(code, *index)) {
+      kernel->deferred = record_for(*program, *deferred);
+    }
   }
-  auto code = resolve(program);
+  auto code = kernel->deferred ? resolve(kernel->deferred, program) : resolve(program);
   if (!code) {
     return std::nullopt;
   }
   return std::move(*code).map([&](std::shared_ptr<gpu::loaded_code> loaded) {
-    return loaded_kernel{std::move(loaded), *kernel->index,
+    return loaded_kernel{std::move(loaded), kernel->deferred ? 0 : *kernel->index,
                          &(*program->built)->code->kernels[*kernel->index]};
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -94,6 +95,10 @@ struct program_record {
   /// Where the code is shared, this holds the variables that only the host uses.
   std::shared_ptr<program_record> private_copy;
   bool is_private = false;
+  /// Into `device_context::loaded`, once it is built.
+  std::string shared_key;
+  /// By symbol, those of `compiled_code::deferred` that have been needed.
+  std::map<std::string, std::shared_ptr<program_record>> deferred;
   /// Any of its kernels may reach these.
   variable_targets targets;
   std::set<waiter_id> waiters;
@@ -103,6 +108,8 @@ struct kernel_record {
   std::shared_ptr<program_record> program;
   messages::define_kernel definition;
   std::optional<std::size_t> index{};
+  /// Its code, where its program's binary leaves it out.
+  std::shared_ptr<program_record> deferred{};
 };
 
 struct buffer_record {
@@ -186,7 +193,13 @@ public:
   // These start what is missing, and wake the asker when there is news. A null record is an error.
   eventually<std::shared_ptr<gpu::memory>> resolve(const std::shared_ptr<buffer_record>& buffer);
   eventually<std::shared_ptr<gpu::loaded_code>>
-  resolve(const std::shared_ptr<program_record>& program);
+  resolve(const std::shared_ptr<program_record>& program) {
+    return resolve(program, nullptr);
+  }
+  /// With its deferred kernels. `loaded_count` starts at zero, and the caller keeps it between
+  /// calls.
+  eventually<std::shared_ptr<gpu::loaded_code>>
+  resolve_whole(const std::shared_ptr<program_record>& program, std::size_t& loaded_count);
   eventually<loaded_kernel> resolve(const std::shared_ptr<kernel_record>& kernel);
 
 private:
@@ -205,7 +218,15 @@ private:
   void compile(const std::shared_ptr<program_record>& program);
   /// Gives the record its job and starts it, if that is one for this device.
   void start(const std::shared_ptr<program_record>& program, shared_job job);
-  void load(const std::shared_ptr<program_record>& program);
+  /// The record of one of a built program's deferred kernels. A new one starts its compile.
+  const std::shared_ptr<program_record>& record_for(program_record& program,
+                                                    const deferred_kernel& kernel);
+  /// `whole` is null, unless `program` is the record of one of its deferred kernels.
+  eventually<std::shared_ptr<gpu::loaded_code>>
+  resolve(const std::shared_ptr<program_record>& program,
+          const std::shared_ptr<program_record>& whole);
+  void load(const std::shared_ptr<program_record>& program,
+            const std::shared_ptr<gpu::loaded_code>& whole);
 
   /// A callback for any thread that ends in `apply(record, outcome)` inside the grain, and wakes
   /// its waiters, if the record still exists.

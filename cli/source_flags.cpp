@@ -37,7 +37,7 @@ void source_flags::declare_options(node::command_line& line) {
   line.option("-G,--debug", options_.debug_info, "Add debug information");
   line.option("--line-info", options_.line_info, "Add line numbers for profilers");
   line.option("--check", options_.check_bounds,
-              "Report an access outside its buffer, with its line; needs the CPU device");
+              "Report stray accesses and races, with their lines; needs the CPU device");
   line.option("--fast-math", options_.fast_math, "Allow faster and less exact arithmetic");
   line.option("--max-registers N", node::binding(options_.max_registers, 1, 255),
               "Cap the registers of a thread");

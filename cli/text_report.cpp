@@ -116,8 +116,10 @@ std::string describe(const kernel_info& kernel) {
 
 std::string describe(const compile_report& found) {
   const auto& code = *found.built.code;
-  auto text = fmt::format("{} for {}: {}, {} of code, {}\n", code.name, code.target.architecture,
-                          counted(found.kernels.size(), "kernel"), format_size(code.binary.size()),
+  const auto size = code.deferred.empty() ? format_size(code.binary.size()) + " of code"
+                                          : format_size(code.ptx.size()) + " of PTX";
+  auto text = fmt::format("{} for {}: {}, {}, {}\n", code.name, code.target.architecture,
+                          counted(found.kernels.size(), "kernel"), size,
                           found.built.cache == cache_level::miss
                               ? "compiled in " + format_time(code.compile_time)
                               : fmt::format("from the {} cache", to_string(found.built.cache)));

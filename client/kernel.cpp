@@ -88,6 +88,25 @@ future<messages::reply_body> load(client::kernel_state& kernel, const device& wh
                                  handle_access::anchor(where));
 }
 
+/// Has a device translate the kernel, if its program's binary leaves it out.
+future<compiled_kernel> translated(client::kernel_state& kernel, client::cluster_state& cluster,
+                                   compiled_kernel built) {
+  const auto& code = *built.from.code;
+  if (std::ranges::count(code.deferred, built.info.symbol, &deferred_kernel::symbol) > 0) {
+    for (const auto& device : cluster.devices({.name = code.target.architecture})) {
+      if (device->info.target != code.target) {
+        continue;
+      }
+      const auto defined = kernel.define_on(*device);
+      if (!defined) {
+        return future<compiled_kernel>(fail(defined.error()));
+      }
+      return (*defined)->ready().transform([built] { return built; });
+    }
+  }
+  return future<compiled_kernel>(std::move(built));
+}
+
 /// Each validation has a deadline, so the search needs none of its own.
 void try_in_turn(const any_kernel& kernel, std::vector<device> left,
                  const std::shared_ptr<detail::future_state<device>>& answer,
@@ -122,7 +141,20 @@ future<compiled_kernel> any_kernel::ready() const {
   if (!holder) {
     return future<compiled_kernel>(fail(holder.error()));
   }
-  return handle_access::anchored((*holder)->ready().transform(wanted_kernel(*state())), keep());
+  const auto answer = std::make_shared<detail::future_state<compiled_kernel>>();
+  auto found = (*holder)->ready().transform(wanted_kernel(*state()));
+  answer->forward_to({handle_access::core(found)});
+  found.on_ready([answer, kernel = state(), program = *holder](result<compiled_kernel> built) {
+    if (!built) {
+      answer->settle(std::move(built));
+      return;
+    }
+    auto whole = translated(*kernel, program->owner(), std::move(*built));
+    answer->forward_to({handle_access::core(whole)});
+    // The kernel stays defined until then.
+    whole.on_ready([answer, kernel](auto outcome) { answer->settle(std::move(outcome)); });
+  });
+  return future<compiled_kernel>(answer, keep());
 }
 
 future<compiled_kernel> any_kernel::warm(const device& where) const {

@@ -120,9 +120,10 @@ program_state::job_for(const compile_target& target) {
   return messages::check_source_size(code_, owner_->source_limit_bytes()).map([&] {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(jobs_, target, &messages::compile_job::target);
-    return found != jobs_.end() ? *found
-                                : jobs_.emplace_back(std::make_shared<const messages::compile_job>(
-                                      messages::compile_job{code_, instances_, target}));
+    return found != jobs_.end()
+               ? *found
+               : jobs_.emplace_back(std::make_shared<const messages::compile_job>(
+                     messages::compile_job{code_, instances_, target, target.is_cpu()}));
   });
 }
 

@@ -181,6 +181,10 @@ session::taken_request session::dispatch(messages::request_body body,
             node.membership.tell(&net::membership::on_list, id_, client_, respond);
           },
           [&](messages::compile& wanted) {
+            if (wanted.job && !wanted.job->deferred_symbol.empty()) {
+              respond(error{errc::protocol, "only a device asks for a deferred kernel", {}});
+              return;
+            }
             stop = kernel_cache::request(node.cache, std::move(wanted.job), compiled());
           },
           [&](messages::run_job& wanted) {

@@ -1,4 +1,4 @@
-// How long the device's own parts take, without NVRTC and without messages.
+// How long the device's own parts take, without NVRTC.
 
 #include <algorithm>
 #include <future>
@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::shared_ptr<const compiled_code> build(const cluster& client, std::string text) {
-  return must(client.compile(std::move(text)).ready().get()).code;
+  return must(client.compile(std::move(text)).ready().within(10min).get()).code;
 }
 
 round translating(compiled_code code) {
@@ -41,6 +41,77 @@ std::string kernel_of_stages(int stages) {
                         stage);
   }
   return text + "data[own] = sum; }";
+}
+
+/// Each step has two divergent branches and a reduction by shuffles, as in a triangular solver.
+std::string kernel_of_shuffles(int steps) {
+  std::string text = R"(__global__ void solve(float* data, const float* matrix) {
+    const int lane = threadIdx.x;
+    float own = data[lane];)";
+  for (int step = 0; step < steps; ++step) {
+    text += fmt::format(R"({{
+      float sum = lane < {0} % 32 ? matrix[{0} * 32 + lane] * own : 0;
+      for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+      if (lane == {0} % 32) own = (own - sum) / matrix[{0}];
+    }})",
+                        step);
+  }
+  return text + "data[lane] = own; }";
+}
+
+double count_instructions(const compiled_code& code) {
+  // Besides those, only a few declarations end in one.
+  return static_cast<double>(std::ranges::count(code.ptx, ';'));
+}
+
+void measure_growth(const cluster& client, std::string_view name, std::string (*kernel_of)(int)) {
+  constexpr int few = 16;
+  constexpr double wanted_instructions = 50'000;
+  const auto brief = build(client, kernel_of(few));
+  const double each =
+      (count_instructions(*build(client, kernel_of(4 * few))) - count_instructions(*brief)) /
+      (3 * few);
+  const auto lengthy = build(client, kernel_of(static_cast<int>(wanted_instructions / each)));
+  const auto took = compare(translating(*lengthy), translating(*brief), 1);
+  const double factor = count_instructions(*lengthy) / count_instructions(*brief);
+  report(fmt::format("translating {} instructions with {}: time for each ÷ that among {}",
+                     count_instructions(*lengthy), name, count_instructions(*brief)),
+         time_text(took.ours), time_text(took.baseline), took.ours / took.baseline / factor,
+         at_most(2));
+}
+
+/// Each round has a node with an empty cache. The time is from the PTX to the end of a launch.
+void measure_first_use(const cluster& client) {
+  constexpr int kernel_count = 300;
+  std::string text = "#include <cub/block/block_scan.cuh>\n"
+                     "__global__ void small(int* out) { *out = 1; }";
+  for (int number = 1; number < kernel_count; ++number) {
+    text += fmt::format(R"(
+      __global__ void scan{0}(int* data) {{
+        int own[{1}];
+        for (int i = 0; i < {1}; ++i) own[i] = data[threadIdx.x * {1} + i] * {0};
+        cub::BlockScan<int, 256>().InclusiveSum(own, own);
+        for (int i = 0; i < {1}; ++i) data[threadIdx.x * {1} + i] = own[i];
+      }})",
+                        number, 16 + number % 16);
+  }
+  const auto all = build(client, text);
+  const auto first_use = [&] {
+    const auto fresh = embedded({.devices = {"cpu"}, .cache_dir = make_scratch_folder()});
+    const auto commands = fresh.device().queue();
+    const auto out = commands.allocate<int>(1);
+    return seconds_of([&] {
+      const auto code = fresh.compile({.text = all->ptx, .written_in = language::ptx});
+      commands.launch(code.kernel<int*>("small"), {}, out);
+      if (must(commands.download(out).get()).at(0) != 1) {
+        die("the small kernel gave a wrong answer");
+      }
+    });
+  };
+  const auto took = compare(first_use, [] { return 0.0; }, 5).ours;
+  report(fmt::format("from the PTX of {} kernels, {} instructions, to a small one's result, ms",
+                     all->kernels.size(), count_instructions(*all)),
+         time_text(took), "", took * 1e3, at_most(1000));
 }
 
 template <class T>
@@ -66,15 +137,9 @@ void measure_translation(const cluster& client) {
     report(fmt::format("translating the {} of the ten kernels ({}), ms", name, which.second),
            time_text(which.first), "", which.first * 1e3, at_most(300));
   }
-  constexpr int few = 8;
-  constexpr int factor = 8;
-  const auto took = compare(translating(*build(client, kernel_of_stages(few * factor))),
-                            translating(*build(client, kernel_of_stages(few))), 3);
-  report(fmt::format(
-             "translating a kernel {} times as long: time for each instruction ÷ the short one's",
-             factor),
-         time_text(took.ours), time_text(took.baseline), took.ours / took.baseline / factor,
-         at_most(2));
+  measure_first_use(client);
+  measure_growth(client, "barriers and loops", kernel_of_stages);
+  measure_growth(client, "shuffles and divergence", kernel_of_shuffles);
 }
 
 void measure_cancelling(const cluster& client) {

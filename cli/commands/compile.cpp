@@ -1,4 +1,5 @@
 #include <array>
+#include <deque>
 
 #include <fmt/format.h>
 
@@ -53,6 +54,22 @@ result<void> check_all_supported(const compiled_code& code) {
                           code.name, code.target.architecture, refusals));
 }
 
+/// A few at a time, as each wait has a deadline.
+result<void> build_deferred(const program& code, const compiled_code& built) {
+  constexpr std::size_t max_at_once = 16;
+  std::deque<future<compiled_kernel>> pending;
+  for (auto next = built.deferred.begin(); next != built.deferred.end() || !pending.empty();) {
+    if (next != built.deferred.end() && pending.size() < max_at_once) {
+      pending.push_back(code.entry((next++)->symbol).ready());
+    } else if (const auto kernel = pending.front().get()) {
+      pending.pop_front();
+    } else {
+      return fail(kernel.error());
+    }
+  }
+  return {};
+}
+
 /// The kernels that `entries` name, or all where there are none.
 result<compile_report> build(const program& code, const std::vector<std::string>& entries) {
   const auto built = code.ready().get();
@@ -61,9 +78,9 @@ result<compile_report> build(const program& code, const std::vector<std::string>
   }
   print_diagnostics(*built->code);
   if (entries.empty()) {
-    return check_all_supported(*built->code).map([&] {
-      return compile_report{*built, built->code->kernels};
-    });
+    return check_all_supported(*built->code)
+        .and_then([&] { return build_deferred(code, *built->code); })
+        .map([&] { return compile_report{*built, built->code->kernels}; });
   }
   compile_report found{*built, {}};
   for (const auto& entry : entries) {

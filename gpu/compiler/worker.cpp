@@ -82,7 +82,8 @@ private:
   }
 
   job_outcome run(const messages::compile_job& job) {
-    if (const auto size = text_bytes(job); size > limits_.source_bytes) {
+    if (const auto size = text_bytes(job);
+        size > limits_.source_bytes && job.deferred_symbol.empty()) {
       return failed(
           {errc::limit_exceeded,
            fmt::format("{} has {} bytes with its headers, over the limit source_bytes, {}",

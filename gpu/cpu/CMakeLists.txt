@@ -11,6 +11,7 @@ gpubridge_add_library(cpu_translator
     codegen/access_site.cpp
     codegen/approximations.cpp
     codegen/atomics.cpp
+    codegen/bit_selects.cpp
     codegen/bits.cpp
     codegen/builder.cpp
     codegen/collectives.cpp
@@ -20,23 +21,28 @@ gpubridge_add_library(cpu_translator
     codegen/conversions.cpp
     codegen/entry_point.cpp
     codegen/floats.cpp
+    codegen/frame_layout.cpp
     codegen/instructions.cpp
     codegen/integers.cpp
     codegen/interleave.cpp
     codegen/memory.cpp
     codegen/object_builder.cpp
     codegen/rounding.cpp
+    codegen/segments.cpp
     codegen/value.cpp
     codegen/warp.cpp
     passes/call_graph.cpp
     passes/choose_layouts.cpp
+    passes/cut_segments.cpp
     passes/divergence.cpp
     passes/find_live_registers.cpp
     passes/inline_calls.cpp
     passes/lay_out_variables.cpp
     passes/link_subroutines.cpp
     passes/merge_checks.cpp
+    passes/module_slicer.cpp
     passes/order_blocks.cpp
+    passes/rate_accesses.cpp
     passes/shapes.cpp
     passes/simplify.cpp
     passes/split_blocks.cpp
@@ -70,6 +76,7 @@ gpubridge_add_library(cpu
     runtime/machine.cpp
     runtime/matrices.cpp
     runtime/printing.cpp
+    runtime/race_check.cpp
     runtime/range_allocator.cpp
     runtime/resident_grid.cpp
     runtime/services.cpp

@@ -15,7 +15,7 @@
 namespace gpubridge::gpu::cpu::abi {
 
 /// Part of the compile target, so that no cache serves code built for another layout.
-inline constexpr int version = 4;
+inline constexpr int version = 5;
 
 inline constexpr unsigned warp_size = 32;
 inline constexpr std::uint32_t max_threads_per_block = 1024;
@@ -89,6 +89,16 @@ enum class operation : std::uint8_t {
 
 enum class rounding : std::uint8_t { nearest, zero, down, up };
 
+/// How an access takes part in the order between threads.
+enum class strength : std::uint8_t {
+  plain,
+  /// It is volatile, and waits for nothing.
+  unsynchronised,
+  /// An atomic whose old value nothing reads.
+  publishing,
+  synchronising,
+};
+
 enum class wait : std::uint8_t {
   none,
   /// A block barrier that all lanes of a warp reach at the same instruction.
@@ -127,6 +137,8 @@ enum class service : std::uint8_t {
   /// The collectives take 64-bit values, and each lane's partners in `block_state::addresses`.
   match,
   reduce,
+  /// Tells the race check of a collective, with each lane's partners as a 32-bit value.
+  note_meeting,
   /// A function of floats or doubles, whose result replaces each lane's first element.
   compute,
   clock,
@@ -221,6 +233,8 @@ struct block_state {
   std::byte* global;
   std::uint64_t global_address;
   std::uint64_t global_bytes;
+  /// Loads may go a little further than stores.
+  std::uint64_t readable_global_bytes;
   std::uint64_t variables_address;
   /// The address that %envreg1 and %envreg2 hold; zero unless the launch synchronises its grid.
   std::uint64_t grid_workspace;
@@ -244,6 +258,8 @@ struct block_state {
   /// For a checked access, one bit for each of `kernel_entry::pointers` that its address may come
   /// from; zero where that is not known.
   std::uint64_t origins;
+  /// Likewise only for a checked access.
+  strength how_strong;
   linear_addresses linear;
   alignas(64) per_lane<std::uint64_t> addresses;
   std::array<std::byte, warp_size * max_operand_bytes> values;

@@ -83,17 +83,14 @@ public:
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {
-    // Another processor's instructions would crash the process. Without features, it is this one's.
-    if (!code->target.is_cpu() ||
-        (code->target != info_.target && !code->target.features.empty())) {
-      done(fail(errc::unsupported, code->name + " was built for another processor than this one"));
-      return;
-    }
-    const auto posted =
-        leaders_.post([this, code, done] { done(loaded_object::load(*code, *memory_)); });
-    if (!posted) {
-      done(fail(posted.error()));
-    }
+    link(*code, done, [this, code] { return loaded_object::load(*code, *memory_); });
+  }
+
+  void load_deferred(const std::shared_ptr<loaded_code>& program,
+                     const std::shared_ptr<const compiled_code>& kernel,
+                     const callback<std::shared_ptr<loaded_code>>& done) override {
+    link(*kernel, done,
+         [program, kernel] { return loaded_object::load_deferred(*program, *kernel); });
   }
 
   std::unique_ptr<stream> open_stream() override {
@@ -112,6 +109,17 @@ public:
   }
 
 private:
+  template <class Load>
+  void link(const compiled_code& code, const callback<std::shared_ptr<loaded_code>>& done,
+            Load work) {
+    // Another processor's instructions would crash the process. Without features, it is this one's.
+    if (!code.target.is_cpu() || (code.target != info_.target && !code.target.features.empty())) {
+      done(fail(errc::unsupported, code.name + " was built for another processor than this one"));
+    } else if (const auto posted = leaders_.post([work, done] { done(work()); }); !posted) {
+      done(fail(posted.error()));
+    }
+  }
+
   std::vector<std::weak_ptr<command_stream>> close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;

@@ -6,6 +6,7 @@
 #include "gpu/cpu/codegen/entry_point.hpp"
 #include "gpu/cpu/codegen/object_builder.hpp"
 #include "gpu/cpu/manifest.hpp"
+#include "gpu/cpu/passes/module_slicer.hpp"
 #include "gpu/cpu/passes/passes.hpp"
 #include "gpu/cpu/ptx/parse.hpp"
 
@@ -16,9 +17,12 @@ namespace {
 constexpr std::uint32_t preferred_block_size = 256;
 
 constexpr void (*passes[])(kernel&) = {
-    link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results, split_blocks,
-    order_blocks,     find_live_registers,  merge_checks,        trace_pointers,
+    link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results,
+    split_blocks,     limit_blocks,         order_blocks,        find_live_registers,
+    cut_segments,     merge_checks,         trace_pointers,      rate_accesses,
 };
+
+enum class scope : std::uint8_t { everything, all_but_kernels, only_kernels };
 
 void describe(const ptx::function& entry, const kernel& code, kernel_info& info) {
   const auto narrow = [](std::uint64_t number) {
@@ -46,7 +50,6 @@ bool uses_heap(const kernel& code) {
 }
 
 kernel_entry emit(codegen::object_builder& object, kernel code, const std::string& symbol) {
-
   kernel_entry entry{{},
                      static_cast<std::uint32_t>(code.argument_bytes),
                      static_cast<std::uint32_t>(code.shared_bytes),
@@ -68,9 +71,11 @@ kernel_entry emit(codegen::object_builder& object, kernel code, const std::strin
 }
 
 result<manifest> emit_module(codegen::object_builder& object, const ptx::module& module,
-                             compiled_code& code) {
+                             compiled_code& code, scope wanted) {
   auto layout = lay_out_variables(module);
+  const module_slicer slicer(module, code.ptx);
   manifest contents;
+  code.deferred.clear();
   for (auto& info : code.kernels) {
     const auto entry = std::ranges::find(module.functions, info.symbol, &ptx::function::name);
     if (entry == module.functions.end() || !entry->is_kernel) {
@@ -79,8 +84,15 @@ result<manifest> emit_module(codegen::object_builder& object, const ptx::module&
     auto inlined = inline_calls(module, *entry, layout);
     inlined.checks_bounds = code.options.check_bounds;
     describe(*entry, inlined, info);
-    contents.kernels.push_back(
-        info.unsupported.empty() ? emit(object, std::move(inlined), info.symbol) : kernel_entry{});
+    auto& made = contents.kernels.emplace_back();
+    if (!info.unsupported.empty()) {
+      continue;
+    }
+    if (wanted == scope::all_but_kernels) {
+      code.deferred.push_back({info.symbol, slicer.text_for(*entry)});
+    } else {
+      made = emit(object, std::move(inlined), info.symbol);
+    }
   }
   for (const auto& info : code.variables) {
     const auto found = std::ranges::find(module.variables, info.symbol, &ptx::variable::name);
@@ -90,13 +102,16 @@ result<manifest> emit_module(codegen::object_builder& object, const ptx::module&
     contents.variable_offsets.push_back(layout.offsets[found - module.variables.begin()]);
   }
   contents.image = std::move(layout.image);
-  contents.places = module.places;
+  if (wanted == scope::only_kernels) {
+    contents.image = {.size_bytes = contents.image.size_bytes, .contents = {}, .addresses = {}};
+  }
+  if (wanted != scope::all_but_kernels) {
+    contents.places = module.places;
+  }
   return contents;
 }
 
-} // namespace
-
-result<void> translate(compiled_code& code) {
+result<void> build_binary(compiled_code& code, scope wanted) {
   const auto target = processor_of(code.target);
   if (!target) {
     return fail(target.error());
@@ -106,7 +121,7 @@ result<void> translate(compiled_code& code) {
     return fail(module.error());
   }
   codegen::object_builder object;
-  const auto contents = emit_module(object, *module, code);
+  const auto contents = emit_module(object, *module, code, wanted);
   if (!contents) {
     return fail(contents.error());
   }
@@ -117,6 +132,22 @@ result<void> translate(compiled_code& code) {
   }
   code.binary = std::move(*binary);
   return {};
+}
+
+} // namespace
+
+result<void> translate(compiled_code& code) {
+  return build_binary(code, scope::everything);
+}
+
+result<void> translate_for(compiled_code& code, const messages::compile_job& job) {
+  if (job.deferred_symbol.empty()) {
+    return build_binary(code, job.may_defer && code.kernels.size() > 1 ? scope::all_but_kernels
+                                                                       : scope::everything);
+  }
+  std::erase_if(code.kernels, [&](const auto& each) { return each.symbol != job.deferred_symbol; });
+  code.variables.clear();
+  return build_binary(code, scope::only_kernels).map([&] { code.ptx = std::string(); });
 }
 
 } // namespace gpubridge::gpu::cpu

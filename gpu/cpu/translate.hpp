@@ -1,7 +1,6 @@
 #pragma once
 
-#include <gpubridge/compiled_code.hpp>
-#include <gpubridge/error.hpp>
+#include "messages/compile_job.hpp"
 
 namespace gpubridge::gpu::cpu {
 
@@ -12,5 +11,10 @@ namespace gpubridge::gpu::cpu {
 /// `unsupported` features by name. Such a kernel is left out of the binary and the rest still
 /// run; only malformed PTX fails the whole translation.
 result<void> translate(compiled_code& code);
+
+/// The same for code that `job` has made. If the job allows it, a module of several kernels gets
+/// `code.deferred` in place of their machine code. The job for one of those leaves `code` with that
+/// kernel alone, and without PTX or variables.
+result<void> translate_for(compiled_code& code, const messages::compile_job& job);
 
 } // namespace gpubridge::gpu::cpu

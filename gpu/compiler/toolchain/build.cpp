@@ -100,10 +100,13 @@ step_result<compiled_code> finish(device_code code, const compile_job& job,
   built.binary.assign(cubin.begin(), cubin.end());
   built.diagnostics = std::move(code.diagnostics);
   built.resource_report = std::move(code.resource_report);
+  if (!job.deferred_symbol.empty()) {
+    code.spellings.clear(); // They are for the program's whole list of kernels.
+  }
 
   const auto done =
       list_contents(built)
-          .and_then([&] { return job.target.is_cpu() ? translate(built) : result<void>(); })
+          .and_then([&] { return job.target.is_cpu() ? translate(built, job) : result<void>(); })
           .and_then([&] { return apply_spellings(built, code.spellings); })
           .and_then([&] { return check_block_size(built); });
   if (!done) {

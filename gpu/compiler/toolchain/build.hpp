@@ -6,7 +6,7 @@
 
 namespace gpubridge::gpu::compiler {
 
-using cpu_translator = result<void> (*)(compiled_code&);
+using cpu_translator = result<void> (*)(compiled_code&, const messages::compile_job&);
 
 struct toolchain {
   nvrtc front_end;

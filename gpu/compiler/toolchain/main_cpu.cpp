@@ -3,5 +3,5 @@
 
 int main(int count, char** arguments) {
   namespace gpu = gpubridge::gpu;
-  return gpu::compiler::serve({arguments, arguments + count}, gpu::cpu::translate);
+  return gpu::compiler::serve({arguments, arguments + count}, gpu::cpu::translate_for);
 }

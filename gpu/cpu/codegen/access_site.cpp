@@ -48,8 +48,8 @@ access_site::access_site(warp& lanes, const ptx::instruction& step, unsigned ele
     address_.base = address_.base + step.offset;
   }
   pattern_ = classify();
-  const bool may_be_global = step.where <= space::global;
-  must_serve_ = (may_be_global && lanes.code().checks_bounds) || step.types[0].bits > 64 ||
+  must_serve_ = (step.where <= space::shared && lanes.code().checks_bounds) ||
+                step.types[0].bits > 64 ||
                 (step.where == space::parameter && step.op != opcode::load);
 }
 
@@ -61,6 +61,9 @@ pattern access_site::classify() const {
   }
   if (step_->where == space::local) {
     return form.is_uniform() ? pattern::local_rows : irregular;
+  }
+  if (step_->op == opcode::store && lanes_->code().checks_bounds) {
+    return irregular; // The race check compares what each lane writes.
   }
   if (form.is_uniform()) {
     const bool may_be_local = step_->where == space::generic && lanes_->code().exposes_local_memory;
@@ -131,7 +134,9 @@ access_site::region access_site::locate(space where, const value& address) const
   default:
     return {start(offsetof(block_state, global)),
             offset_from(number(offsetof(block_state, global_address), 64), address),
-            number(offsetof(block_state, global_bytes), 64)};
+            number(step_->op == opcode::load ? offsetof(block_state, readable_global_bytes)
+                                             : offsetof(block_state, global_bytes),
+                   64)};
   }
 }
 
@@ -317,6 +322,8 @@ abi::request access_site::describe(abi::request request, std::int64_t offset) co
   if (lanes_->code().checks_bounds) {
     out.store(out.constant(64, step_->origins),
               lanes_->block_field(offsetof(block_state, origins)));
+    out.store(out.constant(8, static_cast<std::uint8_t>(step_->how_strong)),
+              lanes_->block_field(offsetof(block_state, how_strong)));
   }
   request.where = step_->where;
   request.element_bytes = static_cast<std::uint8_t>(size_bytes_ / elements_);

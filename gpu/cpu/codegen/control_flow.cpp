@@ -6,9 +6,10 @@
 #include "gpu/cpu/codegen/control_flow.hpp"
 
 #include <algorithm>
+#include <map>
 
-#include "gpu/cpu/alignment.hpp"
 #include "gpu/cpu/codegen/instructions.hpp"
+#include "gpu/cpu/codegen/segments.hpp"
 
 namespace gpubridge::gpu::cpu::codegen {
 namespace {
@@ -17,46 +18,91 @@ using abi::parked_group;
 using abi::wait;
 using abi::warp_state;
 
-constexpr unsigned resume_point_parameter = 3;
+/// What the segments of one warp function share.
+struct whole_function {
+  const kernel& code;
+  divergence flow;
+  bool is_lockstep = flow.is_lockstep();
+  frame_layout frame{code, flow};
+};
 
-class function_emitter {
+class segment_emitter {
 public:
-  function_emitter(LLVMValueRef function, const kernel& code, abi::warp_layout layout)
-      : code_(code), flow_(code, layout), is_lockstep_(flow_.is_lockstep()),
-        lanes_(function, code, flow_), out_(lanes_.out()),
+  segment_emitter(whole_function& whole, segment_table& segments, std::size_t own)
+      : code_(whole.code), flow_(whole.flow), is_lockstep_(whole.is_lockstep), frame_(whole.frame),
+        segments_(segments), own_(own), first_(code_.segment_starts[own]),
+        end_(own + 1 < code_.segment_starts.size() ? code_.segment_starts[own + 1]
+                                                   : static_cast<block_id>(code_.blocks.size())),
+        lanes_(segments.function(own), code_, flow_, frame_), out_(lanes_.out()),
         mask_type_(out_.integer_type(abi::warp_size)), arriving_(out_.variable(mask_type_)),
         finished_(out_.new_label()) {
-    for (std::size_t i = 0; i < code.blocks.size(); ++i) {
-      places_.push_back({out_.new_label(), out_.new_label(), out_.variable(mask_type_)});
+    for (auto id = first_; id < end_; ++id) {
+      segments.set_entry(id, place_of(id).test);
     }
   }
 
-  emitted_function run() {
+  void run() {
     const auto given = lanes_.given_lanes();
     out_.store(flow_.shapes().layout() == abi::warp_layout::single ? 1 << given : given, arriving_);
-    entry_ = LLVMBuildSwitch(out_.ref(), out_.parameter(resume_point_parameter).ref(),
-                             places_[0].body, 0);
-    for (block_id id = 0; id < code_.blocks.size(); ++id) {
+    segments_.begin(own_, out_, first_ == 0 ? body_of(0) : finished_);
+    for (auto id = first_; id < end_; ++id) {
       emit_test(id);
       emit_block(id);
     }
+    for (const auto& [id, labels] : places_) {
+      if (id < first_ || id >= end_) {
+        emit_exit(id);
+      }
+    }
     out_.continue_at(finished_);
     LLVMBuildRet(out_.ref(), out_.constant(8, 1).ref());
-    return {static_cast<std::uint32_t>(round_up(lanes_.frame_bytes(), abi::frame_alignment)),
-            last_resume_point_ != abi::start, is_lockstep_};
   }
 
 private:
   struct place {
-    ir::label test;
+    ir::label test = nullptr;
     /// Runs the block for the lanes in `arriving_`.
-    ir::label body;
+    ir::label body = nullptr;
     value pending;
   };
 
+  const place& place_of(block_id id) {
+    auto& found = places_[id];
+    if (found.test == nullptr) {
+      const auto offset = frame_.offset_of_pending(id);
+      found = {out_.new_label(), out_.new_label(),
+               offset ? lanes_.frame_field(*offset) : out_.variable(mask_type_)};
+    }
+    return found;
+  }
+
+  ir::label body_of(block_id id) { return place_of(id).body; }
+
+  /// Stands for a block of another segment.
+  void emit_exit(block_id id) {
+    const auto is_used = [](ir::label target) {
+      return LLVMGetFirstUse(LLVMBasicBlockAsValue(target)) != nullptr;
+    };
+    auto* const body = body_of(id);
+    auto* const test = test_of(id);
+    if (is_used(body)) {
+      out_.continue_at(body);
+      add_pending(id, out_.load(mask_type_, arriving_));
+      out_.jump(test);
+    } else {
+      LLVMDeleteBasicBlock(body);
+    }
+    if (is_used(test)) {
+      out_.continue_at(test);
+      segments_.go_to(out_, id);
+    } else {
+      LLVMDeleteBasicBlock(test);
+    }
+  }
+
   value take_pending(block_id id) {
-    const auto taken = out_.load(mask_type_, places_[id].pending);
-    out_.store(out_.constant(abi::warp_size, 0), places_[id].pending);
+    const auto taken = out_.load(mask_type_, place_of(id).pending);
+    out_.store(out_.constant(abi::warp_size, 0), place_of(id).pending);
     return taken;
   }
 
@@ -66,7 +112,7 @@ private:
 
   void add_pending(block_id id, const value& added) {
     if (id != no_block) {
-      add_to_mask(places_[id].pending, added);
+      add_to_mask(place_of(id).pending, added);
     }
   }
 
@@ -75,25 +121,25 @@ private:
     return pending.empty() ? no_block : *pending.begin();
   }
 
-  ir::label test_of(block_id id) const { return id == no_block ? finished_ : places_[id].test; }
+  ir::label test_of(block_id id) { return id == no_block ? finished_ : place_of(id).test; }
 
   void emit_test(block_id id) {
-    out_.continue_at(places_[id].test);
+    out_.continue_at(place_of(id).test);
     const auto waiting = take_pending(id);
     out_.store(waiting, arriving_);
-    out_.branch(nonzero(waiting), places_[id].body, test_of(first_bystander(id)));
+    out_.branch(nonzero(waiting), body_of(id), test_of(first_bystander(id)));
   }
 
   void emit_block(block_id id) {
     const auto& current = code_.blocks[id];
-    out_.continue_at(places_[id].body);
+    out_.continue_at(body_of(id));
     lanes_.enter(id, out_.load(mask_type_, arriving_));
     for (const auto& step : current.body) {
       lanes_.set_place(step.place);
       if (!step.is_collective()) {
         emit_instruction(lanes_, step);
       } else if (flow_.wait_after(id) == wait::none) {
-        emit_collective(lanes_, step, contribution(lanes_, step), lanes_.active());
+        complete_at_once(step, contribution(lanes_, step));
       }
     }
     if (current.is_latch) {
@@ -102,7 +148,7 @@ private:
     if (const auto reason = flow_.wait_after(id); reason == wait::meeting) {
       emit_meeting(id);
     } else if (reason != wait::none) {
-      park(id, reason, places_[current.next].body);
+      park(id, reason, body_of(current.next));
     } else if (current.condition) {
       emit_branch(id, lanes_.read(*current.condition, 1));
     } else {
@@ -120,7 +166,7 @@ private:
     }
     out_.store(earliest == target ? lanes_.active() | take_pending(target) : lanes_.active(),
                arriving_);
-    out_.jump(places_[target].body);
+    out_.jump(body_of(target));
   }
 
   void emit_branch(block_id id, const value& condition) {
@@ -143,8 +189,7 @@ private:
 
   /// Sets the active lanes aside, to go on at `resumed`, and runs the others.
   void park(block_id id, wait reason, ir::label resumed) {
-    const auto point = out_.constant(32, ++last_resume_point_);
-    LLVMAddCase(entry_, point.ref(), resumed);
+    const auto point = out_.constant(32, segments_.add_resume_point(own_, resumed));
     if (is_lockstep_) {
       out_.store(lanes_.active(), lanes_.warp_field(offsetof(warp_state, parked)));
       out_.store(point, lanes_.warp_field(offsetof(warp_state, groups) +
@@ -165,6 +210,14 @@ private:
     out_.jump(test_of(first_bystander(id)));
   }
 
+  void complete_at_once(const ptx::instruction& step, const value& brought) {
+    if (code_.checks_bounds) {
+      lanes_.pass_operand(0, lanes_.read(step.inputs.back(), 32));
+      lanes_.serve({.what = abi::service::note_meeting}, lanes_.active());
+    }
+    emit_collective(lanes_, step, brought, lanes_.active());
+  }
+
   /// A collective whose members may be elsewhere. If none is, it completes at once.
   void emit_meeting(block_id id) {
     const auto& current = code_.blocks[id];
@@ -173,11 +226,11 @@ private:
     const auto partners = lanes_.read(step.inputs.back(), 32);
     auto elsewhere = out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, parked)));
     for (const auto other : flow_.around(id).pending) {
-      elsewhere = elsewhere | out_.load(mask_type_, places_[other].pending);
+      elsewhere = elsewhere | out_.load(mask_type_, place_of(other).pending);
     }
     auto* const apart = out_.new_label();
     out_.expect(equal(nonzero(partners & elsewhere).to_mask() & lanes_.active(), 0), apart);
-    emit_collective(lanes_, step, brought, lanes_.active());
+    complete_at_once(step, brought);
     send_all(id, current.next);
 
     out_.continue_at(apart);
@@ -192,7 +245,7 @@ private:
         out_.load(out_.lanes_type(64), lanes_.warp_field(offsetof(warp_state, delivered)));
     emit_collective(lanes_, step, delivered.resize(brought.bits()),
                     out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, met))));
-    out_.jump(places_[current.next].body);
+    out_.jump(body_of(current.next));
   }
 
   void publish(std::size_t member, const value& own) {
@@ -202,23 +255,34 @@ private:
   }
 
   const kernel& code_;
-  divergence flow_;
+  const divergence& flow_;
   bool is_lockstep_;
+  frame_layout& frame_;
+  segment_table& segments_;
+  std::size_t own_;
+  block_id first_;
+  block_id end_;
   warp lanes_;
   ir::builder& out_;
   LLVMTypeRef mask_type_;
   value arriving_;
   ir::label finished_;
-  std::vector<place> places_;
-  LLVMValueRef entry_ = nullptr;
-  std::uint32_t last_resume_point_ = abi::start;
+  /// Of its own blocks, and of the others that it refers to.
+  std::map<block_id, place> places_;
 };
 
 } // namespace
 
 emitted_function emit_warp_function(LLVMValueRef function, const kernel& code,
-                                    abi::warp_layout layout) {
-  return function_emitter(function, code, layout).run();
+                                    abi::warp_layout layout,
+                                    const std::function<LLVMValueRef()>& add_segment) {
+  whole_function whole{code, divergence(code, layout)};
+  segment_table segments(function, code, add_segment);
+  for (std::size_t own = 0; own < code.segment_starts.size(); ++own) {
+    segment_emitter(whole, segments, own).run();
+  }
+  segments.finish();
+  return {whole.frame.size_bytes(), segments.has_resume_points(), whole.is_lockstep};
 }
 
 } // namespace gpubridge::gpu::cpu::codegen

@@ -157,8 +157,15 @@ private:
 emitted_function emit_entry_point(LLVMModuleRef module, const std::string& symbol,
                                   const kernel& code, abi::warp_layout layout) {
   auto* const of_warp = add_function(module, symbol, 2);
-  const auto emitted = emit_warp_function(of_warp, code, layout);
-  describe_warp(of_warp, emitted.frame_bytes);
+  std::vector functions{of_warp};
+  const auto emitted = emit_warp_function(of_warp, code, layout, [&] {
+    auto* const segment = functions.emplace_back(add_function(module, "", 2));
+    LLVMSetLinkage(segment, LLVMPrivateLinkage);
+    return segment;
+  });
+  for (auto* const function : functions) {
+    describe_warp(function, emitted.frame_bytes);
+  }
   if (!emitted.runs_block) {
     return emitted;
   }

@@ -11,6 +11,8 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
+#include "gpu/cpu/codegen/bit_selects.hpp"
+
 namespace gpubridge::gpu::cpu::codegen {
 namespace {
 
@@ -88,6 +90,7 @@ result<bytes> object_builder::build(const processor& target, unsigned optimizati
   if (!optimised) {
     return fail(optimised.error());
   }
+  fence_bit_selects(module_);
   LLVMMemoryBufferRef buffer = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), module_, LLVMObjectFile, &problem,
                                           &buffer) != 0) {

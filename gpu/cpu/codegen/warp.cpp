@@ -1,14 +1,12 @@
-// A register that lives across a wait has its home in the warp's frame rather than being saved
-// there: the optimiser keeps it in machine registers between waits, and a wait copies nothing.
-// One that lives across blocks is a variable. Most live within one block and need no home at all,
-// which spares the optimiser work that would grow with registers times blocks.
+// A register that lives across a wait or across segments has its home in the warp's frame rather
+// than being saved there: the optimiser keeps it in machine registers between waits, and a wait
+// copies nothing. One that lives across blocks is a variable. Most live within one block and need
+// no home at all, which spares the optimiser work that would grow with registers times blocks.
 
 #include "gpu/cpu/codegen/warp.hpp"
 
 #include <algorithm>
 #include <bit>
-
-#include "gpu/cpu/alignment.hpp"
 
 namespace gpubridge::gpu::cpu::codegen {
 
@@ -28,15 +26,9 @@ value linear_value::expand() const {
   return select(below(last_unwrapped, out.lane_numbers(32)), lanes + form.wrap_step, lanes);
 }
 
-warp::warp(LLVMValueRef function, const kernel& code, const divergence& flow)
+warp::warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame)
     : out_(function, abi::lanes_of(flow.shapes().layout())), code_(&code), flow_(&flow),
-      registers_(code.register_bits.size()), crosses_blocks_(code.register_bits.size()),
-      stopped_(out_.new_label()) {
-  for (const auto& live : code.live_in) {
-    for (const auto reg : live) {
-      crosses_blocks_[reg] = true;
-    }
-  }
+      frame_(&frame), stopped_(out_.new_label()) {
   auto* const start = out_.current();
   out_.continue_at(stopped_);
   LLVMBuildRet(out_.ref(), out_.constant(8, 0).ref());
@@ -136,6 +128,7 @@ void warp::slot::put(const value& stored) {
 }
 
 warp::storage& warp::storage_of(ptx::register_id reg) {
+  using enum frame_layout::part;
   auto& home = registers_[reg];
   if (home.contents.type != nullptr) {
     return home;
@@ -143,25 +136,24 @@ warp::storage& warp::storage_of(ptx::register_id reg) {
   const auto bits = code_->register_bits[reg];
   const auto form = shapes().of(operand::of_register(reg));
   if (form.linear) {
-    home.contents = reserve(reg, out_.integer_type(bits), std::max(bits / 8, 1U));
+    home.contents = reserve(reg, contents, out_.integer_type(bits), std::max(bits / 8, 1U));
   } else {
     auto* const type = bits == 1 ? out_.integer_type(abi::warp_size) : out_.lanes_type(bits);
     home.contents =
-        reserve(reg, type, bits == 1 ? sizeof(abi::lane_mask) : bits * out_.width() / 8);
+        reserve(reg, contents, type, bits == 1 ? sizeof(abi::lane_mask) : bits * out_.width() / 8);
   }
   if (form.wrap_step != 0) {
-    home.last_unwrapped = reserve(reg, out_.integer_type(32), 4);
+    home.last_unwrapped = reserve(reg, last_unwrapped, out_.integer_type(32), 4);
   }
   return home;
 }
 
-warp::slot warp::reserve(ptx::register_id reg, LLVMTypeRef type, unsigned size_bytes) {
-  if (!flow_->survives_waits(reg)) {
-    return {type, crosses_blocks_[reg] ? out_.variable(type) : value()};
+warp::slot warp::reserve(ptx::register_id reg, frame_layout::part which, LLVMTypeRef type,
+                         unsigned size_bytes) {
+  if (const auto offset = frame_->offset_of(reg, which, size_bytes)) {
+    return {type, frame_field(*offset)};
   }
-  const auto alignment = std::min<std::size_t>(size_bytes, abi::frame_alignment);
-  const auto offset = append_aligned(frame_bytes_, size_bytes, alignment);
-  return {type, out_.fixed_offset(out_.parameter(2), offset)};
+  return {type, frame_->crosses_blocks(reg) ? out_.variable(type) : value()};
 }
 
 value warp::load_lanes(ptx::register_id reg) {

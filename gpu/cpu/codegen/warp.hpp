@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
+#include <unordered_map>
 
+#include "gpu/cpu/codegen/frame_layout.hpp"
 #include "gpu/cpu/codegen/ir.hpp"
 #include "gpu/cpu/passes/divergence.hpp"
 
@@ -26,12 +27,11 @@ struct linear_value {
 /// to the runtime.
 class warp {
 public:
-  warp(LLVMValueRef function, const kernel& code, const divergence& flow);
+  warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame);
 
   ir::builder& out() { return out_; }
   const kernel& code() const { return *code_; }
   const shape_table& shapes() const { return flow_->shapes(); }
-  std::uint64_t frame_bytes() const { return frame_bytes_; }
   /// The function's last argument: its lanes, or in the layout `single`, the number of the one.
   value given_lanes() { return out_.parameter(4); }
 
@@ -58,6 +58,7 @@ public:
   /// The address of a member of `abi::block_state` or `abi::warp_state`.
   value block_field(std::size_t offset) { return out_.offset(out_.parameter(0), offset); }
   value warp_field(std::size_t offset) { return out_.offset(out_.parameter(1), offset); }
+  value frame_field(std::uint64_t offset) { return out_.fixed_offset(out_.parameter(2), offset); }
   /// A member of `abi::block_state` that stays as it is while the block runs.
   value block_constant(std::size_t offset, LLVMTypeRef type);
   value service_values() { return block_field(offsetof(abi::block_state, values)); }
@@ -90,7 +91,8 @@ private:
 
   value call_runtime(const abi::request& wanted, const value& lanes);
   storage& storage_of(ptx::register_id reg);
-  slot reserve(ptx::register_id reg, LLVMTypeRef type, unsigned size_bytes);
+  slot reserve(ptx::register_id reg, frame_layout::part which, LLVMTypeRef type,
+               unsigned size_bytes);
   value load_lanes(ptx::register_id reg);
   /// At the operand's own width: the base if it is linear, and otherwise each lane's value.
   value fetch(const ptx::operand& used, unsigned bits);
@@ -100,10 +102,9 @@ private:
   ir::builder out_;
   const kernel* code_;
   const divergence* flow_;
-  std::vector<storage> registers_;
-  std::vector<bool> crosses_blocks_;
+  frame_layout* frame_;
+  std::unordered_map<ptx::register_id, storage> registers_;
 
-  std::uint64_t frame_bytes_ = 0;
   ir::label stopped_;
   block_id block_ = 0;
   value active_;

@@ -123,6 +123,9 @@ bool is_faster_as_scalars(const kernel& code) {
 
 std::vector<abi::warp_layout> choose_layouts(const kernel& code) {
   using enum abi::warp_layout;
+  if (code.checks_bounds) {
+    return {packed};
+  }
   if (observes_warps(code)) {
     return {rows, packed};
   }

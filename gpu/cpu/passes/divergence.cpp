@@ -58,6 +58,9 @@ wait divergence::wait_after(block_id id) const {
 }
 
 bool divergence::is_lockstep() const {
+  if (code_->checks_bounds) {
+    return false; // The race check has to hear of each barrier.
+  }
   for (block_id id = 0; id < code_->blocks.size(); ++id) {
     const auto reason = wait_after(id);
     const bool for_block = reason == wait::aligned_barrier || reason == wait::barrier;

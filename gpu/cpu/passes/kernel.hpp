@@ -2,6 +2,7 @@
 
 // A kernel on its way from PTX to LLVM: first one list of instructions, then a graph of blocks.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -67,6 +68,8 @@ struct kernel {
   std::vector<block> blocks;
   /// For each block, the registers whose values it or a later one reads, in ascending order.
   std::vector<std::vector<ptx::register_id>> live_in;
+  /// The first block of each run that becomes a function of its own, in ascending order.
+  std::vector<block_id> segment_starts{0};
 
   /// Where each parameter starts.
   std::vector<std::uint64_t> argument_offsets;
@@ -76,11 +79,15 @@ struct kernel {
   std::uint64_t local_bytes = 0;
   /// Whether a generic address may point to a thread's own memory.
   bool exposes_local_memory = false;
-  /// Whether each global access is checked against its own buffer.
+  /// Whether each global access is checked against its own buffer, and each shared one for races.
   bool checks_bounds = false;
   /// What the bits of `instruction::origins` stand for.
   std::vector<pointer_argument> pointers;
   std::set<std::string> unsupported;
+
+  std::size_t segment_of(block_id id) const {
+    return std::ranges::upper_bound(segment_starts, id) - segment_starts.begin() - 1;
+  }
 
   ptx::operand add_register(unsigned bits) {
     register_bits.push_back(bits);

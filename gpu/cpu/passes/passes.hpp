@@ -37,6 +37,9 @@ void drop_unread_results(kernel& code);
 /// Cuts the list into blocks at branches, guards, barriers and collectives.
 void split_blocks(kernel& code);
 
+/// Cuts long blocks into several, so that a segment can end within one.
+void limit_blocks(kernel& code);
+
 /// Drops unreachable blocks and sorts the rest so that each loop is contiguous, ends in one latch
 /// and comes before its exits. Running the earliest block first then brings lanes back together.
 void order_blocks(kernel& code);
@@ -44,11 +47,17 @@ void order_blocks(kernel& code);
 /// Fills in `live_in`.
 void find_live_registers(kernel& code);
 
+/// Fills in `segment_starts`. It cuts outside loops where it can, and where few registers are live.
+void cut_segments(kernel& code);
+
 /// Has one bounds check cover the accesses of a block that differ only in their offsets.
 void merge_checks(kernel& code);
 
 /// Where bounds are checked, finds the arguments that each access's address may come from.
 void trace_pointers(kernel& code);
+
+/// Where races are checked, finds the accesses through which threads synchronise.
+void rate_accesses(kernel& code);
 
 /// The layouts to translate the kernel for. The first serves any block that no other suits better.
 std::vector<abi::warp_layout> choose_layouts(const kernel& code);

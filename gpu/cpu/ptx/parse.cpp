@@ -8,7 +8,7 @@ namespace {
 
 class module_parser {
 public:
-  explicit module_parser(std::string_view text) : in_(text) {
+  explicit module_parser(std::string_view text) : in_(text), text_(text) {
     // From sm_80 on, cooperative groups find room for tiles of several warps at this register.
     module_.variables.push_back({"%reserved_smem_offset_1", space::shared, 1024, 16});
     scope_.variables.emplace(module_.variables.back().name, 0);
@@ -50,12 +50,20 @@ private:
     }
   }
 
+  std::size_t position() const {
+    return in_.at_end() ? text_.size() : static_cast<std::size_t>(in_.peek().data() - text_.data());
+  }
+
   void parse_definition() {
+    const auto start = position();
     const bool external = in_.accept(".extern");
     while (in_.accept(".visible") || in_.accept(".weak") || in_.accept(".common")) {
     }
     if (in_.peek() == ".entry" || in_.peek() == ".func") {
+      const auto addressed = scope_.addressed.size();
       if (auto parsed = parse_function(in_, scope_); parsed.has_body) {
+        parsed.text = text_.substr(start, position() - start);
+        parsed.takes_new_address = scope_.addressed.size() > addressed;
         module_.functions.push_back(std::move(parsed));
       }
       return;
@@ -79,6 +87,7 @@ private:
   }
 
   lexer in_;
+  std::string_view text_;
   module module_;
   module_scope scope_;
 };

@@ -147,6 +147,7 @@ struct instruction {
   std::optional<offset_range> checked{};
   /// As in `abi::block_state`.
   std::uint64_t origins = 0;
+  abi::strength how_strong = abi::strength::plain;
 
   bool has(std::string_view modifier) const;
   /// The opcode without its modifiers.
@@ -199,6 +200,10 @@ struct function {
   std::uint64_t thread_limit = 0;
   /// What the body holds that the translator does not know; those statements are left out.
   std::vector<std::string> unsupported;
+  /// Its definition, up to the next token.
+  std::string_view text;
+  /// Whether it is the first to take the address of some function.
+  bool takes_new_address = false;
 };
 
 struct module {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "gpu/cpu/runtime/bounds_check.hpp"
+#include "gpu/cpu/runtime/race_check.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -61,16 +62,22 @@ template <unsigned Size>
 
 } // namespace
 
+std::string describe_access(service what, space where, std::uint64_t address, unsigned size_bytes) {
+  constexpr std::string_view verbs[] = {"read", "wrote", "atomically changed"};
+  return fmt::format("{} {} byte{} at the {} address {:#x}", verbs[static_cast<std::size_t>(what)],
+                     size_bytes, size_bytes == 1 ? "" : "s", name_of(where), address);
+}
+
 std::optional<fault> judge_access(const service_call& call, unsigned lane, const area& in,
                                   std::uint64_t address, unsigned size_bytes) {
-  constexpr std::string_view verbs[] = {"read", "wrote", "atomically changed"};
-  const auto flaw = find_flaw(call, in, address, size_bytes);
-  if (!flaw) {
+  if (const auto flaw = find_flaw(call, in, address, size_bytes)) {
+    return fault{lane, describe_access(call.request.what, in.where, address, size_bytes) +
+                           ", which " + *flaw};
+  }
+  if (call.races == nullptr || in.where > space::shared) {
     return std::nullopt;
   }
-  return fault{lane, fmt::format("{} {} byte{} at the {} address {:#x}, which {}",
-                                 verbs[static_cast<std::size_t>(call.request.what)], size_bytes,
-                                 size_bytes == 1 ? "" : "s", name_of(in.where), address, *flaw)};
+  return call.races->note(call, lane, in.where, in.host_address(address, lane), size_bytes);
 }
 
 std::mutex& wide_access_mutex() {
@@ -113,6 +120,7 @@ char lane_reader::read_byte(std::uint64_t address) {
     auto reading = *call_;
     reading.request.what = service::load;
     reading.block.origins = 0;
+    reading.block.how_strong = abi::strength::plain;
     problem_ = judge_access(reading, lane_, in, in.own_form(address), 1);
   }
   return problem_ ? '\0' : static_cast<char>(*in.host_address(in.own_form(address), lane_));

@@ -21,7 +21,11 @@ struct area {
     case abi::space::shared: return {where, block.shared, 0, block.shared_bytes};
     case abi::space::local: return {where, call.warp.local, 0, block.local_bytes};
     case abi::space::parameter: return {where, block.arguments, 0, block.argument_bytes};
-    default: return {abi::space::global, block.global, block.global_address, block.global_bytes};
+    default:
+      const bool writes =
+          call.request.what == abi::service::store || call.request.what == abi::service::atomic;
+      return {abi::space::global, block.global, block.global_address,
+              writes ? block.global_bytes : block.readable_global_bytes};
     }
   }
 
@@ -61,7 +65,7 @@ struct area {
   }
 };
 
-/// What is wrong with one lane's load, store or atomic, if anything.
+/// What is wrong with one lane's load, store or atomic, if anything. The race check hears of it.
 [[gnu::noinline]] std::optional<fault> judge_access(const service_call& call, unsigned lane,
                                                     const area& in, std::uint64_t address,
                                                     unsigned size_bytes);

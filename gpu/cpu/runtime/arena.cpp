@@ -61,6 +61,10 @@ public:
     // Now rather than when it was freed, as a stray kernel may have written there since.
     clear({data(), round_up(size_bytes, granule_bytes)});
     if (owner_.is_guarded) {
+      // Its margins may have been another owner's buffer.
+      std::byte* const first = home_->data() + start;
+      clear({first, data()});
+      clear({data() + size_bytes, first + footprint_bytes(owner, size_bytes)});
       std::ranges::copy(guard_pattern(), data() - guard_bytes);
       std::ranges::copy(guard_pattern(), data() + size_bytes);
     }

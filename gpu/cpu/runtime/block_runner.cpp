@@ -75,6 +75,7 @@ block_runner::block_runner(const loaded_kernel& kernel, launch_operation& launch
   block_.global = memory.data();
   block_.global_address = memory.address();
   block_.global_bytes = memory.extent_bytes();
+  block_.readable_global_bytes = block_.global_bytes + overread_bytes;
   block_.variables_address = kernel.variables_address;
   block_.arguments = launch.arguments.data();
   block_.argument_bytes = kernel.argument_bytes;
@@ -87,6 +88,9 @@ block_runner::block_runner(const loaded_kernel& kernel, launch_operation& launch
   variant_ = choose_variant(kernel, block);
   deal_threads(block, variant_.layout);
   allocate_scratch();
+  if (kernel.checks_bounds && block_.shared_bytes > 0) {
+    races_ = std::make_unique<race_check>(block_, warps_.size(), kernel.places);
+  }
 }
 
 void block_runner::deal_threads(extent block, abi::warp_layout layout) {
@@ -194,6 +198,9 @@ block_runner::progress block_runner::start_block() {
     return ran ? progress::exited : progress::stopped;
   }
   barriers_ = {};
+  if (races_) {
+    races_->start_block();
+  }
   for (auto& warp : warps_) {
     if (!variant_.of_warp(&block_, &warp, warp.frame, abi::start, warp.threads)) {
       return progress::stopped;
@@ -235,6 +242,9 @@ block_runner::progress block_runner::take_turn(abi::warp_state& warp) {
   }
   if (warp.met != 0) {
     warp.delivered = warp.offered;
+    if (races_) {
+      races_->meet(warp, warp.met, warp.partners);
+    }
   }
   return resume(warp, warp.met | ready) ? progress::runnable : progress::stopped;
 }
@@ -245,11 +255,17 @@ bool block_runner::passes_named_barrier(abi::warp_state& warp) {
   const auto own = std::uint32_t{1} << warp.index;
   if ((barrier.released & own) == 0) {
     const bool only_arrives = waiting_for(warp, wait::arrival) != 0;
+    if (races_ && (barrier.arrived & own) == 0) {
+      races_->arrive_at_named_barrier(id, warp);
+    }
     barrier.arrived |= own;
     barrier.waiting |= only_arrives ? 0 : own;
     const auto running = std::ranges::count_if(warps_, &abi::warp_state::parked);
     const auto needed = threads > 0 ? threads : running * abi::warp_size;
     if (std::popcount(barrier.arrived) * abi::warp_size >= needed) {
+      if (races_) {
+        races_->open_named_barrier(id, barrier.waiting);
+      }
       barrier = {.released = barrier.released | barrier.waiting};
       block_.counted[id] = std::exchange(block_.counting[id], {});
     }
@@ -303,6 +319,9 @@ bool block_runner::open_barrier() {
       return false;
     }
   }
+  if (races_) {
+    races_->pass_barrier();
+  }
   block_.counted[0] = std::exchange(block_.counting[0], {});
   for (auto& warp : warps_) {
     const auto groups = groups_of(warp);
@@ -324,8 +343,8 @@ bool block_runner::open_barrier() {
 bool block_runner::serve(abi::block_state& block, abi::warp_state& warp, std::uint64_t request,
                          lane_mask lanes) {
   auto& self = *static_cast<block_runner*>(block.runtime);
-  const service_call call{*self.services_, block, warp, std::bit_cast<abi::request>(request),
-                          lanes};
+  const service_call call{
+      *self.services_, block, warp, std::bit_cast<abi::request>(request), lanes, self.races_.get()};
   const auto problem = cpu::serve(call);
   if (problem) {
     self.report(warp, problem->lane, problem->deed);

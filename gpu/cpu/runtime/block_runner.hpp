@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gpu/cpu/runtime/loaded_object.hpp"
+#include "gpu/cpu/runtime/race_check.hpp"
 #include "gpu/cpu/runtime/services.hpp"
 
 namespace gpubridge::gpu::cpu {
@@ -70,6 +71,7 @@ private:
   std::vector<abi::warp_state> warps_;
   std::array<named_barrier, abi::barrier_count> barriers_{};
   std::unique_ptr<void, decltype(&std::free)> scratch_{nullptr, std::free};
+  std::unique_ptr<race_check> races_;
   std::optional<error> failure_;
   std::uint64_t footprint_bytes_ = 0;
   const std::byte* grid_counter_ = nullptr;

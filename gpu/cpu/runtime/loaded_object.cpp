@@ -85,19 +85,20 @@ class linked_object final : public loaded_object,
                             public std::enable_shared_from_this<linked_object> {
 public:
   result<void> link(const compiled_code& code, arena& memory) {
-    const auto contents =
-        linker_.add(code)
-            .and_then([&] { return linker_.find<const std::byte*>(manifest_symbol); })
-            .and_then(read_manifest);
-    if (!contents) {
-      return fail(contents.error());
-    }
-    if (contents->kernels.size() != code.kernels.size() ||
-        contents->variable_offsets.size() != code.variables.size()) {
-      return fail(errc::corrupt, "the binary of " + code.name + " does not match its description");
-    }
-    return place_variables(code, *contents, memory).and_then([&] {
-      return find_kernels(code, *contents);
+    return read(code).and_then([&](const manifest& contents) {
+      return place_variables(code, contents, memory).and_then([&] {
+        return find_kernels(code, contents);
+      });
+    });
+  }
+
+  result<void> link_beside(const linked_object& program, const compiled_code& code) {
+    program_ = program.shared_from_this();
+    storage_ = program.storage_;
+    return read(code).and_then([&](const manifest& contents) {
+      return code.kernels.size() == 1 && contents.image.size_bytes == storage_->size_bytes()
+                 ? find_kernels(code, contents)
+                 : mismatch(code);
     });
   }
 
@@ -119,6 +120,35 @@ public:
   }
 
 private:
+  static tl::unexpected<error> mismatch(const compiled_code& code) {
+    return fail(errc::corrupt, "the binary of " + code.name + " does not match its description");
+  }
+
+  result<manifest> read(const compiled_code& code) {
+    auto contents = linker_.add(code)
+                        .and_then([&] { return linker_.find<const std::byte*>(manifest_symbol); })
+                        .and_then(read_manifest);
+    if (!contents) {
+      return contents;
+    }
+    // A kernel that was asked for by a second name is listed again, after the translated ones.
+    auto& entries = contents->kernels;
+    while (entries.size() < code.kernels.size()) {
+      const std::size_t first = std::ranges::find(code.kernels, code.kernels[entries.size()].symbol,
+                                                  &kernel_info::symbol) -
+                                code.kernels.begin();
+      if (first == entries.size()) {
+        return mismatch(code);
+      }
+      entries.push_back(entries[first]);
+    }
+    if (entries.size() != code.kernels.size() ||
+        contents->variable_offsets.size() != code.variables.size()) {
+      return mismatch(code);
+    }
+    return contents;
+  }
+
   result<void> place_variables(const compiled_code& code, const manifest& contents, arena& memory) {
     auto storage = memory.allocate_apart(0, contents.image.size_bytes);
     if (!storage) {
@@ -167,6 +197,8 @@ private:
   }
 
   linker linker_;
+  /// For a deferred kernel. While that is in use, its program's other kernels find these variables.
+  std::shared_ptr<const loaded_code> program_;
   std::vector<std::string> places_;
   std::vector<loaded_kernel> kernels_;
   std::shared_ptr<buffer> storage_;
@@ -179,6 +211,13 @@ private:
 result<std::shared_ptr<loaded_code>> loaded_object::load(const compiled_code& code, arena& memory) {
   auto object = std::make_shared<linked_object>();
   return object->link(code, memory).map([&]() -> std::shared_ptr<loaded_code> { return object; });
+}
+
+result<std::shared_ptr<loaded_code>> loaded_object::load_deferred(const loaded_code& program,
+                                                                  const compiled_code& code) {
+  auto object = std::make_shared<linked_object>();
+  return object->link_beside(static_cast<const linked_object&>(program), code)
+      .map([&]() -> std::shared_ptr<loaded_code> { return object; });
 }
 
 } // namespace gpubridge::gpu::cpu

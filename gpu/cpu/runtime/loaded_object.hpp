@@ -40,6 +40,9 @@ struct loaded_kernel {
 class loaded_object : public loaded_code {
 public:
   static result<std::shared_ptr<loaded_code>> load(const compiled_code& code, arena& memory);
+  /// As `device::load_deferred`.
+  static result<std::shared_ptr<loaded_code>> load_deferred(const loaded_code& program,
+                                                            const compiled_code& code);
 
   virtual const loaded_kernel& kernel(std::size_t index) const = 0;
 };

@@ -8,6 +8,7 @@
 
 #include "gpu/cpu/runtime/device_heap.hpp"
 #include "gpu/cpu/runtime/floats.hpp"
+#include "gpu/cpu/runtime/race_check.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -116,6 +117,11 @@ std::optional<fault> serve(const service_call& call) {
   case abi::service::release: return serve_heap(call);
   case abi::service::match:
   case abi::service::reduce: serve_collective(call); break;
+  case abi::service::note_meeting:
+    if (call.races != nullptr) {
+      call.races->meet(call.warp, call.lanes, call.get<abi::per_lane<abi::lane_mask>>(0));
+    }
+    break;
   case abi::service::compute: serve_computation(call); break;
   case abi::service::matrix: return serve_matrix(call);
   case abi::service::absent_lane: return describe_absent_lane(call);

@@ -20,6 +20,7 @@ struct fault {
 class bounds_check;
 class device_heap;
 class launch_output;
+class race_check;
 
 /// What the blocks of one launch share.
 struct launch_services {
@@ -35,6 +36,8 @@ struct service_call {
   abi::warp_state& warp;
   abi::request request;
   abi::lane_mask lanes;
+  /// Null unless the kernel is checked and has shared memory.
+  race_check* races;
 
   /// Element `index` of the operands and results.
   template <class T>
@@ -93,6 +96,10 @@ void for_each_lane(abi::lane_mask lanes, Function visit) {
     visit(first_lane(lanes));
   }
 }
+
+/// As in "read 4 bytes at the shared address 0x10".
+std::string describe_access(abi::service what, abi::space where, std::uint64_t address,
+                            unsigned size_bytes);
 
 std::optional<fault> serve(const service_call& call);
 

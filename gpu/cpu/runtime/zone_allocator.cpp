@@ -23,7 +23,7 @@ constexpr std::uint64_t max_kept_bytes = std::uint64_t{2} << 20U;
 std::uint64_t stagger(std::uint64_t offset) {
   return offset / huge_page_bytes % 61 * 256;
 }
-constexpr std::uint64_t max_stagger_bytes = std::uint64_t{60} * 256;
+constexpr std::uint64_t max_lead_bytes = overread_bytes + std::uint64_t{60} * 256;
 
 } // namespace
 
@@ -55,7 +55,7 @@ std::optional<std::uint64_t> zone_allocator::take(std::uint64_t client, std::uin
       return taken;
     }
   }
-  const auto fresh = open(client, zone_bytes_ - max_stagger_bytes);
+  const auto fresh = open(client, zone_bytes_ - max_lead_bytes);
   if (fresh == zones_.end()) {
     return std::nullopt;
   }
@@ -80,13 +80,13 @@ std::optional<std::uint64_t> zone_allocator::take_from(zone& own, std::uint64_t 
 zone_allocator::zone_map::iterator zone_allocator::open(std::uint64_t client,
                                                         std::uint64_t capacity_bytes) {
   const auto span_bytes =
-      round_up(capacity_bytes + max_stagger_bytes, huge_page_bytes) + zone_bytes_ / 4;
+      round_up(capacity_bytes + max_lead_bytes, huge_page_bytes) + zone_bytes_ / 4;
   const auto offset = spans_.take(span_bytes);
   if (!offset) {
     return zones_.end();
   }
   return zones_
-      .emplace(*offset, zone{client, span_bytes, *offset + stagger(*offset),
+      .emplace(*offset, zone{client, span_bytes, *offset + overread_bytes + stagger(*offset),
                              range_allocator(capacity_bytes)})
       .first;
 }

@@ -13,6 +13,9 @@ namespace gpubridge::gpu::cpu {
 
 inline constexpr std::uint64_t huge_page_bytes = std::uint64_t{2} << 20U;
 
+/// This much before and after a zone's buffers is its own, so reading there is harmless.
+inline constexpr std::uint64_t overread_bytes = std::uint64_t{256} << 10U;
+
 /// Returns the whole pages of a range to the system, and gives those, which now read as zeros.
 std::span<std::byte> drop_pages(std::span<std::byte> range);
 

@@ -40,7 +40,8 @@ void check_references(const kernel& code) {
 void run_passes(kernel code) {
   for (const auto pass :
        {link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results,
-        split_blocks, order_blocks, find_live_registers, merge_checks, trace_pointers}) {
+        split_blocks, limit_blocks, order_blocks, find_live_registers, cut_segments, merge_checks,
+        trace_pointers, rate_accesses}) {
     pass(code);
   }
   check_references(code);

@@ -3,7 +3,9 @@ gpubridge_add_test(cpu_device WITHOUT_CAF
     control_flow_test.cpp
     cooperation_test.cpp
     cpu_rig.cpp
+    long_kernel_test.cpp
     memory_test.cpp
+    race_test.cpp
     reporting_test.cpp
     safety_test.cpp
   LINK gpubridge_cpu gpubridge_cpu_translator gpubridge_test_rig)

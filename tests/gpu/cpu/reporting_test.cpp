@@ -123,6 +123,8 @@ TEST_CASE_FIXTURE(checker, "a check names the line, the block, the thread and th
               "at stray.cu:2, called from stray.cu:5: thread (0, 0, 0) of block (0, 0, 0) read");
   check_fault(program.launch("shift", {}, {32}, second, first, -2, 0),
               "8 bytes before the start of argument 2, a buffer of 256 bytes");
+  check_fault(program.launch("shift", {2}, {32}, second, third, 1, 0),
+              "0 bytes past the end of argument 2");
   check_fault(program.launch("count", {}, {3}, second, upload({0, 63, 64})),
               "thread (2, 0, 0) of block (0, 0, 0) atomically changed 4 bytes");
   check_fault(program.launch("widely", {}, {2}, allocate(20)), "runs over the end of argument 1");

@@ -15,6 +15,9 @@ constexpr const char* accessing_kernels[] = {"store_once",   "store_in_line",  "
                                              "load_in_line", "load_scattered", "add_atomically",
                                              "store_bytes"};
 
+/// How far a kernel may read past the last buffer.
+constexpr int harmless_bytes = 256 * 1024;
+
 TEST_SUITE_BEGIN("safety");
 
 TEST_CASE("no kind of access reaches the host's memory") {
@@ -25,8 +28,9 @@ TEST_CASE("no kind of access reaches the host's memory") {
   const auto host_address = reinterpret_cast<std::uintptr_t>(host.data());
   for (const std::string_view kernel : accessing_kernels) {
     CAPTURE(kernel);
+    const std::uint64_t first_outside = 4096 + (kernel.starts_with("load") ? harmless_bytes : 0);
     for (const std::uint64_t offset :
-         {host_address - buffer->address(), 0 - buffer->address(), std::uint64_t{4096},
+         {host_address - buffer->address(), 0 - buffer->address(), first_outside,
           std::uint64_t{1} << 32U, 0 - (std::uint64_t{1} << 20U), std::uint64_t{1} << 63U}) {
       CAPTURE(offset);
       check_error(on.run_apart(program.launch(kernel, {3}, {32}, buffer, offset)),
@@ -35,6 +39,37 @@ TEST_CASE("no kind of access reaches the host's memory") {
     must(on.run_apart(program.launch(kernel, {}, {32}, buffer, std::uint64_t{4096 - 128})));
   }
   check_same(host, words(64, 7));
+}
+
+TEST_CASE("a read just outside a buffer goes on, and finds nothing of another owner's") {
+  cpu_rig on;
+  const auto program = on.load(R"(
+    __global__ void shift(int* out, const int* in, int by) {
+      out[threadIdx.x] = in[int(threadIdx.x) + by];
+    })");
+  const auto out = on.allocate(64 * 4);
+  const auto allocate_for = [&](gpu::memory_owner owner, std::uint64_t size_bytes) {
+    answer<memory_ptr> made;
+    on.device().allocate_for(owner, size_bytes, made.callback());
+    return must(made.get());
+  };
+  const auto read = [&](const memory_ptr& from, int by) {
+    must(on.run({program.launch("shift", {}, {64}, out, from, by)}));
+    return on.download(out);
+  };
+  check_same(read(out, -60'000), words(64));
+
+  must(on.run({write_words(allocate_for({1}, 1U << 20U), words(1U << 18U, 7))}));
+  const auto last = allocate_for({2}, 64 * 4);
+  must(on.run({write_words(last, words(64, 1))}));
+  check_same(read(last, 1), tabulate(64, [](unsigned i) { return i < 63 ? 1U : 0U; }));
+  check_same(read(last, 60'000), words(64));
+  check_same(read(last, -60'000), words(64));
+
+  // The grains of a node are one client, and take each other's freed memory.
+  const auto kept = allocate_for({3, true}, 4);
+  must(on.run({write_words(allocate_for({3, true}, 1U << 16U), words(1U << 14U, 7))}));
+  check_same(read(allocate_for({3, true}, 64 * 4), 512), words(64));
 }
 
 TEST_CASE("a fault names the kernel, the thread and the access") {
@@ -46,7 +81,8 @@ TEST_CASE("a fault names the kernel, the thread and the access") {
   };
   check_fault(program.launch("store_in_line", {}, {65}, buffer, 0LL),
               "store_in_line failed: thread (64, 0, 0) of block (0, 0, 0) wrote 4 bytes");
-  check_fault(program.launch("load_in_line", {}, {32}, buffer, 132LL), "thread (31, 0, 0)");
+  check_fault(program.launch("load_in_line", {}, {32}, buffer, harmless_bytes + 132LL),
+              "thread (31, 0, 0)");
   for (const auto* kernel : std::span(accessing_kernels).first(6)) {
     check_fault(program.launch(kernel, {}, {32}, buffer, 2LL), "is misaligned");
   }
@@ -80,7 +116,9 @@ TEST_CASE("an index that a thread reads is checked exactly, in scalar code too")
   };
   must(chase(middle, 126));
   check_same(on.download(out), words(40, 2));
-  for (const int start : {127, 128, 1 << 30, -(1 << 30)}) {
+  constexpr int last = 127 + harmless_bytes / 4;
+  must(chase(middle, last - 1));
+  for (const int start : {last, last + 1, 1 << 30, -(1 << 30)}) {
     check_error(chase(middle, start), errc::kernel_fault, "thread (39, 0, 0)");
   }
   check_error(chase(middle + 2, 0), errc::kernel_fault, "is misaligned");

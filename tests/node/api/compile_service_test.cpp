@@ -6,6 +6,8 @@
 
 #include <unistd.h>
 
+#include <gpubridge/code_file.hpp>
+
 #include "tests/node/api/nodes.hpp"
 #include "tests/support/endless_source.hpp"
 #include "tests/support/processes.hpp"
@@ -235,4 +237,65 @@ TEST_CASE("a client with too many unanswered requests is told the limit") {
   waiting[0].cancel();
   CHECK(level_of(client, storing(1)) == cache_level::memory);
   waiting[1].cancel();
+}
+
+TEST_CASE("the CPU device translates only the kernels that are used, each once") {
+  const std::string text = R"(
+    __device__ int count = 40;
+    __device__ int (*chosen)(int);
+    __device__ __noinline__ int twice(int x) { return 2 * x; }
+    __global__ void bump(int* out) { *out = ++count; }
+    __global__ void peek(int* out) { *out = count; }
+    __global__ void choose(int* out) { chosen = twice; *out = 0; }
+    __global__ void apply(int* out) { *out = chosen(count); }
+    __global__ void idle(int* out) { *out = 5; })";
+  const scratch_dir folder;
+  const auto open = [&] {
+    // The limit is for the source, and not for the longer PTX of its kernels.
+    return embedded(
+        {.devices = {"cpu"}, .cache_dir = folder.path(), .limits = {.source_bytes = text.size()}});
+  };
+  const auto entries = [](const cluster& client) { return must(client.list_cache().get()).size(); };
+  {
+    const auto client = open();
+    const auto device = client.device();
+    const auto code = client.compile(text);
+    CHECK(must(code.ready().get()).code->kernels.size() == 5);
+    CHECK(entries(client) == 1);
+    CHECK(run(code.entry("bump"), device) == 41);
+    CHECK(run(code.entry("bump"), device) == 42);
+    CHECK(entries(client) == 2);
+
+    must(code.entry("peek").ready().get());
+    CHECK(entries(client) == 3);
+    CHECK(run(code.entry("peek"), device) == 42);
+    CHECK(must(device.queue().download(code.variable<int>(device, "count")).get()).at(0) == 42);
+    run(code.entry("choose"), device);
+    CHECK(run(code.entry("apply"), device) == 84);
+    CHECK(run(client.compile(text).entry("peek"), device) == 40);
+    CHECK(entries(client) == 5);
+  }
+  const auto client = open();
+  const auto code = client.compile(text);
+  CHECK(run(code.entry("bump"), client.device()) == 41);
+  CHECK(entries(client) == 5);
+  must(code.warm().get());
+  CHECK(entries(client) == 6);
+}
+
+TEST_CASE("deferred kernels come back after an eviction, and from saved code") {
+  const scratch_dir folder;
+  const auto client = embedded(
+      {.devices = {"cpu"}, .cache_dir = folder.path(), .limits = {.loaded_code_bytes = 1}});
+  const auto code =
+      client.compile({.text = "template <int N> __global__ void put(int* out) { *out = N; }"},
+                     {.entries = {"put<1>", "put<2>", "put<1 + 1>"}});
+  must(code.warm().get());
+  must(save(*must(code.ready().get()).code, folder.path() / "saved"));
+  for (const auto& each :
+       {code, code, client.compile(must(read_source(folder.path() / "saved")))}) {
+    CHECK(run(each.entry("put<1>"), client.device()) == 1);
+    CHECK(run(each.entry("put<2>"), client.device()) == 2);
+    CHECK(run(each.entry("put<1 + 1>"), client.device()) == 2);
+  }
 }

@@ -31,5 +31,10 @@ add_test(NAME conformance_programs_nvcc
          COMMAND conformance_programs_test --test-suite=language,libraries,algorithms
                                            --test-case-exclude=*math*)
 set_tests_properties(conformance_programs_nvcc PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=nvcc:120)
+# The checks must find nothing in correct programs.
+add_test(NAME conformance_programs_checked
+         COMMAND conformance_programs_test --test-suite=algorithms,copies)
+set_tests_properties(conformance_programs_checked PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=check)
 set_tests_properties(conformance_programs conformance_programs_cuda conformance_programs_nvcc
+                     conformance_programs_checked
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

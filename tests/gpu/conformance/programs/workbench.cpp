@@ -44,7 +44,9 @@ program_on_device load_through(rig& on, std::string_view text, const std::string
   }
   static std::map<std::string, std::shared_ptr<const compiled_code>> built;
   auto& code = built[name + std::string(text)];
-  if (!code) {
+  if (!code && name == "check") {
+    code = on.build(source{.text = std::string(text), .options = {.check_bounds = true}});
+  } else if (!code) {
     const auto number = name.substr(name.find(':') + 1);
     auto ptx = name.starts_with("nvcc:") ? ptx_from_nvcc(text, "compute_" + number)
                                          : ptx_from_nvrtc(text, "sm_" + number);
