@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstdlib>
+#include <locale>
 #include <mutex>
 
 #include <unistd.h>
@@ -104,25 +104,18 @@ void keep(std::string_view kind, std::string_view message,
 
 /// The bytes of the character at the start, or 0 if that is a control character or not UTF-8.
 std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) {
-    return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  }
-  if (length == 1 || length > 4 || length > text.size()) {
-    return 0;
-  }
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) {
-      return 0;
-    }
-    code = (code << 6U) | (next & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 3> least{0xa0, 0x800, 0x10000};
+  static const auto& utf8 =
+      std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  const std::u8string start(text.begin(), text.begin() + std::min<std::size_t>(text.size(), 4));
+  std::mbstate_t state{};
+  const char8_t* end = nullptr;
+  char32_t code = 0;
+  char32_t* written = nullptr;
+  utf8.in(state, start.data(), start.data() + start.size(), end, &code, &code + 1, written);
+  const bool is_control =
+      code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029;
   const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-  const bool ends_line = code == 0x2028 || code == 0x2029;
-  return code >= least[length - 2] && code <= 0x10ffff && !is_surrogate && !ends_line ? length : 0;
+  return is_control || is_surrogate ? 0 : end - start.data();
 }
 
 } // namespace
