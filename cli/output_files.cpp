@@ -21,7 +21,8 @@ void output_files::discard_for_good() {
 result<std::size_t> output_files::create(const std::filesystem::path& path) {
   namespace fs = std::filesystem;
   std::error_code unresolved;
-  if (fs::equivalent(path, source_, unresolved)) {
+  if (std::ranges::any_of(
+          sources_, [&](const auto& each) { return fs::equivalent(path, each, unresolved); })) {
     return fail(errc::invalid_argument, "the output " + path.string() + " is the kernel's source");
   }
   auto resolved = fs::weakly_canonical(fs::absolute(path, unresolved), unresolved);

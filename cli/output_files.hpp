@@ -22,7 +22,7 @@ public:
   output_files& operator=(const output_files&) = delete;
   ~output_files();
 
-  void protect_source(std::filesystem::path path) { source_ = std::move(path); }
+  void protect_source(std::filesystem::path path) { sources_.push_back(std::move(path)); }
 
   /// Returns the number that `append` takes. Fails for the source, and for a file that is among
   /// the outputs already.
@@ -48,7 +48,7 @@ private:
 
   void discard_for_good();
 
-  std::filesystem::path source_;
+  std::vector<std::filesystem::path> sources_;
   std::timed_mutex mutex_;
   std::vector<draft> drafts_;
   /// On some file systems a draft has a name, which the end of the process would not remove.

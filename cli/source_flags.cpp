@@ -1,32 +1,36 @@
 #include "cli/source_flags.hpp"
 
-#include <future>
+#include <algorithm>
+#include <array>
 
 #include "cli/console.hpp"
-#include "cli/interruption.hpp"
 #include "cli/text_report.hpp"
-#include "os/child_process.hpp"
+#include "client/source/nvcc_threads.hpp"
 
 namespace gpubridge::cli {
 
-namespace {
-
-/// A file with host code goes to nvcc, which a terminal's signals do not reach. Killing it makes
-/// the read fail and remove nvcc's folder. A read that waits for a pipe is given up on.
-void stop_nvcc(const std::future<void>& read_ended) {
-  using namespace std::chrono_literals;
-  const auto deadline = std::chrono::steady_clock::now() + 1s;
-  do {
-    os::child_process::kill_all();
-  } while (read_ended.wait_for(10ms) == std::future_status::timeout &&
-           std::chrono::steady_clock::now() < deadline);
-}
-
-} // namespace
+// A terminal's signals do not reach nvcc.
+source_flags::source_flags() : stop_nvcc_(client::end_nvcc_tasks) {}
 
 void source_flags::declare_file(node::command_line& line) {
   line.positional("FILE", file_, "CUDA C++, PTX, a saved kernel, or a binary that nvcc made")
       .required();
+}
+
+void source_flags::declare_more_files(node::command_line& line) {
+  line.positional("MORE", more_files_, "Further files of the same program");
+}
+
+bool source_flags::take_as_file(const std::string& word) {
+  constexpr std::array<std::string_view, 9> endings{".cu",     ".cuh", ".cpp", ".cc", ".ptx",
+                                                    ".fatbin", ".o",   ".so",  ".gbk"};
+  const bool is_file =
+      word.find_first_of(":=") == std::string::npos &&
+      std::ranges::count(endings, std::filesystem::path(word).extension().string()) != 0;
+  if (is_file) {
+    more_files_.emplace_back(word);
+  }
+  return is_file;
 }
 
 void source_flags::declare_options(node::command_line& line) {
@@ -47,13 +51,12 @@ void source_flags::declare_options(node::command_line& line) {
 }
 
 result<source> source_flags::read(output_files& outputs) const {
-  outputs.protect_source(file_);
-  std::promise<void> ended;
-  const auto has_ended = ended.get_future();
-  const on_interruption stop([&] { stop_nvcc(has_ended); });
-  auto code = read_source(file_, options_, include_dirs_);
-  ended.set_value();
-  return code;
+  auto files = more_files_;
+  files.insert(files.begin(), file_);
+  for (const auto& file : files) {
+    outputs.protect_source(file);
+  }
+  return read_sources(files, options_, include_dirs_);
 }
 
 void print_diagnostics(const compiled_code& code) {

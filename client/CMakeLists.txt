@@ -17,6 +17,7 @@ gpubridge_add_library(client
     cluster_state.cpp
     collective.cpp
     command_list.cpp
+    compile_route.cpp
     connection.cpp
     coroutine_frames.cpp
     device.cpp

@@ -180,7 +180,7 @@ future<validation> any_kernel::validate(const device& where) const {
   };
   return handle_access::anchored(
       (*holder)
-          ->build_at(*handle_access::state(where)->node, where.info().target)
+          ->build_at(handle_access::state(where)->node, where.info().target)
           .transform(std::move(judge)),
       handle_access::anchor(where));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cluster_state.hpp"
+#include "client/compile_route.hpp"
 #include "client/handle_access.hpp"
 #include "messages/entry_lookup.hpp"
 #include "messages/source_limit.hpp"
@@ -61,8 +62,8 @@ std::shared_ptr<remote_resource> placements::add(device_state& device) {
 
 program_state::program_state(std::shared_ptr<cluster_state> owner, source code,
                              build_request request)
-    : owner_(std::move(owner)), code_(std::move(code)),
-      instances_(instances_among(std::move(request.entries))),
+    : owner_(std::move(owner)), route_(std::make_shared<compile_route>(code, request.use_nvcc)),
+      code_(std::move(code)), instances_(instances_among(std::move(request.entries))),
       architecture_(std::move(request.architecture)) {}
 
 program_state::~program_state() {
@@ -94,7 +95,7 @@ future<compilation> program_state::build() {
   if (!site) {
     return future<compilation>(fail(site.error()));
   }
-  return build_at(*site->node, site->target)
+  return build_at(site->node, site->target)
       .transform([weak = weak_from_this()](messages::reply_body reply) {
         auto built = net::compilation_in(std::move(reply));
         if (const auto self = weak.lock(); self && built) {
@@ -105,13 +106,13 @@ future<compilation> program_state::build() {
       });
 }
 
-future<messages::reply_body> program_state::build_at(connection& node,
+future<messages::reply_body> program_state::build_at(const std::shared_ptr<connection>& node,
                                                      const compile_target& target) {
   auto job = job_for(target);
   if (!job) {
     return future<messages::reply_body>(fail(std::move(job.error())));
   }
-  return node.ask(messages::compile{std::move(*job)});
+  return route_->ask(node, *job, owner_->source_limit_bytes());
 }
 
 result<std::shared_ptr<const messages::compile_job>>
@@ -129,11 +130,12 @@ program_state::job_for(const compile_target& target) {
 
 result<std::shared_ptr<remote_resource>> program_state::define_on(device_state& device) {
   return job_for(device.info.target).map([&](const auto& job) {
+    const auto limit_bytes = owner_->source_limit_bytes();
     const std::scoped_lock lock(mutex_);
     auto program = defined_.find(device);
     if (!program) {
       program = defined_.add(device);
-      program->send(messages::define_program{program->id(), job}, net::urgency::batched);
+      route_->define(*program, job, limit_bytes);
     }
     return program;
   });
@@ -141,7 +143,7 @@ result<std::shared_ptr<remote_resource>> program_state::define_on(device_state& 
 
 std::shared_ptr<program_state> program_state::holder_of(const std::string& entry) {
   if (!messages::is_template_instance(entry) || std::ranges::binary_search(instances_, entry) ||
-      code_.written_in != language::cuda) {
+      !route_->can_generate(entry)) {
     return shared_from_this();
   }
   std::unique_lock lock(mutex_);
@@ -149,8 +151,8 @@ std::shared_ptr<program_state> program_state::holder_of(const std::string& entry
   if (known) {
     return known;
   }
-  auto made = known =
-      std::make_shared<program_state>(owner_, code_, build_request{{entry}, architecture_});
+  auto made = known = std::make_shared<program_state>(
+      owner_, code_, build_request{{entry}, architecture_, route_->uses_nvcc()});
   lock.unlock();
   made->start();
   return made;

@@ -43,7 +43,8 @@ public:
   future<compilation> ready();
 
   /// The node's answer, a `compilation` or a `compile_failure`.
-  future<messages::reply_body> build_at(connection& node, const compile_target& target);
+  future<messages::reply_body> build_at(const std::shared_ptr<connection>& node,
+                                        const compile_target& target);
 
   result<std::shared_ptr<remote_resource>> define_on(device_state& device);
 

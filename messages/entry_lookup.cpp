@@ -46,6 +46,12 @@ std::string loose_spelling(std::string_view text) {
       {"size_t", "unsignedlong"},
       {"int32_t", "int"},
       {"uint32_t", "unsignedint"},
+      {"int64_t", "long"},
+      {"uint64_t", "unsignedlong"},
+      {"int16_t", "short"},
+      {"uint16_t", "unsignedshort"},
+      {"int8_t", "signedchar"},
+      {"uint8_t", "unsignedchar"},
       {"half", "__half"},
   });
   auto spelling = respell(text, [](std::string_view word) {

@@ -68,7 +68,7 @@ kernel_fact_table::learn(const any_kernel& code, messages::resource_id id, const
   lock.unlock();
   if (is_first) {
     (*program)
-        ->build_at(*handle_access::state(where)->node, where.info().target)
+        ->build_at(handle_access::state(where)->node, where.info().target)
         .on_ready([self = shared_from_this(), id, entry = kernel.name,
                    separate_build = kernel.separate_build](result<messages::reply_body> reply) {
           self->on_learnt(id, facts_in(std::move(reply), entry, separate_build));

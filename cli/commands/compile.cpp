@@ -97,6 +97,7 @@ class compile_command final : public command {
 public:
   void declare(node::command_line& line) override {
     source_.declare_file(line);
+    source_.declare_more_files(line);
     line.option("--entry NAME", request_.entries,
                 "A kernel or template instance; may be repeated (default: all)");
     line.setting("--arch NAME", request_.architecture,

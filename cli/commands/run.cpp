@@ -76,6 +76,9 @@ class run_command final : public command {
 public:
   void declare(node::command_line& line) override {
     const auto add_argument = [this](const std::string& text) {
+      if (given_.empty() && source_.take_as_file(text)) {
+        return result<void>();
+      }
       return parse_kernel_argument(text).map([&](auto one) { given_.push_back(std::move(one)); });
     };
     const auto add_variable = [this](const std::string& text) {
@@ -84,7 +87,7 @@ public:
     };
     source_.declare_file(line);
     line.positional("ARG", node::binding(add_argument, {}, node::binding::arity::many),
-                    "The kernel's arguments in order, in the forms below");
+                    "More files to link, then the kernel's arguments, in the forms below");
     line.option("--entry NAME", entry_, "The kernel, as in scale or 'ns::sum<float, 256>'")
         .required();
     line.option("--grid X[,Y[,Z]]", node::parsed_by(shape_.grid, parse_extent), "Blocks")

@@ -3,11 +3,16 @@ gpubridge_add_library(source
     gather.cpp
     header_search.cpp
     nvcc.cpp
+    nvcc_log.cpp
+    nvcc_run.cpp
     nvcc_signatures.cpp
+    nvcc_threads.cpp
     nvcc_workspace.cpp
+    original.cpp
     outline.cpp
     read_source.cpp
     saved_code.cpp
+    second_attempt.cpp
     text_encoding.cpp
     tokens.cpp
-  PUBLIC gpubridge_messages)
+  PUBLIC gpubridge_messages Threads::Threads)

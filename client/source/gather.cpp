@@ -258,9 +258,7 @@ private:
         headers.push_back({spelling, "#include " + in_quotes(target->name) + "\n"});
       }
     }
-    const bool launches_children =
-        std::ranges::any_of(files_, [](const auto& file) { return file.shape.launches_children; });
-    return {std::move(code_), host_sign(), launches_children};
+    return {std::move(code_), host_sign()};
   }
 
   source code_;

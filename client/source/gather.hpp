@@ -19,7 +19,6 @@ struct gathered_source {
   source code;
   /// The first certain sign of host code in the main file, or else a doubtful one in any file.
   std::optional<host_code> host;
-  bool launches_children = false;
 };
 
 /// Adds to `code`, which was read from `file`, the headers that it may include. One that is not

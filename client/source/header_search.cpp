@@ -1,5 +1,6 @@
 #include "client/source/header_search.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <sstream>
@@ -25,6 +26,34 @@ std::vector<std::string> take_search_folders(std::string& log) {
     }
   }
   return {folders.begin(), folders.end()};
+}
+
+std::vector<std::string> take_opened_headers(std::string& log) {
+  std::vector<std::string> headers;
+  std::istringstream lines(std::exchange(log, {}));
+  bool is_in_advice = false;
+  for (std::string line; std::getline(lines, line);) {
+    std::error_code absent;
+    is_in_advice = line == "Multiple include guards may be useful for:" ||
+                   (is_in_advice && std::filesystem::exists(line, absent));
+    if (const auto depth = line.find_first_not_of('.');
+        depth > 0 && depth != std::string::npos && line[depth] == ' ') {
+      headers.push_back(line.substr(depth + 1));
+    } else if (!is_in_advice) {
+      log += line + '\n';
+    }
+  }
+  return headers;
+}
+
+bool lies_within(const std::string& file, const std::vector<std::string>& folders) {
+  const std::string path = std::filesystem::path(file).lexically_normal();
+  return std::ranges::any_of(folders, [&](const std::filesystem::path& folder) {
+    std::error_code absent;
+    const std::string real = std::filesystem::canonical(folder, absent) / "";
+    return path.starts_with((folder / "").lexically_normal().string()) ||
+           (!absent && path.starts_with(real));
+  });
 }
 
 std::vector<std::string> rivals_of(const std::vector<std::string>& files,

@@ -1,131 +1,38 @@
-// A result is cached under the hash of the source, the command and the environment that steers
-// nvcc. What else it reads (its own programs, the host compiler, the system's headers) is known
-// only afterwards, so the entry lists those files, and counts only while none has changed and no
-// other has appeared that could hide one.
-
 #include "client/source/nvcc.hpp"
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <sstream>
 
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <fmt/core.h>
 
-#include "client/source/header_search.hpp"
-#include "client/source/nvcc_signatures.hpp"
-#include "client/source/nvcc_workspace.hpp"
-#include "messages/value_layouts.hpp"
-#include "os/child_process.hpp"
-#include "os/file_cache.hpp"
-#include "os/files.hpp"
-#include "os/log.hpp"
-#include "os/sha256.hpp"
-#include "os/system_error.hpp"
-
-namespace gpubridge::client {
-
-struct nvcc_output {
-  std::string ptx;
-  std::vector<std::string> files_read;
-  /// The `fingerprint` of those files and their rivals.
-  std::string their_state;
-  std::vector<std::string> search_folders;
-};
-
-} // namespace gpubridge::client
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::client::nvcc_output> =
-    std::tuple{&client::nvcc_output::ptx, &client::nvcc_output::files_read,
-               &client::nvcc_output::their_state, &client::nvcc_output::search_folders};
+#include "client/source/outline.hpp"
 
 namespace gpubridge::client {
 
 namespace {
 
-namespace fs = std::filesystem;
-using std::chrono::milliseconds;
-using std::chrono::steady_clock;
+using messages::compile_failure;
+using messages::compile_job;
+using messages::compile_result;
 
-constexpr os::file_format output_format{"nvcc", 2};
-constexpr std::uint64_t cache_capacity_bytes = std::uint64_t{256} << 20U;
-constexpr std::size_t max_log_bytes = 64 * 1024;
+constexpr auto npos = std::string::npos;
 
-constexpr std::array steering_variables{"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
-                                        "CPATH", "CPLUS_INCLUDE_PATH"};
+/// Line information doubles the PTX, which must stay within the node's limit on a source.
+constexpr std::uint64_t max_bytes_with_unasked_lines = node_limits{}.source_bytes / 4;
+
+/// The file that diagnostics name for the text that asks for instances. Each has a line of it.
+constexpr std::string_view instances_file = "(entries)";
 
 /// The flags that shape PTX, without their dashes. The node judges and applies the others.
 constexpr auto front_end_flags = std::to_array<std::string_view>(
     {"std", "fmad", "ftz", "prec-div", "prec-sqrt", "use_fast_math", "restrict", "rdc",
-     "relocatable-device-code", "extra-device-vectorization", "w", "disable-warnings"});
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::vector<fs::path> search_path() {
-  std::vector<fs::path> folders;
-  std::istringstream listed(variable("PATH"));
-  for (std::string folder; std::getline(listed, folder, ':');) {
-    folders.emplace_back(folder);
-  }
-  return folders;
-}
-
-/// Relative folders are passed over: a checkout must not get to choose the program that runs.
-std::optional<fs::path> find_program(std::string_view name, const std::vector<fs::path>& folders) {
-  for (const auto& folder : folders) {
-    std::error_code absent;
-    if (auto program = folder / name; folder.is_absolute() &&
-                                      fs::is_regular_file(program, absent) &&
-                                      ::access(program.c_str(), X_OK) == 0) {
-      return program;
-    }
-  }
-  return std::nullopt;
-}
-
-std::string fingerprint(const nvcc_output& made) {
-  auto files = rivals_of(made.files_read, made.search_folders);
-  files.insert(files.end(), made.files_read.begin(), made.files_read.end());
-  bytes states;
-  messages::writer out(states);
-  for (const auto& file : files) {
-    struct stat status{};
-    ::stat(file.c_str(), &status); // A missing file counts as all zeros.
-    out.put(status.st_size);
-    // Unlike the time of modification, this one cannot be set back by an installer.
-    out.put(status.st_ctim.tv_sec);
-    out.put(status.st_ctim.tv_nsec);
-  }
-  return os::sha256_hex(states);
-}
-
-std::vector<std::string> programs_behind(const fs::path& nvcc) {
-  std::error_code absent;
-  return {nvcc, fs::canonical(nvcc, absent).parent_path() / "../nvvm/bin/cicc",
-          find_program("gcc", search_path()).value_or("")};
-}
-
-std::string key_of(const source& code, const std::vector<std::string>& command) {
-  bytes inputs;
-  messages::writer out(inputs);
-  out.put(code);
-  out.put(command);
-  out.put(programs_behind(command.front()));
-  for (const char* name : steering_variables) {
-    out.put(variable(name));
-  }
-  return os::sha256_hex(inputs);
-}
+     "relocatable-device-code", "extra-device-vectorization", "w", "disable-warnings",
+     "diag-suppress", "diag-warn", "diag-error"});
 
 bool shapes_ptx(std::string_view flag) {
   // nvcc hands its flags to a shell.
   const bool plain =
-      flag.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-=_") == std::string_view::npos;
+      flag.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-=_,") == std::string_view::npos;
   if (!plain || !flag.starts_with('-')) {
     return false;
   }
@@ -133,182 +40,157 @@ bool shapes_ptx(std::string_view flag) {
   return std::ranges::count(front_end_flags, flag.substr(0, flag.find('='))) != 0;
 }
 
-std::vector<std::string> command_for(const fs::path& nvcc, const gathered_source& input) {
-  const auto& options = input.code.options;
-  std::vector<std::string> command{nvcc,
-                                   "--ptx",
-                                   "--expt-relaxed-constexpr",
-                                   "--extended-lambda",
-                                   "-Wno-deprecated-gpu-targets",
-                                   "-Xcompiler=-Xpreprocessor,-v"};
-  for (const auto& [wanted, flag] :
-       {std::pair{options.debug_info, "--device-debug"},
-        {(options.line_info || options.check_bounds) && !options.debug_info, "-lineinfo"},
-        {options.fast_math, "--use_fast_math"},
-        {input.launches_children, "-rdc=true"}}) {
-    if (wanted) {
-      command.emplace_back(flag);
-    }
-  }
-  std::ranges::copy_if(options.flags, std::back_inserter(command), shapes_ptx);
-  return command;
+bool launches_children(const source& file) {
+  return outline_of(file.text).launches_children ||
+         std::ranges::any_of(file.options.headers, [](const header& each) {
+           return outline_of(each.text).launches_children;
+         });
 }
 
-void erase_all(std::string& text, const std::string& part, std::size_t keep_first = 0) {
-  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + keep_first)) {
-    text.erase(at + keep_first, part.size() - keep_first);
+std::vector<std::string> flags_for(const compile_job& job, bool is_linked) {
+  const auto& options = job.code.options;
+  const bool full_debug = options.debug_info && !job.target.is_cpu();
+  std::vector<std::string> flags{"--expt-relaxed-constexpr", "--extended-lambda",
+                                 "-Wno-deprecated-gpu-targets",
+                                 full_debug ? "--device-debug" : "-lineinfo"};
+  if (options.fast_math) {
+    flags.emplace_back("--use_fast_math");
   }
+  std::ranges::copy_if(options.flags, std::back_inserter(flags), shapes_ptx);
+  if (is_linked || launches_children(job.code)) {
+    flags.emplace_back("-rdc=true");
+  }
+  return flags;
 }
 
-/// The absolute paths outside `workspace` among the prerequisites of a make rule, one a line.
-std::vector<std::string> files_in_rule(const std::string& rule, const fs::path& workspace) {
-  std::vector<std::string> files;
-  std::istringstream lines(rule);
-  for (std::string line; std::getline(lines, line);) {
-    erase_all(line, "\\");
-    line.erase(0, line.find_first_not_of(' '));
-    line.erase(line.find_last_not_of(' ') + 1);
-    if (line.starts_with('/') && !line.starts_with(workspace.string())) {
-      files.push_back(std::move(line));
-    }
-  }
-  return files;
+std::string variable_for(std::size_t instance) {
+  return fmt::format("__gpubridge_entry_{}", instance);
 }
 
-/// Runs of nvcc on one source, which share a deadline.
-class nvcc_runner {
-public:
-  nvcc_runner(nvcc_workspace workspace, std::vector<std::string> command, std::string name,
-              milliseconds patience)
-      : workspace_(std::move(workspace)), command_(std::move(command)), name_(std::move(name)),
-        patience_(patience), deadline_(steady_clock::now() + patience) {}
-
-  /// PTX runs on its own architecture and all later ones, so the oldest that compiles serves best.
-  result<nvcc_output> run_for_oldest_architecture() const {
-    auto oldest = run({});
-    if (oldest || oldest.error().code != errc::compile_failed) {
-      return oldest;
-    }
-    // The newest goes first, so that a plain mistake costs two runs.
-    auto newest = run({"-arch=compute_90"});
-    if (!newest) {
-      return newest;
-    }
-    auto between = run({"-arch=compute_80"});
-    return between ? between : newest;
+/// Taking its address generates an instance, and shows its symbol in the PTX.
+source asking_for(const std::vector<std::string>& instances, source file) {
+  if (!instances.empty()) {
+    file.text += fmt::format("\n\n#line 1 \"{}\"\n", instances_file);
   }
-
-private:
-  result<nvcc_output> run(std::vector<std::string> command) const {
-    const auto ptx_file = workspace_.folder() / "out.ptx";
-    const auto rule_file = workspace_.folder() / "out.d";
-    const auto stub_file = workspace_.folder() / "out.stub.c";
-    command.insert(command.begin(), command_.begin(), command_.end());
-    ask_for_stubs(command, stub_file);
-    command.insert(command.end(), {"-I", workspace_.include_folder(), "-MD", "-MF", rule_file, "-o",
-                                   ptx_file, workspace_.main_file()});
-    auto folders = execute(std::move(command));
-    auto ptx =
-        folders.and_then([&](const auto&) { return os::read_file(ptx_file, max_source_bytes); });
-    const auto rule = os::read_file(rule_file, max_source_bytes);
-    if (!ptx || !rule) {
-      return fail(ptx ? rule.error() : ptx.error());
-    }
-    *ptx += signature_notes(stub_file, *ptx);
-    // Line information would otherwise make the PTX depend on where it was compiled.
-    std::error_code unknown;
-    for (const auto& folder : {workspace_.main_file().parent_path(), fs::current_path(unknown)}) {
-      if (folder.has_relative_path()) {
-        erase_all(*ptx, "\"" + folder.string() + "/", 1);
-      }
-    }
-    auto files = programs_behind(command_.front());
-    std::ranges::move(files_in_rule(*rule, workspace_.folder()), std::back_inserter(files));
-    std::erase_if(*folders, [this](const std::string& folder) {
-      return folder.starts_with(workspace_.folder().string());
-    });
-    nvcc_output made{std::move(*ptx), std::move(files), {}, std::move(*folders)};
-    made.their_state = fingerprint(made);
-    return made;
+  for (std::size_t index = 0; index < instances.size(); ++index) {
+    file.text += fmt::format("__device__ const void* {} = (const void*)({});\n",
+                             variable_for(index), messages::name_expression(instances[index]));
   }
+  return file;
+}
 
-  /// Gives the folders that were searched for headers.
-  result<std::vector<std::string>> execute(std::vector<std::string> command) const {
-    const auto log_file = workspace_.folder() / "out.log";
-    const os::unique_fd log(
-        ::open(log_file.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));
-    if (!log) {
-      return os::system_failure("cannot write " + log_file.string());
+/// Replaces each of those variables by a note of the name that its kernel was asked for by.
+compile_result<std::string> with_notes(std::string ptx, const compile_job& job) {
+  for (std::size_t index = 0; index < job.instances.size(); ++index) {
+    const auto start = variable_for(index) + " = ";
+    const auto at = ptx.find(start);
+    if (at == npos) {
+      return refusal(
+          {errc::entry_not_found,
+           fmt::format("'{}' in {} is not a kernel", job.instances[index], job.code.name),
+           {}});
     }
-    auto nvcc = os::child_process::start(
-        {.command = std::move(command),
-         .environment = {"TMPDIR=" + workspace_.folder().string(), "LANGUAGE=C"},
-         .descriptors = {-1, log.get(), log.get()}});
-    if (!nvcc) {
-      return fail(errc::no_compiler, nvcc.error().message);
-    }
-    const auto status =
-        nvcc->wait(std::chrono::ceil<milliseconds>(deadline_ - steady_clock::now()));
-    if (!status) {
-      return fail(errc::timed_out, "nvcc did not finish " + name_ + " within the limit of " +
-                                       std::to_string(patience_.count()) + " ms");
-    }
-    std::string printed(max_log_bytes, '\0');
-    printed.resize(std::max<ssize_t>(::pread(log.get(), printed.data(), printed.size(), 0), 0));
-    auto folders = take_search_folders(printed);
-    erase_all(printed, workspace_.main_file().parent_path().string() + "/");
-    printed.erase(printed.find_last_not_of('\n') + 1);
-    if (!status->success()) {
-      return fail(status->signal == 0 ? errc::compile_failed : errc::compiler_crashed,
-                  name_ + " has host code and went to nvcc, which " + to_string(*status) + ":\n" +
-                      printed);
-    }
-    if (!printed.empty()) {
-      os::log_info("nvcc on " + name_ + ":\n" + printed);
-    }
-    return folders;
+    const auto end = ptx.find(';', at);
+    const auto symbol = ptx.substr(at + start.size(), end - at - start.size());
+    const auto line_start = ptx.rfind('\n', at) + 1;
+    ptx.erase(line_start, end + 1 - line_start);
+    ptx += messages::kernel_note(symbol, job.instances[index]);
   }
+  return ptx.size() > max_bytes_with_unasked_lines && !messages::asks_for_lines(job.code.options)
+             ? messages::without_lines(ptx)
+             : ptx.append(messages::own_lines_note);
+}
 
-  nvcc_workspace workspace_;
-  std::vector<std::string> command_;
-  std::string name_;
-  milliseconds patience_;
-  steady_clock::time_point deadline_;
-};
+compile_failure blaming_instances(compile_failure failure, const compile_job& job) {
+  auto errors = failure.diagnostics;
+  std::erase_if(errors, [](const diagnostic& each) { return each.level != severity::error; });
+  if (errors.empty() || !std::ranges::all_of(errors, [&](const diagnostic& each) {
+        return each.file == instances_file && each.line - 1 < job.instances.size();
+      })) {
+    return failure;
+  }
+  const auto& first = errors.front();
+  return {
+      messages::refusal_of_instance(job.instances[first.line - 1], job.code.name, first.message)};
+}
+
+/// PTX runs on its own architecture and all later ones, so the oldest that compiles serves best.
+template <class Run>
+compile_result<std::string> run_for_oldest(const std::string& oldest, const nvcc_terms& terms,
+                                           Run run) {
+  auto first = run(oldest);
+  if (first || first.error().cause.code != errc::compile_failed ||
+      first.error().diagnostics.empty() || confirms(first.error(), terms.known_errors)) {
+    return first;
+  }
+  // The newest goes first, so that a plain mistake costs two runs.
+  auto newest = run("compute_90");
+  if (!newest) {
+    return newest;
+  }
+  auto between = run("compute_80");
+  return between ? between : newest;
+}
+
+compile_result<std::string> compile_file(const compile_job& job, bool is_linked,
+                                         const nvcc_terms& terms) {
+  const auto file = asking_for(job.instances, job.code);
+  const auto common_flags = flags_for(job, is_linked);
+  const auto run = [&](const std::string& architecture) {
+    auto flags = common_flags;
+    if (!architecture.empty()) {
+      flags.push_back("-arch=" + architecture);
+    }
+    return run_nvcc(file, flags, terms)
+        .map_error(
+            [&](compile_failure failure) { return blaming_instances(std::move(failure), job); })
+        .and_then([&](std::string ptx) { return with_notes(std::move(ptx), job); });
+  };
+  if (is_gpu_architecture(job.target.architecture)) {
+    auto ptx = run("compute" + job.target.architecture.substr(2));
+    // An nvcc that is older than the GPU can still make PTX for it.
+    if (ptx || ptx.error().cause.message.find("Unsupported gpu architecture") == npos) {
+      return ptx;
+    }
+  }
+  return run_for_oldest(job.target.is_cpu() ? "compute_75" : "", terms, run);
+}
 
 } // namespace
 
-std::optional<fs::path> find_nvcc() {
-  if (const fs::path root = variable("GPUBRIDGE_CUDA_ROOT"); !root.empty()) {
-    std::error_code unknown;
-    return find_program("nvcc", {fs::absolute(root / "bin", unknown)});
-  }
-  auto folders = search_path();
-  folders.insert(folders.end(), {fs::path(variable("CUDA_HOME")) / "bin",
-                                 fs::path(variable("CUDA_PATH")) / "bin", "/usr/local/cuda/bin"});
-  return find_program("nvcc", folders);
+bool is_gpu_architecture(std::string_view name) {
+  return name.starts_with("sm_") && name.size() > 3 &&
+         name.find_first_not_of("0123456789af", 3) == npos;
 }
 
-result<source> compile_with_nvcc(const fs::path& nvcc, const gathered_source& input,
-                                 milliseconds patience) {
-  const auto& code = input.code;
-  const auto command = command_for(nvcc, input);
-  const auto key = key_of(code, command);
-  const os::file_cache cache(os::default_cache_dir(), output_format, cache_capacity_bytes);
-  auto output = messages::decode<nvcc_output>(cache.find(key).value_or(shared_bytes()));
-  if (!output || output->their_state != fingerprint(*output)) {
-    output = nvcc_workspace::create(code).and_then([&](nvcc_workspace workspace) {
-      return nvcc_runner(std::move(workspace), command, code.name, patience)
-          .run_for_oldest_architecture();
-    });
-    if (!output) {
-      return fail(output.error());
-    }
-    cache.store(key, messages::encode(*output));
+bool confirms(const compile_failure& by_nvcc, const std::vector<diagnostic>& known) {
+  const auto is_found_again = [&](const diagnostic& first) {
+    return first.level != severity::error ||
+           std::ranges::any_of(by_nvcc.diagnostics, [&](const diagnostic& again) {
+             // The two word a preprocessor's errors differently.
+             return again.level == first.level && again.file == first.file &&
+                    again.line == first.line &&
+                    (again.message == first.message || again.message.starts_with("#error") ||
+                     again.message.ends_with("No such file or directory"));
+           });
+  };
+  return !known.empty() && std::ranges::all_of(known, is_found_again);
+}
+
+compile_result<source> compile_with_nvcc(const compile_job& job, const nvcc_terms& terms) {
+  if (const auto named = messages::check_instances(job.instances); !named) {
+    return refusal(named.error());
   }
-  source device_code{std::move(output->ptx), code.name, language::ptx, code.options};
-  device_code.options.headers.clear();
-  return device_code;
+  const auto compile = [&](const compile_job& part) {
+    return compile_file(part, !job.code.linked.empty(), terms);
+  };
+  return messages::compile_files(job, compile).map([](std::vector<source> files) {
+    auto program = std::move(files.front());
+    for (auto file = std::next(files.begin()); file != files.end(); ++file) {
+      program.linked.push_back({std::move(file->text), std::move(file->name), file->written_in});
+    }
+    return program;
+  });
 }
 
 } // namespace gpubridge::client

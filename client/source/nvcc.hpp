@@ -1,23 +1,24 @@
 #pragma once
 
-#include <chrono>
-#include <filesystem>
-#include <optional>
-
-#include <gpubridge/limits.hpp>
-#include <gpubridge/source.hpp>
-
-#include "client/source/gather.hpp"
+#include "client/source/nvcc_run.hpp"
 
 namespace gpubridge::client {
 
-/// The first nvcc on PATH, under CUDA_HOME or CUDA_PATH, or in /usr/local/cuda. Where
-/// GPUBRIDGE_CUDA_ROOT is set, only that toolkit counts.
-std::optional<std::filesystem::path> find_nvcc();
+inline constexpr std::string_view no_nvcc_advice =
+    "Only nvcc compiles that, and no nvcc was found. Put one on PATH, or move the kernels to a "
+    "file "
+    "of their own";
 
-/// The device code of a source, as PTX for the oldest architecture that can compile it. The answer
-/// is kept in the disk cache until any file or setting that nvcc read for it changes.
-result<source> compile_with_nvcc(const std::filesystem::path& nvcc, const gathered_source& input,
-                                 std::chrono::milliseconds patience = node_limits{}.compile_time);
+/// Whether it has the form of "sm_90a".
+bool is_gpu_architecture(std::string_view name);
+
+/// Whether nvcc found each of the errors among `known`, which are NVRTC's.
+bool confirms(const messages::compile_failure& by_nvcc, const std::vector<diagnostic>& known);
+
+/// The job's program with PTX in place of CUDA C++, which holds the job's instances under their
+/// names. A job for the CPU device, or without a target, gets the oldest architecture that
+/// compiles. It blocks.
+messages::compile_result<source> compile_with_nvcc(const messages::compile_job& job,
+                                                   const nvcc_terms& terms);
 
 } // namespace gpubridge::client

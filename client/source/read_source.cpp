@@ -5,6 +5,7 @@
 
 #include "client/source/gather.hpp"
 #include "client/source/nvcc.hpp"
+#include "client/source/original.hpp"
 #include "client/source/saved_code.hpp"
 #include "client/source/text_encoding.hpp"
 #include "client/source/tokens.hpp"
@@ -40,27 +41,18 @@ language language_of(const fs::path& file, std::string_view text) {
   return extension == ".cl" ? language::opencl : language::cuda;
 }
 
-result<source> without_host_code(client::gathered_source gathered) {
-  const auto& host = gathered.host;
-  if (!host || gathered.code.written_in != language::cuda) {
-    return std::move(gathered.code);
+result<void> check_has_compiler(const client::gathered_source& file) {
+  if (!file.host || !file.host->certain || client::find_nvcc()) {
+    return {};
   }
-  if (const auto nvcc = client::find_nvcc()) {
-    return client::compile_with_nvcc(*nvcc, gathered);
-  }
-  if (!host->certain) {
-    return std::move(gathered.code);
-  }
-  return fail(errc::compile_failed,
-              gathered.code.name + "(" + std::to_string(host->line) + "): " + host->what +
-                  " is host code, which only nvcc compiles, and no nvcc was found. Put one on "
-                  "PATH, or move the kernels to a file of their own");
+  return fail(errc::compile_failed, file.code.name + "(" + std::to_string(file.host->line) +
+                                        "): " + file.host->what + " is host code. " +
+                                        std::string(client::no_nvcc_advice));
 }
 
-} // namespace
-
-result<source> read_source(const fs::path& file, compile_options options,
-                           const std::vector<fs::path>& include_dirs) {
+result<client::gathered_source> read_file(const fs::path& file, compile_options options,
+                                          const std::vector<fs::path>& include_dirs) {
+  const auto as_it_is = [](source code) { return client::gathered_source{std::move(code), {}}; };
   auto content = os::read_file(file, client::max_source_bytes);
   if (!content) {
     return fail(content.error());
@@ -70,10 +62,10 @@ result<source> read_source(const fs::path& file, compile_options options,
     if (saved && options != compile_options{}) {
       saved->options = std::move(options);
     }
-    return saved;
+    return std::move(saved).map(as_it_is);
   }
   if (is_binary(*content)) {
-    return source{std::move(*content), file.filename(), language::binary, std::move(options)};
+    return as_it_is({std::move(*content), file.filename(), language::binary, std::move(options)});
   }
   auto text = client::decode_text(*content, file.string());
   if (!text) {
@@ -85,9 +77,66 @@ result<source> read_source(const fs::path& file, compile_options options,
   const auto written_in = language_of(file, *text);
   source code{std::move(*text), file.filename(), written_in, std::move(options)};
   if (written_in == language::ptx) {
-    return code;
+    return as_it_is(std::move(code));
   }
-  return client::gather_headers(std::move(code), file, include_dirs).and_then(without_host_code);
+  auto gathered = client::gather_headers(std::move(code), file, include_dirs);
+  if (gathered && written_in != language::cuda) {
+    gathered->host.reset();
+  }
+  return gathered.and_then(check_has_compiler).map([&] { return std::move(*gathered); });
+}
+
+/// Headers that the options gave stay there, for every file.
+source_file as_linked(source code, const compile_options& given) {
+  auto& own = code.options.headers;
+  std::erase_if(own,
+                [&](const header& each) { return std::ranges::count(given.headers, each) != 0; });
+  return {std::move(code.text), std::move(code.name), code.written_in, std::move(own)};
+}
+
+} // namespace
+
+result<source> read_source(const fs::path& file, compile_options options,
+                           const std::vector<fs::path>& include_dirs) {
+  auto read = read_file(file, std::move(options), include_dirs);
+  const auto nvcc = read && read->host ? client::find_nvcc() : std::nullopt;
+  if (!nvcc) {
+    return std::move(read).map([](client::gathered_source found) { return std::move(found.code); });
+  }
+  auto& code = read->code;
+  auto made = client::compile_with_nvcc({code, {}, {}}, {.program = *nvcc, .is_trusted = true});
+  if (made) {
+    return client::made_from(std::move(code), std::move(*made));
+  }
+  // It may be meant for a later GPU than those that were tried.
+  if (made.error().cause.code == errc::compile_failed &&
+      messages::mentions(code, "__CUDA_ARCH__")) {
+    return std::move(code);
+  }
+  return fail(std::move(made.error().cause));
+}
+
+result<source> read_sources(const std::vector<fs::path>& files, compile_options options,
+                            const std::vector<fs::path>& include_dirs) {
+  std::optional<source> program;
+  for (const auto& file : files) {
+    auto read = read_file(file, options, include_dirs);
+    if (!read) {
+      return fail(std::move(read.error()));
+    }
+    if (std::ranges::count(files, file.filename(), &fs::path::filename) > 1) {
+      read->code.name = file;
+    }
+    if (program) {
+      program->linked.push_back(as_linked(std::move(read->code), options));
+    } else {
+      program = std::move(read->code);
+    }
+  }
+  if (!program) {
+    return fail(errc::empty_source, "a program needs at least one file");
+  }
+  return std::move(*program);
 }
 
 } // namespace gpubridge

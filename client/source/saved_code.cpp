@@ -6,6 +6,7 @@
 
 #include <gpubridge/code_file.hpp>
 
+#include "messages/linked_files.hpp"
 #include "messages/value_layouts.hpp"
 #include "os/files.hpp"
 #include "os/sealed.hpp"
@@ -20,9 +21,7 @@ constexpr os::file_format saved_format{"program", 1};
 std::string ptx_with_names(const compiled_code& code) {
   auto ptx = code.ptx;
   for (const auto& kernel : code.kernels) {
-    auto note = "// gpubridge kernel " + kernel.symbol + " " + kernel.name;
-    std::ranges::replace_if(note, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-    note += '\n';
+    const auto note = messages::kernel_note(kernel.symbol, kernel.name);
     if (ptx.find(note) == std::string::npos) {
       ptx += ptx.ends_with('\n') ? note : '\n' + note;
     }

@@ -17,6 +17,16 @@ template <class T, int N> __global__ void scale(T* x) { x[threadIdx.x] *= N; }
 }
 )";
 
+TEST_CASE_FIXTURE(workspace, "several files are one program, and no output replaces any") {
+  write("a.cu", "__device__ int f(); __global__ void k() { printf(\"%d\\n\", f()); }");
+  write("b.cu", "__device__ int f() { return 42; }");
+  check_holds(output_of(split("compile a.cu b.cu --arch sm_90")), "a.cu for sm_90: 1 kernel");
+  check_holds(output_of(split("run a.cu b.cu --entry k --grid 1 --block 1 --device cpu")), "42\n");
+  const auto refused = program_run(split("compile a.cu b.cu --ptx b.cu")).finish();
+  CHECK_FALSE(refused.status.success());
+  check_holds(refused.err, "the output b.cu is the kernel's source");
+}
+
 TEST_CASE_FIXTURE(workspace, "resources and occupancy for a GPU that need not be there") {
   write("k.cu", kernels);
   const auto compile = split("compile k.cu --arch sm_90 --cache-dir cache");

@@ -30,15 +30,19 @@ gpubridge_add_library(toolchain
     headers.cpp
     landlock.cpp
     linker.cpp
+    link_files.cpp
     names.cpp
     node_link.cpp
     nvrtc.cpp
     occupancy.cpp
     options.cpp
     prebuilt.cpp
+    ptx_lines.cpp
     ptx_merge.cpp
     ptx_outline.cpp
+    recipe.cpp
     serve.cpp
+    standard_headers.cpp
   PUBLIC gpubridge_messages
   PRIVATE gpubridge_cuda_headers ${GPUBRIDGE_elf_LIBRARY} ${GPUBRIDGE_lz4_LIBRARY}
           ${GPUBRIDGE_zstd_LIBRARY} ${CMAKE_DL_LIBS})

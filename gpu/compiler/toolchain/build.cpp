@@ -8,9 +8,12 @@
 #include "gpu/compiler/toolchain/cubin.hpp"
 #include "gpu/compiler/toolchain/cuda_source.hpp"
 #include "gpu/compiler/toolchain/describe.hpp"
+#include "gpu/compiler/toolchain/link_files.hpp"
 #include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/prebuilt.hpp"
+#include "gpu/compiler/toolchain/ptx_lines.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -43,6 +46,9 @@ result<void> check_target(const compile_job& job, const toolchain& tools) {
 }
 
 step_result<device_code> read_input(const compile_job& job, const toolchain& tools) {
+  if (!job.code.linked.empty()) {
+    return link_files(job, tools.front_end);
+  }
   if (job.code.written_in == language::cuda) {
     return compile_cuda(job, tools.front_end);
   }
@@ -116,6 +122,28 @@ step_result<compiled_code> finish(device_code code, const compile_job& job,
   return built;
 }
 
+step_result<compiled_code> complete(device_code code, const compile_job& job,
+                                    const toolchain& tools) {
+  const auto from = [&](device_code input) {
+    return make_loadable(std::move(input), job, tools.back_end).and_then([&](device_code loadable) {
+      return finish(std::move(loadable), job, tools.translate);
+    });
+  };
+  if (!has_own_lines(code.ptx)) {
+    return from(std::move(code));
+  }
+  if (!messages::asks_for_lines(job.code.options) && !contains(code.ptx, ".debug_info")) {
+    auto plain = code;
+    plain.ptx = messages::without_lines(code.ptx);
+    if (auto built = from(std::move(plain));
+        built || built.error().cause.code != errc::compile_failed) {
+      return built;
+    }
+  }
+  return from(code).map_error(
+      [&](auto failure) { return at_own_lines(std::move(failure), code.ptx, job.code.name); });
+}
+
 } // namespace
 
 step_result<compiled_code> build(const compile_job& job, const toolchain& tools) {
@@ -125,10 +153,9 @@ step_result<compiled_code> build(const compile_job& job, const toolchain& tools)
   if (!valid) {
     return give_up(valid.error());
   }
-  return read_input(job, tools)
-      .and_then(
-          [&](device_code code) { return make_loadable(std::move(code), job, tools.back_end); })
-      .and_then([&](device_code code) { return finish(std::move(code), job, tools.translate); });
+  return read_input(job, tools).and_then([&](device_code code) {
+    return complete(std::move(code), job, tools);
+  });
 }
 
 } // namespace gpubridge::gpu::compiler

@@ -24,6 +24,9 @@ result<void> check_source(const source& code, const compile_target& target) {
                           "CUDA C++ and PTX",
                           code.name, target.architecture));
   }
+  if (target.is_opencl() && !code.linked.empty()) {
+    return fail(errc::unsupported, "OpenCL C files cannot be linked; include one in the other");
+  }
   if (code.written_in == language::binary) {
     return {};
   }
@@ -35,7 +38,7 @@ result<void> check_source(const source& code, const compile_target& target) {
   const auto damaged = std::ranges::find_if(headers, is_cut_short, &header::text);
   if (is_cut_short(code.text) || damaged != headers.end()) {
     return fail(errc::compile_failed,
-                fmt::format("{} holds a zero byte, so it is not UTF-8 text",
+                fmt::format("{} holds a zero byte, so it is not source text",
                             damaged != headers.end() ? damaged->name : code.name));
   }
   return {};

@@ -1,7 +1,3 @@
-// A source is first compiled as NVRTC alone would. What nvcc would have given it besides is added
-// only when an error asks for it: given always, it would slow every compile, and clash with sources
-// that define `uint64_t` for themselves because NVRTC does not.
-
 #include "gpu/compiler/toolchain/cuda_source.hpp"
 
 #include <algorithm>
@@ -9,20 +5,20 @@
 
 #include <fmt/format.h>
 
-#include "gpu/compiler/toolchain/c_signatures.hpp"
 #include "gpu/compiler/toolchain/compiler_log.hpp"
 #include "gpu/compiler/toolchain/describe.hpp"
-#include "gpu/compiler/toolchain/headers.hpp"
-#include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
+#include "gpu/compiler/toolchain/recipe.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
 namespace {
 
 using messages::compile_job;
+using messages::name_expression;
 
 /// The file that NVRTC's diagnostics name for a name expression.
 constexpr std::string_view name_expression_file = "__nv_name_map";
@@ -32,119 +28,6 @@ constexpr auto host_headers = std::to_array<std::string_view>(
      "iostream", "map",    "memory",    "mutex",         "ostream", "pthread.h",
      "random",   "set",    "sstream",   "stdexcept",     "string",  "sys/time.h",
      "thread",   "time.h", "unistd.h",  "unordered_map", "vector"});
-
-/// What one run of NVRTC gets beyond the job's own options.
-struct recipe {
-  std::string architecture;
-  bool implicit_header = false;
-  bool relocatable = false;
-  bool line_info = false;
-  bool instances = true;
-
-  friend bool operator==(const recipe&, const recipe&) = default;
-};
-
-struct attempt {
-  nvrtc::output made;
-  compiler_log log;
-};
-
-/// A cast is how C++ picks one of several overloads.
-std::string name_expression(std::string_view instance) {
-  const auto name = messages::without_parameters(instance);
-  const auto parameters = trimmed(instance.substr(name.size()));
-  return parameters.empty() ? std::string(name)
-                            : fmt::format("static_cast<void (*){}>({})", parameters, name);
-}
-
-void erase_all(std::string& text, const std::string& part) {
-  std::string kept;
-  std::string_view rest = text;
-  for (auto at = rest.find(part); at != std::string_view::npos; at = rest.find(part)) {
-    kept += rest.substr(0, at);
-    rest.remove_prefix(at + part.size());
-  }
-  text = kept.append(rest);
-}
-
-attempt run(const compile_job& job, const nvrtc& front_end, const recipe& how) {
-  const auto& options = job.code.options;
-  const bool for_cpu = job.target.is_cpu();
-  nvrtc::request work{job.code,
-                      headers_for(job.code, front_end.search_path()),
-                      front_end_flags(options, for_cpu),
-                      {}};
-  const auto add_if = [&](bool wanted, std::string flag) {
-    if (wanted) {
-      work.flags.push_back(std::move(flag));
-    }
-  };
-  work.flags.push_back("-arch=" + how.architecture);
-  add_if(!options.defines.empty(), fmt::format("--pre-include={}", prelude_name));
-  for (const auto& define : options.defines) {
-    add_if(is_for_toolkit(define), "-D" + define); // NVRTC's own header comes before the prelude.
-  }
-  add_if(how.implicit_header, fmt::format("--pre-include={}", implicit_header_name));
-  add_if(how.relocatable && !asks_for_relocatable_code(options), "-rdc=true");
-  add_if(how.line_info && !options.line_info && !options.debug_info && !options.check_bounds,
-         "--generate-line-info");
-  if (!for_cpu) {
-    add_if(options.optimization == 0 && !options.debug_info && front_end.major_version() >= 13,
-           "--Ofast-compile=max");
-    std::ranges::move(assembler_flags(options), std::back_inserter(work.flags));
-  }
-  if (how.instances) {
-    std::ranges::transform(job.instances, std::back_inserter(work.name_expressions),
-                           name_expression);
-  }
-  auto made = front_end.compile(work);
-  made.ptx += c_signature_notes(front_end, work, made.ptx);
-  erase_all(made.log, front_end.include_dir().string() + '/');
-  auto log = read_log(made.log);
-  return {std::move(made), std::move(log)};
-}
-
-std::string_view last_quoted(std::string_view message) {
-  const auto open = message.substr(0, message.rfind('"'));
-  return open.substr(open.rfind('"') + 1);
-}
-
-/// The identifier that an error finds undeclared; empty for any other diagnostic.
-std::string_view missing_name(const diagnostic& problem) {
-  const std::string_view message = problem.message;
-  return message.ends_with("\" is undefined") || contains(message, " has no member \"")
-             ? last_quoted(message)
-             : std::string_view();
-}
-
-bool is_launch(const diagnostic& problem) {
-  return contains(problem.message, "kernel launch");
-}
-
-bool has_main(std::string_view text) {
-  while (const auto rest = after_word(text, "int")) {
-    text = trimmed(*rest);
-    if (auto ahead = text; take_identifier(ahead) == "main" && trimmed(ahead).starts_with('(')) {
-      return true;
-    }
-  }
-  return false;
-}
-
-recipe amended(recipe how, const compile_job& job, const compiler_log& log) {
-  for (const auto& problem : log.diagnostics) {
-    const auto name = missing_name(problem);
-    if (is_implicitly_declared(name)) {
-      how.implicit_header = true;
-    } else if (job.target.is_cpu() && name.starts_with("__")) {
-      how.architecture = "compute_90"; // It may be an intrinsic of a later GPU.
-    }
-    if ((is_launch(problem) || name.starts_with("cudaStream")) && !has_main(job.code.text)) {
-      how.relocatable = true;
-    }
-  }
-  return how;
-}
 
 /// What an error shows to be host code; empty for any other.
 std::string host_code_in(const diagnostic& problem, const source& code) {
@@ -204,12 +87,9 @@ error explain_instances(const compile_job& job, const nvrtc& front_end, recipe h
                         const std::vector<diagnostic>& errors) {
   const auto& first = errors.front();
   const auto& instance = rejected_instance(job, errors);
-  if (contains(first.message, "cannot determine which instance of overloaded function")) {
-    return {
-        errc::ambiguous_entry,
-        fmt::format("'{0}' is ambiguous in {1}; add its parameter types, as in '{0}(int*, int)'",
-                    instance, job.code.name),
-        {}};
+  auto refusal = messages::refusal_of_instance(instance, job.code.name, first.message);
+  if (refusal.code == errc::ambiguous_entry) {
+    return refusal;
   }
   how.instances = false;
   compiled_code rest;
@@ -217,10 +97,8 @@ error explain_instances(const compile_job& job, const nvrtc& front_end, recipe h
   rest.ptx = run(job, front_end, how).made.ptx;
   const auto found =
       list_contents(rest).and_then([&] { return messages::locate_kernel(rest, instance); });
-  return {errc::entry_not_found,
-          fmt::format("'{}' names no instance of a kernel template: {}{}", instance, first.message,
-                      found ? "" : '\n' + found.error().message),
-          {}};
+  refusal.message += found ? "" : '\n' + found.error().message;
+  return refusal;
 }
 
 messages::compile_failure explain(attempt failed, const compile_job& job, const nvrtc& front_end,
@@ -245,44 +123,71 @@ messages::compile_failure explain(attempt failed, const compile_job& job, const 
   for (const auto& problem : errors) {
     if (const auto what = host_code_in(problem, job.code); !what.empty()) {
       message +=
-          fmt::format(", because {} at {}({}) is host code, which only nvcc compiles. Read the "
-                      "file with read_source where nvcc is installed, or move the kernels "
-                      "to a file of their own",
-                      what, problem.file, problem.line);
+          fmt::format(", because {} at {}({}) is host code", what, problem.file, problem.line);
       break;
     }
   }
   return {{errc::compile_failed, message + ":\n" + log.complaints, {}}, std::move(log.diagnostics)};
 }
 
+/// Compiles until the errors ask for nothing more, and leaves in `how` what that took.
+attempt settle(const compile_job& job, const nvrtc& front_end, recipe& how) {
+  auto tried = run(job, front_end, how);
+  while (!tried.made.succeeded) {
+    if (const auto next = amended(how, job, tried); std::exchange(how, next) == next) {
+      break;
+    }
+    tried = run(job, front_end, how);
+  }
+  return tried;
+}
+
+/// The compile of a source that needs some of NVRTC's own ways, and leaves those in `how`.
+std::optional<attempt> compile_leniently(const compile_job& job, const nvrtc& front_end,
+                                         recipe& how, const attempt& failed) {
+  auto lenient = how;
+  for (auto next = conceded(how, job.code, failed); next != lenient;) {
+    lenient = next;
+    auto tried = settle(job, front_end, lenient);
+    if (tried.made.succeeded) {
+      const auto& problems = failed.log.diagnostics;
+      const auto first = std::ranges::find(problems, severity::error, &diagnostic::level);
+      auto warning = first != problems.end() ? *first : diagnostic{};
+      warning.level = severity::warning;
+      warning.message =
+          fmt::format("this compiles only {}: {}",
+                      fmt::join(departures_of(lenient.spoken), ", and "), warning.message);
+      tried.log.diagnostics.push_back(std::move(warning));
+      how = lenient;
+      return tried;
+    }
+    next = conceded(lenient, job.code, tried);
+  }
+  return std::nullopt;
+}
+
 } // namespace
 
-step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end) {
-  for (const auto& instance : job.instances) {
-    if (trimmed(instance).empty()) {
-      return give_up({errc::empty_entry, "the kernel's name is empty", {}});
-    }
-    if (instance.find_first_of("\n\r") != std::string::npos) {
-      return give_up(
-          {errc::invalid_argument, "a kernel's name must be on one line: " + instance, {}});
-    }
+step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end,
+                                      cuda_product wanted) {
+  if (const auto named = messages::check_instances(job.instances); !named) {
+    return give_up(named.error());
   }
   // The CPU device takes the oldest PTX that both toolkits make, which saved code then runs
   // anywhere.
   recipe how{.architecture = job.target.is_cpu() ? "compute_75" : job.target.architecture};
-  auto tried = run(job, front_end, how);
-  while (!tried.made.succeeded) {
-    const auto next = amended(how, job, tried.log);
-    if (next == how) {
+  if (wanted == cuda_product::ptx_to_link) {
+    how.architecture = "compute_" + std::string(after(how.architecture, "_"));
+    how.relocatable = how.line_info = true;
+  }
+  auto tried = settle(job, front_end, how);
+  if (!tried.made.succeeded) {
+    auto lenient = compile_leniently(job, front_end, how, tried);
+    if (!lenient) {
       return tl::unexpected(explain(std::move(tried), job, front_end, how));
     }
-    how = next;
-    tried = run(job, front_end, how);
+    tried = std::move(*lenient);
   }
-  // libcu++ defines INFINITY and NAN again, which the user can do nothing about.
-  std::erase_if(tried.log.diagnostics, [](const diagnostic& warning) {
-    return contains(warning.file, "cuda/std/") && warning.message.ends_with(" of math.h)");
-  });
   device_code code{.ptx = std::move(tried.made.ptx),
                    .cubin = std::move(tried.made.cubin),
                    .diagnostics = std::move(tried.log.diagnostics),

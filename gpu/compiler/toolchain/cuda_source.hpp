@@ -5,7 +5,14 @@
 
 namespace gpubridge::gpu::compiler {
 
-/// Compiles CUDA C++ to PTX and, for a GPU, to a cubin.
-step_result<device_code> compile_cuda(const messages::compile_job& job, const nvrtc& front_end);
+enum class cuda_product : std::uint8_t {
+  /// PTX and, for a GPU, a cubin.
+  program,
+  /// Relocatable PTX with line information.
+  ptx_to_link,
+};
+
+step_result<device_code> compile_cuda(const messages::compile_job& job, const nvrtc& front_end,
+                                      cuda_product wanted = cuda_product::program);
 
 } // namespace gpubridge::gpu::compiler

@@ -11,26 +11,24 @@
 
 #include <fmt/core.h>
 
+#include "gpu/compiler/toolchain/standard_headers.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 
 namespace {
 
-struct shim {
-  std::string_view name;
-  std::string_view text;
-};
-
-constexpr auto written_shims = std::to_array<shim>({
-#include "shims.inc"
-});
-
-/// Standard headers that libcu++ has under cuda/std/.
-constexpr auto libcudacxx_headers = std::to_array<std::string_view>(
-    {"array", "atomic", "bit", "complex", "concepts", "functional", "initializer_list", "iterator",
-     "limits", "numbers", "numeric", "optional", "ratio", "span", "tuple", "type_traits", "utility",
-     "variant"});
+/// What nvcc's host compiler defines, as far as sources ask for it. The toolkit's headers must not
+/// see these, as they would then ask for the system's.
+constexpr auto platform_defines = std::to_array<std::string_view>(
+    {"__NVCC__", "__GNUC__=12", "__linux__", "__linux", "__unix__", "__unix", "_LP64",
+#ifdef __x86_64__
+     "__x86_64__", "__x86_64", "__amd64__",
+#else
+     "__aarch64__",
+#endif
+     "__BYTE_ORDER__=1234", "__ORDER_LITTLE_ENDIAN__=1234", "__ORDER_BIG_ENDIAN__=4321",
+     "__SIZEOF_INT128__=16", "__SIZEOF_LONG__=8", "__SIZEOF_POINTER__=8", "__SIZEOF_SIZE_T__=8"});
 
 constexpr auto toolkit_prefixes = std::to_array<std::string_view>(
     {"_", "NDEBUG", "CCCL_", "CUB_", "CUDA_", "CURAND_", "LIBCUDACXX_", "NV_", "THRUST_"});
@@ -38,17 +36,14 @@ constexpr auto toolkit_prefixes = std::to_array<std::string_view>(
 constexpr std::string_view hiding_header = "(hide defines)";
 constexpr std::string_view restoring_header = "(restore defines)";
 
-bool is_shim(std::string_view name) {
-  return std::ranges::count(written_shims, name, &shim::name) != 0 ||
-         std::ranges::count(libcudacxx_headers, name) != 0;
+std::string_view name_of(std::string_view define) {
+  return take_identifier(define);
 }
 
 std::string directive_for(std::string_view define) {
   const bool has_value = contains(define, "=");
   const auto head = take_until(define, '=');
-  auto rest = head;
-  return fmt::format("#undef {}\n#define {} {}\n", take_identifier(rest), head,
-                     has_value ? define : "1");
+  return fmt::format("#undef {}\n#define {} {}\n", name_of(head), head, has_value ? define : "1");
 }
 
 /// The names that the directives of a source and its headers mention.
@@ -57,6 +52,13 @@ struct directives {
   std::set<std::string_view> defined;
   std::set<std::string_view> undefined;
   std::set<std::string_view> tested;
+
+  explicit directives(const source& code) {
+    read(code.text);
+    for (const auto& each : code.options.headers) {
+      read(each.text);
+    }
+  }
 
   void read(std::string_view text) {
     while (!text.empty()) {
@@ -92,36 +94,34 @@ std::string shielded(std::string_view text) {
                      text, hiding_header, restoring_header);
 }
 
-std::vector<header> standard_headers() {
-  std::vector<header> headers;
-  headers.reserve(written_shims.size() + libcudacxx_headers.size());
-  for (const auto& [name, text] : written_shims) {
-    headers.push_back({std::string(name), std::string(text)});
-  }
-  for (const auto name : libcudacxx_headers) {
-    headers.push_back(
-        {std::string(name), fmt::format("#include <cuda/std/{}>\n"
-                                        "namespace std {{ using namespace ::cuda::std; }}\n",
-                                        name)});
-  }
-  return headers;
+/// Those of the platform's defines that a source tests. One that knows NVRTC is told the truth.
+std::vector<std::string_view> presumed_defines(const source& code, const directives& seen) {
+  std::vector<std::string_view> presumed;
+  std::ranges::copy_if(platform_defines, std::back_inserter(presumed), [&](auto define) {
+    return seen.tested.contains(name_of(define)) && !seen.tested.contains("__CUDACC_RTC__") &&
+           std::ranges::count(code.options.defines, name_of(define), name_of) == 0;
+  });
+  return presumed;
 }
 
-/// Adds what keeps the defines of `code` out of `supplied` and out of the toolkit's headers.
-void shield_from_defines(std::vector<header>& supplied, const source& code,
-                         const std::vector<std::filesystem::path>& search_path) {
-  directives seen;
-  seen.read(code.text);
-  for (const auto& included : code.options.headers) {
-    seen.read(included.text);
+std::string includes_for_tested_macros(const directives& seen) {
+  std::string includes;
+  for (const auto macro : seen.tested) {
+    if (const auto name = header_of_implicit_macro(macro)) {
+      includes += fmt::format("#include <{}>\n", *name);
+    }
   }
+  return includes;
+}
+
+/// Adds what keeps `defines` out of `supplied` and out of the toolkit's headers.
+void shield_from(const std::vector<std::string_view>& defines, std::vector<header>& supplied,
+                 const directives& seen, const std::vector<std::filesystem::path>& search_path) {
   std::string hide = "#define __gpubridge_hiding\n";
   std::string restore = "#undef __gpubridge_hiding\n";
-  for (const std::string_view define : code.options.defines) {
-    auto rest = define;
-    const auto name = take_identifier(rest);
-    if (!seen.changes(name) && !is_for_toolkit(name)) {
-      hide += fmt::format("#undef {}\n", name);
+  for (const auto define : defines) {
+    if (!seen.changes(name_of(define))) {
+      hide += fmt::format("#undef {}\n", name_of(define));
       restore += directive_for(define);
     }
   }
@@ -131,7 +131,7 @@ void shield_from_defines(std::vector<header>& supplied, const source& code,
       return !name.starts_with('/') && !contains(name, "..") &&
              is_regular_file(candidate / name, absent);
     });
-    if (folder != search_path.end() && !is_shim(name)) {
+    if (folder != search_path.end() && std::ranges::count(supplied, name, &header::name) == 0) {
       supplied.push_back(
           {std::string(name), fmt::format("#include \"{}\"", (*folder / name).string())});
     }
@@ -145,15 +145,29 @@ void shield_from_defines(std::vector<header>& supplied, const source& code,
 
 } // namespace
 
-std::vector<header> headers_for(const source& code,
+std::vector<header> headers_for(const source& code, const dialect& spoken,
                                 const std::vector<std::filesystem::path>& search_path) {
-  auto headers = standard_headers();
-  std::string prelude;
-  for (const auto& define : code.options.defines) {
+  auto headers = standard_headers(search_path, spoken.whole_library ? nullptr : &code);
+  const directives seen(code);
+  auto prelude = fmt::format(
+      "{}{}#include <{}>\n", spoken.nvcc_types ? "" : "#define __gpubridge_nvrtc_types\n",
+      spoken.nvcc_functions ? "" : "#define __gpubridge_nvrtc_functions\n", overloads_header_name);
+  std::vector<std::string_view> hidden;
+  if (spoken.nvcc_macros) {
+    prelude += includes_for_tested_macros(seen);
+    hidden = presumed_defines(code, seen);
+  }
+  for (const auto define : hidden) {
     prelude += directive_for(define);
   }
-  if (!prelude.empty()) {
-    shield_from_defines(headers, code, search_path);
+  for (const auto& define : code.options.defines) {
+    prelude += directive_for(define);
+    if (!is_for_toolkit(define)) {
+      hidden.emplace_back(define);
+    }
+  }
+  if (!hidden.empty()) {
+    shield_from(hidden, headers, seen, search_path);
   }
   headers.push_back({std::string(prelude_name), prelude});
   const auto& own = code.options.headers;
@@ -169,15 +183,9 @@ bool is_for_toolkit(std::string_view define) {
                              [&](auto prefix) { return define.starts_with(prefix); });
 }
 
-bool is_implicitly_declared(std::string_view identifier) {
-  if (identifier.ends_with("_MAX") || identifier.ends_with("_MIN") || identifier.ends_with("_C") ||
-      identifier == "CHAR_BIT" || identifier == "offsetof") {
-    return true; // The stand-ins take these from libcu++.
-  }
-  // One-letter names are the stand-ins' own parameters.
-  return identifier.size() > 1 && std::ranges::any_of(written_shims, [&](const shim& each) {
-           return after_word(each.text, identifier).has_value();
-         });
+bool tests_nvcc_macros(const source& code) {
+  const directives seen(code);
+  return !presumed_defines(code, seen).empty() || !includes_for_tested_macros(seen).empty();
 }
 
 } // namespace gpubridge::gpu::compiler

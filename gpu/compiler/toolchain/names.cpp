@@ -7,6 +7,7 @@
 
 #include <cxxabi.h>
 
+#include "gpu/compiler/toolchain/standard_headers.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
 
@@ -157,10 +158,8 @@ std::string readable_name(std::string_view symbol) {
     text = after(text, "::");
   }
   std::string name(text);
-  constexpr std::string_view anonymous = "(anonymous namespace)::";
-  for (auto at = name.find(anonymous); at != std::string::npos; at = name.find(anonymous, at)) {
-    name.erase(at, anonymous.size());
-  }
+  erase_all(name, "(anonymous namespace)::");
+  erase_all(name, replaced_function_prefix);
   return name;
 }
 

@@ -4,6 +4,8 @@
 #include <nvrtc.h>
 
 #include "gpu/compiler/toolchain/shared_library.hpp"
+#include "gpu/compiler/toolchain/text.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -21,6 +23,20 @@ struct nvrtc::functions {
 #define GPUBRIDGE_DECLARE(name) decltype(::name)* name = nullptr; // NOLINT(*-macro-parentheses)
   GPUBRIDGE_NVRTC_FUNCTIONS(GPUBRIDGE_DECLARE)
 };
+
+namespace {
+
+/// NVRTC stumbles over a byte order mark, and takes the byte 0xff for the end of the file.
+std::string digestible(std::string_view text) {
+  std::string made;
+  made.reserve(text.size());
+  for (text = messages::without_byte_order_mark(text); contains(text, "\xff");) {
+    made.append(take_until(text, '\xff')) += "\\377";
+  }
+  return made.append(text);
+}
+
+} // namespace
 
 result<nvrtc> nvrtc::load(const std::filesystem::path& library, std::filesystem::path include_dir) {
   shared_library loaded(library);
@@ -66,14 +82,16 @@ nvrtc::output nvrtc::compile(request work) const {
   }
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const auto& included : work.headers) {
+  for (auto& included : work.headers) {
+    included.text = digestible(included.text);
     names.push_back(included.name.c_str());
     texts.push_back(included.text.c_str());
   }
 
   nvrtcProgram program = nullptr;
-  auto status = api.nvrtcCreateProgram(&program, work.code.text.c_str(), work.code.name.c_str(),
-                                       static_cast<int>(names.size()), texts.data(), names.data());
+  auto status =
+      api.nvrtcCreateProgram(&program, digestible(work.code.text).c_str(), work.code.name.c_str(),
+                             static_cast<int>(names.size()), texts.data(), names.data());
   if (status != NVRTC_SUCCESS) {
     return {.log = api.nvrtcGetErrorString(status)};
   }

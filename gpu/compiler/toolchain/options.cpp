@@ -131,7 +131,7 @@ result<void> check_options(const compile_options& options) {
 
 std::vector<std::string> front_end_flags(const compile_options& options, bool for_cpu) {
   // Without this, a `constexpr` function or a lambda counts as host code.
-  std::vector<std::string> flags{"-default-device"};
+  std::vector<std::string> flags{"-default-device", "--device-int128"};
   if (options.debug_info && !for_cpu) {
     flags.emplace_back("--device-debug");
   } else if (options.debug_info || options.line_info || options.check_bounds) {
@@ -143,7 +143,8 @@ std::vector<std::string> front_end_flags(const compile_options& options, bool fo
   for (const auto& flag : options.flags) {
     const auto bare = without_dashes(flag);
     const bool is_short = bare == "w" || bare.starts_with("rdc=");
-    if (!bare.starts_with(for_assembler) && !(options.fast_math && bare == "use_fast_math")) {
+    const bool is_given = bare == "device-int128" || (options.fast_math && bare == "use_fast_math");
+    if (!bare.starts_with(for_assembler) && !is_given) {
       flags.push_back(fmt::format("{}{}", is_short ? "-" : "--", bare));
     }
   }

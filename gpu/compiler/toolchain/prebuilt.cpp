@@ -11,6 +11,7 @@
 #include "gpu/compiler/toolchain/ptx_merge.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -175,9 +176,13 @@ result<device_code> read_ptx(const source& code, const compile_target& target) {
         unsuited({{.is_ptx = true, .architecture = architecture, .packed = {}}}, target).value()));
   }
   for (std::string_view text = read.ptx; !text.empty();) {
-    if (auto line = trimmed(take_until(text, '\n')); consume(line, "// gpubridge kernel ")) {
+    if (auto line = trimmed(take_until(text, '\n')); consume(line, messages::kernel_note_start)) {
       const auto symbol = take_until(line, ' ');
       read.spellings.push_back({std::string(symbol), std::string(line)});
+    } else if (consume(line, messages::warning_note_start)) {
+      const auto number = leading_number(take_until(line, ' '));
+      const std::string file(take_until(line, '\t'));
+      read.diagnostics.push_back({severity::warning, file, number, std::string(line)});
     }
   }
   return read;

@@ -8,6 +8,7 @@
 
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 #include "gpu/compiler/toolchain/ptx_tokens.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -15,23 +16,52 @@ namespace {
 
 using kind = ptx_item::kind;
 
-/// The text of an item without its `.loc` lines, and with `suffix` after each of `renamed`.
-std::string rewritten(const ptx_item& item, const std::set<std::string_view>& renamed,
-                      std::string_view suffix) {
-  std::string text;
-  const char* copied = item.text.data();
-  ptx_tokens tokens(item.text);
-  for (auto token = tokens.next(); !token.empty(); token = tokens.next()) {
-    if (token == ".loc") {
-      text.append(copied, tokens.position() - token.size());
-      tokens.skip_line();
+/// What tells one module's text from that of the others.
+struct module_marks {
+  std::string suffix;
+  /// Added to the numbers of its files.
+  std::uint32_t first_file = 0;
+};
+
+/// `text` with the suffix after each of `renamed`, and its line information made the module's own.
+std::string rewritten(std::string_view text, const std::set<std::string_view>& renamed,
+                      const module_marks& marks) {
+  std::string made;
+  const char* copied = text.data();
+  ptx_tokens tokens(text);
+  std::string_view previous;
+  for (auto token = tokens.next(); !token.empty(); previous = std::exchange(token, tokens.next())) {
+    if (previous == ".loc" || previous == "inlined_at" || previous == ".file") {
+      made.append(copied, token.data())
+          .append(std::to_string(leading_number(token) + marks.first_file));
       copied = tokens.position();
-    } else if (renamed.contains(token)) {
-      text.append(copied, tokens.position()).append(suffix);
+    } else if (renamed.contains(token) || token.starts_with("$L__info_string")) {
+      made.append(copied, tokens.position()).append(marks.suffix);
       copied = tokens.position();
     }
   }
-  return text.append(copied, item.text.data() + item.text.size()) + '\n';
+  return made.append(copied, text.data() + text.size()) + '\n';
+}
+
+/// What a module has beside its items: our comments, and what its line information refers to. It
+/// moves `marks` on past the module's files.
+std::string appendix_of(std::string_view module, module_marks& marks) {
+  std::string appendix;
+  std::uint32_t last_file = 0;
+  while (!module.empty()) {
+    const auto rest = trimmed(module);
+    const auto line = trimmed(take_until(module, '\n'));
+    if (line.starts_with(messages::ptx_note_start)) {
+      appendix.append(line) += '\n';
+    } else if (line.starts_with(".file")) {
+      last_file = std::max(last_file, leading_number(trimmed(after(line, ".file"))));
+      appendix += rewritten(line, {}, marks);
+    } else if (line.starts_with(".section") && contains(line, ".debug_str")) {
+      appendix += rewritten(rest.substr(0, rest.find('}') + 1), {}, marks);
+    }
+  }
+  marks.first_file += last_file;
+  return appendix;
 }
 
 /// The parts of the merged module. PTX wants every name declared before its use, so all
@@ -51,7 +81,7 @@ public:
     }
   }
 
-  void add(const ptx_outline& outline, std::string_view suffix) {
+  void add(const ptx_outline& outline, const module_marks& marks) {
     std::set<std::string_view> renamed;
     for (const auto& item : outline.items()) {
       if (item.linkage.empty() && item.is_definition && !taken_.insert(item.name).second) {
@@ -60,7 +90,7 @@ public:
     }
     for (const auto& item : outline.items()) {
       if (item.linkage.empty() || chosen_.at(item.name) == &item) {
-        place(item, rewritten(item, renamed, suffix));
+        place(item, rewritten(item.text, renamed, marks));
       }
     }
   }
@@ -101,8 +131,12 @@ std::string merge_ptx(const std::vector<std::string>& modules) {
   }
   const std::vector<ptx_outline> outlines(modules.begin(), modules.end());
   merger merged(outlines);
+  module_marks marks;
+  std::string appendices;
   for (std::size_t index = 0; index < outlines.size(); ++index) {
-    merged.add(outlines[index], fmt::format("$module{}", index));
+    marks.suffix = fmt::format("$module{}", index);
+    merged.add(outlines[index], marks);
+    appendices += appendix_of(modules[index], marks);
   }
   const auto version = std::ranges::max_element(outlines, {}, [](const ptx_outline& outline) {
     return std::pair(leading_number(outline.version()),
@@ -111,8 +145,8 @@ std::string merge_ptx(const std::vector<std::string>& modules) {
   const auto target = std::ranges::max_element(outlines, {}, [](const ptx_outline& outline) {
     return std::pair(leading_number(after(outline.target(), "_")), outline.target().size());
   });
-  return fmt::format(".version {}\n.target {}\n.address_size 64\n\n{}", version->version(),
-                     target->target(), merged.text());
+  return fmt::format(".version {}\n.target {}\n.address_size 64\n\n{}{}", version->version(),
+                     target->target(), merged.text(), appendices);
 }
 
 } // namespace gpubridge::gpu::compiler

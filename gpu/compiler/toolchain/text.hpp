@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -46,6 +47,16 @@ inline std::string_view take_identifier(std::string_view& text) {
       text.substr(0, std::ranges::find_if_not(text, is_identifier_character) - text.begin());
   text.remove_prefix(word.size());
   return word;
+}
+
+inline void erase_all(std::string& text, std::string_view part) {
+  std::string kept;
+  std::string_view rest = text;
+  for (auto at = rest.find(part); at != std::string_view::npos; at = rest.find(part)) {
+    kept += rest.substr(0, at);
+    rest.remove_prefix(at + part.size());
+  }
+  text = kept.append(rest);
 }
 
 /// What follows the first `marker`; empty where there is none.

@@ -1,5 +1,7 @@
 #include "client/source/nvcc.hpp"
 
+#include "client/source/original.hpp"
+#include "client/source/second_attempt.hpp"
 #include "os/file_cache.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/scratch.hpp"
@@ -119,12 +121,58 @@ TEST_CASE_FIXTURE(scripted_toolkit, "only known flags reach nvcc's command line"
   check_error(read(with_main, {.defines = {"A\n#error"}}), errc::invalid_argument, "one line");
 }
 
+TEST_CASE_FIXTURE(scripted_toolkit,
+                  "nvcc compiles for the target, or for its oldest if that is too new") {
+  install_working();
+  const auto command_for = [](std::string architecture) {
+    return second_attempt({{with_main}, {}, {std::move(architecture)}}, {}, {}).value().code.text;
+  };
+  CHECK(holds(command_for("sm_90a"), " -arch=compute_90a "));
+  CHECK(holds(command_for("cpu"), " -arch=compute_75 "));
+  CHECK_FALSE(holds(command_for("sm_90;MARK"), "MARK"));
+  install(R"(case "$*" in *-arch=*) echo "nvcc fatal : Unsupported gpu architecture"; exit 1;; esac
+             while [ "$1" != -MF ]; do shift; done; : >"$2"; echo oldest >"$4")");
+  CHECK(holds(command_for("sm_120"), "oldest"));
+}
+
+TEST_CASE_FIXTURE(scripted_toolkit, "nvcc is advised only where there is none") {
+  const messages::compile_failure by_nvrtc{
+      {errc::compile_failed,
+       "k.cu did not compile, because f at k.cu(1) is host code:\nk.cu(1)",
+       {}},
+      {{severity::error, "k.cu", 1, "f is undefined"}}};
+  const auto message = [&] {
+    return second_attempt({{"f();"}, {}, {"cpu"}}, by_nvrtc, {}).error().cause.message;
+  };
+  CHECK(holds(message(), "is host code. Only nvcc compiles that, and no nvcc was found"));
+  install("echo 'gcc: No such file or directory'; exit 1");
+  CHECK(holds(message(), "nvcc was tried too"));
+  CHECK(holds(message(), "gcc: No such file"));
+  CHECK_FALSE(holds(message(), "no nvcc"));
+}
+
+TEST_CASE_FIXTURE(scripted_toolkit, "PTX from nvcc stands for its file until it is changed") {
+  install_working();
+  auto code = must(read(with_main));
+  CHECK(original_of(code) == source{with_main, "k.cu"});
+  code.text.insert(0, "// patched\n");
+  CHECK_FALSE(original_of(code));
+}
+
 TEST_CASE_FIXTURE(scripted_toolkit, "an nvcc that hangs or dies leaves nothing behind") {
   fs::create_directory(dir.path() / "tmp");
   const test::scoped_variable temporary("TMPDIR", dir.path() / "tmp");
   const auto hanging = install("exec sleep 600");
-  check_error(compile_with_nvcc(hanging, {{with_main}, {}}, std::chrono::milliseconds(50)),
+  const auto compile = [](const nvcc_terms& terms) {
+    return compile_with_nvcc({{with_main}, {}, {}}, terms).map_error([](auto failure) {
+      return failure.cause;
+    });
+  };
+  check_error(compile({.program = hanging, .patience = std::chrono::milliseconds(50)}),
               errc::timed_out, "limit of 50 ms");
+  std::stop_source stop;
+  stop.request_stop();
+  check_error(compile({.program = hanging, .stop = stop.get_token()}), errc::cancelled);
   install("touch \"$TMPDIR/litter\"; kill -KILL $$");
   check_error(read(with_main), errc::compiler_crashed, "signal 9");
   CHECK(fs::is_empty(dir.path() / "tmp"));

@@ -88,23 +88,40 @@ strings complaints_about(const source& code) {
 
 TEST_CASE("a file reads the same however it was saved") {
   const std::string plain = "// é𝜋\nint a;\n\nint b;\n";
-  strings forms{plain,
-                "\xef\xbb\xbf" + plain,
-                "// é𝜋\r\nint a;\r\n\r\nint b;\r\n",
-                "// é𝜋\rint a;\r\rint b;",
-                "// \xe9𝜋\nint a;\r\n\nint b;",
-                plain + '\0',
-                plain + '\x1a'};
+  strings forms{plain, "\xef\xbb\xbf" + plain, "// é𝜋\r\nint a;\r\n\r\nint b;\r\n",
+                "// é𝜋\rint a;\r\rint b;", plain + '\0'};
   for (const bool big_endian : {false, true}) {
     const std::u16string_view marked = u"\ufeff// é𝜋\r\nint a;\r\n\r\nint b;";
     forms.push_back(units_of(marked, big_endian));
-    forms.push_back(units_of(marked.substr(1), big_endian));
     forms.push_back(units_of<char32_t>(U"\ufeff// é𝜋\nint a;\n\nint b;\n", big_endian));
   }
   for (const auto& form : forms) {
     CAPTURE(form);
     CHECK(must(read_content(form, "my kernels/ké 1.cu")) == source{plain, "ké 1.cu"});
   }
+}
+
+TEST_CASE("without a byte order mark, bytes stay as they are") {
+  const std::string text = "// \xe9\xff é\nchar s[] = \"\x82\xa0\";\n";
+  CHECK(must(read_content(text)).text == text);
+  check_error(read_content(units_of<char16_t>(u"int a;", false)), errc::invalid_argument,
+              "If it is UTF-16, save it as UTF-8");
+}
+
+TEST_CASE("each file of a program has its own headers") {
+  const test::scratch_dir dir;
+  dir.write("a/own.h", "first");
+  dir.write("b/own.h", "second");
+  const std::vector files{dir.write("a/k.cu", "#include \"own.h\""),
+                          dir.write("b/k.cu", "#include \"own.h\""), dir.write("c.ptx", "ptx")};
+  const auto code = must(read_sources(files, {.headers = {{"given.h", ""}}}));
+  CHECK(code.name == files[0]);
+  CHECK(code.options.headers == std::vector<header>{{"given.h", ""}, {"./own.h", "first\n"}});
+  REQUIRE(code.linked.size() == 2);
+  CHECK(code.linked[0].headers == std::vector<header>{{"./own.h", "second\n"}});
+  CHECK(code.linked[1] == source_file{"ptx\n", "c.ptx", language::ptx});
+  check_error(read_sources({}), errc::empty_source);
+  check_error(read_sources({files[0], dir.path() / "no.cu"}), errc::io, "no.cu");
 }
 
 TEST_CASE("what cannot be read is named, with the cause") {
@@ -136,7 +153,8 @@ TEST_CASE("one spelling may mean many files, and one file have many spellings") 
   dir.write("src/a/first.h", "#include \"value.h\"\n#include \"../../common/once.h\"");
   dir.write("src/a/value.h", "constexpr int a = 1;");
   dir.write("src/b c/second.h", "#include \"value.h\"\r\n#include <once.h>");
-  dir.write("src/b c/value.h", units_of<char16_t>(u"constexpr int b = 2;\r\n#warning b", false));
+  dir.write("src/b c/value.h",
+            units_of<char16_t>(u"\ufeffconstexpr int b = 2;\r\n#warning b", false));
   dir.write("src/value.h", "constexpr int beside = 3;");
   dir.write("common/value.h", "constexpr int searched = 4;");
   dir.write("later/value.h", "#error the first folder wins");

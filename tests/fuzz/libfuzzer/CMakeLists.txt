@@ -54,7 +54,7 @@ target_compile_definitions(support PRIVATE
 target_link_libraries(support PRIVATE base OpenSSL::SSL ${GPUBRIDGE_NVRTC_LIBRARY})
 
 add_part(base messages/codec.cpp messages/dtype.cpp messages/entry_lookup.cpp messages/error.cpp
-         os/child_process.cpp os/files.cpp os/sealed.cpp os/sha256.cpp)
+         messages/linked_files.cpp os/child_process.cpp os/files.cpp os/sealed.cpp os/sha256.cpp)
 target_link_libraries(base PRIVATE support)
 
 set(toolchain compiler_log cubin describe elf_file fatbin names occupancy prebuilt ptx_merge ptx_outline)

@@ -120,12 +120,13 @@ TEST_CASE("flags on the allow-list take effect, with one dash or two") {
 
   for (const auto& [flag, text] :
        {std::pair{"-std=c++20", "template <class T> concept anything = true;"},
-        {"--device-int128", "__global__ void k(__int128* x) { ++*x; }"},
         {"--rdc=true", "static_assert(__CUDACC_RDC__);"},
         {"-relocatable-device-code=true", "static_assert(__CUDACC_RDC__);"}}) {
     check_error(try_with({}, text), errc::compile_failed);
     must(try_with({.flags = {flag}}, text));
   }
+
+  must(try_with({.flags = {"--device-int128"}}, "__global__ void k(__int128* x) { ++*x; }"));
 
   const std::string warns = "__global__ void k() { int unused; }";
   CHECK(with({.flags = {"-diag-warn=177"}}, warns)->diagnostics.size() == 1);

@@ -208,6 +208,86 @@ TEST_CASE("what nvcc declares unasked is there, unless the source brings its own
   CHECK(own->kernels.at(0).signature == "k(unsigned long*)");
 }
 
+TEST_CASE("the supplied headers agree in either order, also after using namespace std") {
+  std::vector<std::string> names{
+      "cstdint",          "cuda_pipeline.h", "climits", "cmath",         "algorithm", "cstddef",
+      "limits",           "complex",         "utility", "array",         "tuple",     "type_traits",
+      "cuda_awbarrier.h", "cinttypes",       "cstdlib", "cuda/std/cmath"};
+  for (const bool unqualified : {false, true}) {
+    std::string text;
+    for (const auto& name : names) {
+      text += fmt::format("#include <{}>\n", name);
+    }
+    text += unqualified ? "using namespace std;\n#define STD\n" : "#define STD std::\n";
+    const auto code = compile(text + R"(
+      static_assert(STD is_same_v<int64_t, long> && STD is_same_v<cuda::std::uint64_t, size_t>);
+      static_assert(STD is_same_v<decltype(LONG_MAX + INT64_MIN), long> && offsetof(int2, y) == 4);
+      __global__ void k(float* x, int n) {
+        STD complex<float> z(x[0], x[1]);
+        STD array<float, 2> pair{STD abs(STD sqrt(z)), STD abs(x[2]) + STD sqrt(x[3])};
+        STD swap(pair[0], pair[1]);
+        x[0] = STD max(STD move(pair[0]), STD pow(z, 2.f).real()) + STD log2(n) + INFINITY;
+        x[1] = STD get<0>(STD make_tuple(STD numeric_limits<float>::max(), STD abs(n)));
+      })",
+                              sm_75);
+    for (const auto& warning : code->diagnostics) {
+      FAIL_CHECK(warning.file, ": ", warning.message);
+    }
+    std::ranges::reverse(names);
+  }
+}
+
+TEST_CASE("a source that needs NVRTC's own ways gets them, with a warning") {
+  const auto check_warned = [](const char* text, std::uint32_t line, std::string_view warning) {
+    CAPTURE(text);
+    CHECK(has_diagnostic(compile(text, sm_75)->diagnostics, severity::warning, "kernel.cu", line,
+                         warning));
+  };
+  check_warned("#include <cstdint>\n__global__ void k(uint64_t* x) { atomicAdd(x, 1); }", 2,
+               "only with int64_t as long long");
+  check_warned("#include <stdint.h>\ntypedef long long int64_t;", 2,
+               "only with int64_t as long long");
+  check_warned("template <class T> T trunc(T x) { return x; }\nint f() { return trunc(1); }", 2,
+               "only with NVRTC's own math overloads");
+  check_warned("#ifdef __linux__\n#include <unistd.h>\n#endif", 2, "only without the macros");
+  CHECK(names_of(compile("__global__ void pow(int*) {} __global__ void isnan(int*) {}", sm_75)
+                     ->kernels) == "isnan pow");
+}
+
+TEST_CASE("no byte ends a source early") {
+  const auto code =
+      compile("\xef\xbb\xbf#include \"a.h\"\n// \xe9\xff\n__global__ void k() {}", sm_75, {},
+              {.headers = {{"a.h", "/* \xff */ __device__ char s[] = \"\xe9\xff\";"}}});
+  CHECK(names_of(code->kernels) == "k");
+  CHECK(holds(code->ptx, "s[3] = {233, 255"));
+}
+
+TEST_CASE("files are linked for a GPU, and what does not link is named") {
+  const auto link = [](std::string second, std::vector<std::string> instances = {}) {
+    return try_compile({.text = "extern __device__ int total; __device__ int f(int);\n"
+                                "template <class T> __global__ void put(T*);\n"
+                                "static __global__ void k(int* x) { *x = f(total); }",
+                        .name = "a.cu",
+                        .linked = {{std::move(second), "b.cu"}}},
+                       sm_90, std::move(instances));
+  };
+  const std::string total = "__device__ int total;\n";
+  const auto code = must(link(total + "__device__ int f(int x) { return x; } using word = int;"
+                                      "template <class T> __global__ void put(T* x) { *x = 1; }",
+                              {"put<word>", "put<float>"}));
+  CHECK(kernel_named(*code, "put<word>").signature == "put<int>(int*)");
+  CHECK(names_of(code->kernels) == "k put<float> put<word>");
+  CHECK(names_of(code->variables) == "total");
+  CHECK_FALSE(holds(code->ptx, ".loc"));
+  check_error(link(total), errc::compile_failed, "a.cu uses f(int), which no file defines");
+  check_error(link(total, {"put<absent>"}), errc::entry_not_found,
+              "'put<absent>' names no instance");
+  check_error(link(total + "__device__ int f(int x) {\n asm(\"nonsense;\"); return x; }"),
+              errc::compile_failed, "b.cu(3): error");
+  check_error(try_compile({.text = fill, .linked = {{fill, "b.cu"}}}, sm_90), errc::compile_failed,
+              "fill(int*) is defined in both kernel.cu and b.cu");
+}
+
 TEST_CASE("diagnostics point at the user's file and line") {
   const auto failure = failure_of(
       {.text = "#include \"../my lib/a.h\"\n"

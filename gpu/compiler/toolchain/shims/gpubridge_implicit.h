@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <cfloat>
 #include <climits>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <cuda/std/type_traits>
 
 // CUB 2.5 needs this for warps whose size is no power of two.

@@ -1,1 +1,1 @@
-#include <cuda/std/climits>
+#include <gpubridge_limits.h>

@@ -1,12 +1,17 @@
 #ifndef __gpubridge_math_h
 #define __gpubridge_math_h
 
-#undef INFINITY
-#undef NAN
-#define INFINITY __builtin_bit_cast(float, 0x7f800000)
-#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#include <gpubridge_infinity.h>
+#include <gpubridge_std_math.h>
+
 #define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
 #define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000)
+#define MAXFLOAT 0x1.fffffep127f
+#define FP_NAN 0
+#define FP_INFINITE 1
+#define FP_ZERO 2
+#define FP_SUBNORMAL 3
+#define FP_NORMAL 4
 
 // Sources written for NVRTC often bring these themselves.
 #ifndef M_E
@@ -47,6 +52,21 @@
 #endif
 #ifndef M_SQRT1_2
 #define M_SQRT1_2 0.7071067811865476
+#endif
+#ifndef M_PIf
+#define M_Ef float(M_E)
+#define M_LOG2Ef float(M_LOG2E)
+#define M_LOG10Ef float(M_LOG10E)
+#define M_LN2f float(M_LN2)
+#define M_LN10f float(M_LN10)
+#define M_PIf float(M_PI)
+#define M_PI_2f float(M_PI_2)
+#define M_PI_4f float(M_PI_4)
+#define M_1_PIf float(M_1_PI)
+#define M_2_PIf float(M_2_PI)
+#define M_2_SQRTPIf float(M_2_SQRTPI)
+#define M_SQRT2f float(M_SQRT2)
+#define M_SQRT1_2f float(M_SQRT1_2)
 #endif
 
 #endif

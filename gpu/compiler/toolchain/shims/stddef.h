@@ -1,1 +1,2 @@
+#include <gpubridge_offsetof.h>
 #include <cuda/std/cstddef>

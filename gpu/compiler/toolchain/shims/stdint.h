@@ -1,5 +1,2 @@
-#include <cuda/std/cstdint>
-
-#ifndef SIZE_MAX
-#define SIZE_MAX UINT64_MAX
-#endif
+#include <gpubridge_limits.h>
+#include <gpubridge_stdint.h>

@@ -13,7 +13,7 @@ gpubridge_add_test(conformance_programs WITHOUT_CAF
     random_test.cpp
     video_test.cpp
     workbench.cpp
-  LINK gpubridge_test_back_end)
+  LINK gpubridge_test_back_end gpubridge_source)
 # The host's answers come from the same operations in other rounding modes.
 set_source_files_properties(float_test.cpp instruction_check.cpp
                             PROPERTIES COMPILE_OPTIONS -frounding-math)

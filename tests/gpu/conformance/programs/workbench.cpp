@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 #include <map>
+#include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include "client/source/nvcc.hpp"
 #include "tests/gpu/compiler/compile.hpp"
 #include "tests/gpu/compiler/toolkit.hpp"
 
@@ -16,17 +18,38 @@ namespace {
   std::exit(skipped_status);
 }
 
+/// The types that a host program must agree with.
+std::string interface_of(const compiled_code& code) {
+  std::set<std::string> lines;
+  for (const auto& kernel : code.kernels) {
+    auto line = kernel.signature;
+    for (const auto& each : kernel.metadata.extended.parameters) {
+      line += fmt::format(" {}", each.size_bytes);
+    }
+    lines.insert(line);
+  }
+  for (const auto& variable : code.variables) {
+    if (variable.is_used) {
+      lines.insert(fmt::format("{} {}", variable.name, variable.size_bytes));
+    }
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+/// It takes the way of a file with host code, and must declare what it does with NVRTC.
 std::string ptx_from_nvcc(std::string_view text, const std::string& architecture) {
   const auto nvcc = toolkit_program("nvcc");
   if (nvcc.empty() ||
       output_of({nvcc, "--list-gpu-arch"}).find(architecture) == std::string::npos) {
     skip_all("there is no nvcc that compiles for " + architecture);
   }
-  const scratch_dir scratch;
-  const auto ptx = scratch.path() / "kernels.ptx";
-  output_of({nvcc, "--ptx", "-arch=" + architecture, "-o", ptx,
-             scratch.write("kernels.cu", "#include <cstdio>\n" + std::string(text))});
-  return content_of(ptx);
+  const compile_target target{"sm" + architecture.substr(architecture.find('_'))};
+  const source with_main{"#include <cstdio>\n" + std::string(text) + "\nint main() {}\n"};
+  const auto made = client::compile_with_nvcc({with_main, {}, target}, {.program = nvcc});
+  auto ptx = must(made.map_error([](const auto& failure) { return failure.cause; }));
+  CHECK(interface_of(*must(try_compile(ptx, target))) ==
+        interface_of(*must(try_compile({.text = std::string(text)}, target))));
+  return std::move(ptx.text);
 }
 
 std::string ptx_from_nvrtc(std::string_view text, const std::string& architecture) {

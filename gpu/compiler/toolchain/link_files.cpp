@@ -1,0 +1,120 @@
+#include "gpu/compiler/toolchain/link_files.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "gpu/compiler/toolchain/cuda_source.hpp"
+#include "gpu/compiler/toolchain/names.hpp"
+#include "gpu/compiler/toolchain/options.hpp"
+#include "gpu/compiler/toolchain/prebuilt.hpp"
+#include "gpu/compiler/toolchain/ptx_merge.hpp"
+#include "gpu/compiler/toolchain/ptx_outline.hpp"
+#include "messages/linked_files.hpp"
+
+namespace gpubridge::gpu::compiler {
+
+namespace {
+
+using messages::compile_job;
+
+/// What the driver or the device runtime defines.
+bool is_supplied(const ptx_item& item) {
+  constexpr std::array<std::string_view, 3> calls{"free", "malloc", "vprintf"};
+  return item.is == ptx_item::kind::shared_variable || std::ranges::count(calls, item.name) != 0 ||
+         item.name.starts_with("__") || item.name.starts_with("cuda");
+}
+
+/// A line for each name that two files define, or that one uses and none defines.
+std::string link_errors(const std::vector<source>& files, const std::vector<std::string>& modules) {
+  const std::vector<ptx_outline> outlines(modules.begin(), modules.end());
+  std::string errors;
+  std::set<std::string_view> defined;
+  std::map<std::string_view, std::size_t> owners;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    for (const auto& item : outlines[index].items()) {
+      if (!item.is_definition || item.linkage.empty()) {
+        continue;
+      }
+      defined.insert(item.name);
+      if (item.linkage == ".visible" && !owners.emplace(item.name, index).second) {
+        errors += fmt::format("\nerror: {} is defined in both {} and {}", readable_name(item.name),
+                              files[owners.at(item.name)].name, files[index].name);
+      }
+    }
+  }
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    std::set<std::string_view> used;
+    for (const auto& item : outlines[index].items()) {
+      used.insert(item.mentions.begin(), item.mentions.end());
+    }
+    for (const auto& item : outlines[index].items()) {
+      if (item.linkage == ".extern" && used.contains(item.name) && !is_supplied(item) &&
+          !defined.contains(item.name)) {
+        errors += fmt::format("\nerror: {} uses {}, which no file defines", files[index].name,
+                              readable_name(item.name));
+      }
+    }
+  }
+  return errors;
+}
+
+result<std::string> ptx_of(const source& file, const compile_target& target) {
+  auto code = file.written_in == language::ptx ? read_ptx(file, target) : read_binary(file, target);
+  if (code && code->ptx.empty()) {
+    return fail(errc::unsupported,
+                file.name + " cannot be linked, as it holds no PTX; have nvcc embed that");
+  }
+  return code.map([](device_code& read) { return std::move(read.ptx); });
+}
+
+} // namespace
+
+step_result<device_code> link_files(const compile_job& job, const nvrtc& front_end) {
+  for (const auto& file : messages::files_of(job.code)) {
+    const auto valid =
+        check_source(file, job.target).and_then([&] { return check_options(file.options); });
+    if (!valid) {
+      return give_up(valid.error());
+    }
+  }
+  std::vector<diagnostic> warnings;
+  const auto files = messages::compile_files(job, [&](const compile_job& part) {
+    return compile_cuda(part, front_end, cuda_product::ptx_to_link).map([&](device_code code) {
+      std::ranges::copy_if(code.diagnostics, std::back_inserter(warnings), [&](const auto& each) {
+        return std::ranges::count(warnings, each) == 0;
+      });
+      code.ptx.append("\n").append(messages::own_lines_note);
+      for (const auto& [symbol, name] : code.spellings) {
+        code.ptx += messages::kernel_note(symbol, name);
+      }
+      return std::move(code.ptx);
+    });
+  });
+  if (!files) {
+    return tl::unexpected(files.error());
+  }
+  std::vector<std::string> modules;
+  for (const auto& file : *files) {
+    auto ptx = ptx_of(file, job.target);
+    if (!ptx) {
+      return give_up(ptx.error());
+    }
+    modules.push_back(std::move(*ptx));
+  }
+  if (const auto errors = link_errors(*files, modules); !errors.empty()) {
+    return give_up({errc::compile_failed, job.code.name + " did not link:" + errors, {}},
+                   std::move(warnings));
+  }
+  auto linked = read_ptx({merge_ptx(modules), job.code.name, language::ptx}, job.target);
+  if (!linked) {
+    return give_up(linked.error());
+  }
+  std::ranges::move(warnings, std::back_inserter(linked->diagnostics));
+  return std::move(*linked);
+}
+
+} // namespace gpubridge::gpu::compiler
