@@ -33,7 +33,7 @@ add_test(NAME conformance_programs_nvcc
 set_tests_properties(conformance_programs_nvcc PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=nvcc:120)
 # The checks must find nothing in correct programs.
 add_test(NAME conformance_programs_checked
-         COMMAND conformance_programs_test --test-suite=algorithms,copies)
+         COMMAND conformance_programs_test --test-suite=algorithms,copies,matrices)
 set_tests_properties(conformance_programs_checked PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=check)
 set_tests_properties(conformance_programs conformance_programs_cuda conformance_programs_nvcc
                      conformance_programs_checked

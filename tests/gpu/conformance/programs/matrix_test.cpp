@@ -356,7 +356,7 @@ TEST_CASE("nvcuda::wmma, in every type and shape") {
     u32 m;
     std::string_view orders;
   };
-  workbench on(matrix_kernels(), 80);
+  workbench on(matrix_kernels(), 0);
   for (const auto& [factor, sum, m, orders] : {variant{f16, f32, 16, "row_col"},
                                                {f16, f16, 32, "col_row"},
                                                {f16, f32, 8, "col_col"},
@@ -392,7 +392,7 @@ TEST_CASE("a product from cp.async, ldmatrix and mma") {
     return;
   }
   constexpr u32 size = 96;
-  workbench on(matrix_kernels(), 80);
+  workbench on(matrix_kernels(), 0);
   const auto a = random_numbers(size * size, f16, 1);
   const auto b = random_numbers(size * size, f16, 2);
   const auto d = on.zeros(size * size);

@@ -60,27 +60,31 @@ std::string ptx_from_nvrtc(std::string_view text, const std::string& architectur
   return must(code)->ptx;
 }
 
+std::string chosen_compiler() {
+  const char* const chosen = std::getenv("GPUBRIDGE_TEST_PTX");
+  return chosen != nullptr ? chosen : "";
+}
+
 /// `name` is as in GPUBRIDGE_TEST_PTX, or empty.
 program_on_device load_through(rig& on, std::string_view text, const std::string& name) {
-  if (name.empty()) {
+  const bool checks = chosen_compiler() == "check";
+  if (name.empty() && !checks) {
     return on.load(text);
   }
   static std::map<std::string, std::shared_ptr<const compiled_code>> built;
   auto& code = built[name + std::string(text)];
-  if (!code && name == "check") {
-    code = on.build(source{.text = std::string(text), .options = {.check_bounds = true}});
-  } else if (!code) {
-    const auto number = name.substr(name.find(':') + 1);
-    auto ptx = name.starts_with("nvcc:") ? ptx_from_nvcc(text, "compute_" + number)
-                                         : ptx_from_nvrtc(text, "sm_" + number);
-    code = on.build(source{std::move(ptx), "kernels.ptx", language::ptx});
+  if (!code) {
+    source given{.text = std::string(text)};
+    if (const auto colon = name.find(':'); colon != std::string::npos) {
+      const auto number = name.substr(colon + 1);
+      given = {name.starts_with("nvcc:") ? ptx_from_nvcc(text, "compute_" + number)
+                                         : ptx_from_nvrtc(text, "sm_" + number),
+               "kernels.ptx", language::ptx};
+    }
+    given.options.check_bounds = checks;
+    code = on.build(given);
   }
   return {code, must(on.try_load(code))};
-}
-
-std::string chosen_compiler() {
-  const char* const chosen = std::getenv("GPUBRIDGE_TEST_PTX");
-  return chosen != nullptr ? chosen : "";
 }
 
 } // namespace
