@@ -71,7 +71,8 @@ step_result<device_code> make_loadable(device_code code, const compile_job& job,
     flags.emplace_back("-verbose");
   }
   if (options.debug_info || options.line_info) {
-    flags.emplace_back(options.debug_info ? "-g" : "-lineinfo");
+    // Of the debug information of linked files, only the lines are left.
+    flags.emplace_back(options.debug_info && job.code.linked.empty() ? "-g" : "-lineinfo");
   }
   auto linked = assemble ? back_end.link(code.ptx, language::ptx, flags)
                          : back_end.link(code.cubin, language::binary, flags);

@@ -284,6 +284,8 @@ TEST_CASE("files are linked for a GPU, and what does not link is named") {
               "'put<absent>' names no instance");
   check_error(link(total + "__device__ int f(int x) {\n asm(\"nonsense;\"); return x; }"),
               errc::compile_failed, "b.cu(3): error");
+  const source debugged{.text = fill, .options = {.debug_info = true}, .linked = {{total, "b.cu"}}};
+  CHECK(must(try_compile(debugged, sm_90))->diagnostics.empty());
   check_error(try_compile({.text = fill, .linked = {{fill, "b.cu"}}}, sm_90), errc::compile_failed,
               "fill(int*) is defined in both kernel.cu and b.cu");
 }
