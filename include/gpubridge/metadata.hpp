@@ -93,7 +93,11 @@ struct variable_info {
   /// Recorded for a single number. An integer counts as unsigned.
   dtype type = dtype::opaque;
 
-  friend bool operator==(const variable_info&, const variable_info&) = default;
+  /// Leaves the type out, which the same variable lacks in a cubin without PTX.
+  friend bool operator==(const variable_info& one, const variable_info& other) {
+    return one.name == other.name && one.symbol == other.symbol &&
+           one.size_bytes == other.size_bytes && one.is_used == other.is_used;
+  }
 };
 
 } // namespace gpubridge

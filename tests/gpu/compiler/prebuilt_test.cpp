@@ -125,11 +125,7 @@ TEST_CASE("a cubin alone tells all but what only PTX records") {
         made_for);
     const auto code = must(from_binary(cubin_of(*original), target));
     CHECK(code->binary == original->binary);
-    auto untyped = original->variables;
-    for (auto& each : untyped) {
-      each.type = dtype::opaque;
-    }
-    CHECK(code->variables == untyped);
+    CHECK(code->variables == original->variables);
     for (const char* name : {"ns::add", "k"}) {
       const auto& read = kernel_named(*code, name).metadata;
       const auto& known = kernel_named(*original, name).metadata;
