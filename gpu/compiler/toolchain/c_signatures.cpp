@@ -86,7 +86,7 @@ nvrtc::output probe(const nvrtc& front_end, const nvrtc::request& work, const na
 std::string c_signature_notes(const nvrtc& front_end, const nvrtc::request& work,
                               std::string_view ptx) {
   // The library's own kernels take `void*`, which would not be worth the time.
-  if (contains(work.code.text, "namespace gpubridge")) {
+  if (contains(work.code.text, "namespace gpubridge_expression")) {
     return {};
   }
   auto kernels = c_kernels_in(ptx);
