@@ -132,10 +132,12 @@ access_site::region access_site::locate(space where, const value& address) const
     return {out.readable(start(offsetof(block_state, arguments)), lanes_->code().argument_bytes),
             address, out.constant(32, lanes_->code().argument_bytes)};
   default:
+    // A check that the runtime backs up keeps to the limit of stores, and can then serve one too.
+    const bool may_overread = step_->op == opcode::load && is_check_exact();
     return {start(offsetof(block_state, global)),
             offset_from(number(offsetof(block_state, global_address), 64), address),
-            number(step_->op == opcode::load ? offsetof(block_state, readable_global_bytes)
-                                             : offsetof(block_state, global_bytes),
+            number(may_overread ? offsetof(block_state, readable_global_bytes)
+                                : offsetof(block_state, global_bytes),
                    64)};
   }
 }

@@ -228,6 +228,7 @@ private:
     for (const auto other : flow_.around(id).pending) {
       elsewhere = elsewhere | out_.load(mask_type_, place_of(other).pending);
     }
+    lanes_.enter(id, lanes_.active()); // Both paths need what has been stored so far.
     auto* const apart = out_.new_label();
     out_.expect(equal(nonzero(partners & elsewhere).to_mask() & lanes_.active(), 0), apart);
     complete_at_once(step, brought);

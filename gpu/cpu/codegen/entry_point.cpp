@@ -46,6 +46,7 @@ void describe_warp(LLVMValueRef function, std::uint32_t frame_bytes) {
     add_attribute(function, 3, "dereferenceable", frame_bytes);
     add_attribute(function, 3, "align", abi::frame_alignment);
     add_attribute(function, 3, "noalias");
+    add_attribute(function, 3, "nocapture");
     add_attribute(function, 3, "writable");
   }
 }

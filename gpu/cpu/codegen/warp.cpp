@@ -38,6 +38,9 @@ warp::warp(LLVMValueRef function, const kernel& code, const divergence& flow, fr
 void warp::enter(block_id id, const value& lanes) {
   block_ = id;
   active_ = lanes;
+  for (auto* const home : std::exchange(stored_slots_, {})) {
+    home->last_store = nullptr;
+  }
 }
 
 value warp::read(const operand& used, unsigned bits) {
@@ -69,7 +72,7 @@ void warp::write(const operand& target, const value& result, bool is_signed) {
                          : select(active_.to_lanes(), stored, old);
     }
   }
-  storage_of(target.id).contents.put(stored);
+  put(storage_of(target.id).contents, stored);
 }
 
 void warp::write_linear(const operand& target, const linear_value& result) {
@@ -79,7 +82,7 @@ void warp::write_linear(const operand& target, const linear_value& result) {
   }
   write(target, result.base);
   if (result.form.wrap_step != 0) {
-    storage_of(target.id).last_unwrapped.put(result.last_unwrapped);
+    put(storage_of(target.id).last_unwrapped, result.last_unwrapped);
   }
 }
 
@@ -120,11 +123,20 @@ void warp::poll() {
   out_.expect(equal(out_.load(out_.integer_type(8), flag, ir::access::signalling), 0), stopped_);
 }
 
-void warp::slot::put(const value& stored) {
-  latest = stored;
-  if (address) {
-    address.owner().store(stored, address);
+/// Within a block, reads take the latest value and only the last store stays. LLVM could find that
+/// out, but gives up in long blocks.
+void warp::put(slot& home, const value& stored) {
+  home.latest = stored;
+  if (!home.address) {
+    return;
   }
+  if (home.last_store != nullptr) {
+    LLVMInstructionEraseFromParent(home.last_store);
+  } else {
+    stored_slots_.push_back(&home);
+  }
+  out_.store(stored, home.address);
+  home.last_store = LLVMGetLastInstruction(out_.current());
 }
 
 warp::storage& warp::storage_of(ptx::register_id reg) {

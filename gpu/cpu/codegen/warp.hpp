@@ -79,9 +79,12 @@ private:
     LLVMTypeRef type = nullptr;
     value address{};
     value latest{};
+    /// What stored `latest`, since the last `enter`; else null.
+    LLVMValueRef last_store = nullptr;
 
-    value get() const { return address ? address.owner().load(type, address) : latest; }
-    void put(const value& stored);
+    value get() const {
+      return address && last_store == nullptr ? address.owner().load(type, address) : latest;
+    }
   };
 
   struct storage {
@@ -90,6 +93,7 @@ private:
   };
 
   value call_runtime(const abi::request& wanted, const value& lanes);
+  void put(slot& home, const value& stored);
   storage& storage_of(ptx::register_id reg);
   slot reserve(ptx::register_id reg, frame_layout::part which, LLVMTypeRef type,
                unsigned size_bytes);
@@ -104,6 +108,7 @@ private:
   const divergence* flow_;
   frame_layout* frame_;
   std::unordered_map<ptx::register_id, storage> registers_;
+  std::vector<slot*> stored_slots_;
 
   ir::label stopped_;
   block_id block_ = 0;

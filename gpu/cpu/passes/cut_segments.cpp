@@ -11,8 +11,11 @@ namespace gpubridge::gpu::cpu {
 namespace {
 
 /// In the units of `weight_of`.
-constexpr std::size_t max_segment_weight = 1000;
-constexpr std::size_t max_block_weight = 500;
+constexpr std::size_t max_segment_weight = 4000;
+constexpr std::size_t max_block_weight = 1000;
+/// Branches are what slows LLVM most. Straight code stays whole for longer, as a cut costs some
+/// speed.
+constexpr std::size_t branch_weight = 16;
 
 /// Roughly how much code it becomes.
 std::size_t weight_of(const ptx::instruction& step) {
@@ -26,7 +29,7 @@ std::size_t weight_of(const ptx::instruction& step) {
 std::vector<std::size_t> running_weights(const std::vector<block>& blocks) {
   std::vector<std::size_t> sums{0};
   for (const auto& each : blocks) {
-    sums.push_back(sums.back() + 2);
+    sums.push_back(sums.back() + branch_weight);
     for (const auto& step : each.body) {
       sums.back() += weight_of(step);
     }

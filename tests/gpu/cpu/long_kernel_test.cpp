@@ -9,9 +9,7 @@
 namespace gpubridge::test {
 namespace {
 
-constexpr unsigned stages = 80;
-
-std::string repeated(std::string_view stage) {
+std::string repeated(unsigned stages, std::string_view stage) {
   std::string text;
   for (unsigned number = 0; number < stages; ++number) {
     text += fmt::format("{{ constexpr unsigned s = {}; {} }}\n", number, stage);
@@ -20,11 +18,12 @@ std::string repeated(std::string_view stage) {
 }
 
 TEST_CASE("lanes that leave a long loop at different points keep their values") {
+  constexpr unsigned stages = 100;
   constexpr unsigned threads = 100;
   const auto table = random_words(256, 1U << 20U);
   const auto text = R"(__global__ void k(unsigned* out, const unsigned* table) {
       unsigned x = threadIdx.x, turns = 0;
-      do {)" + repeated(R"(
+      do {)" + repeated(stages, R"(
         x = x * 3 + table[s + threadIdx.x];
         if (x % 8 == s % 8) x ^= table[x % 256];
         if (x % 256 == s) goto leave;)") +
@@ -53,6 +52,7 @@ TEST_CASE("lanes that leave a long loop at different points keep their values") 
 }
 
 TEST_CASE("warps resume anywhere in a long kernel") {
+  constexpr unsigned stages = 200;
   constexpr unsigned threads = 64;
   constexpr unsigned turns = 3;
   // The lanes of the second kernel meet at shuffles that lie far apart.
@@ -60,7 +60,7 @@ TEST_CASE("warps resume anywhere in a long kernel") {
       __shared__ unsigned held[2][64];
       unsigned x = threadIdx.x;
       _Pragma("unroll 1") while (turns-- > 0) {)" +
-                    repeated(R"(
+                    repeated(stages, R"(
         held[s % 2][threadIdx.x] = x;
         __syncthreads();
         x = x * 5 + held[s % 2][(threadIdx.x + s) % 64];)") +
@@ -70,8 +70,8 @@ TEST_CASE("warps resume anywhere in a long kernel") {
     __global__ void meetings(unsigned* out) {
       unsigned x = threadIdx.x;
       if (threadIdx.x % 2 == 0) {)" +
-                    repeated("x = x * 5 + __shfl_xor_sync(~0u, x, 1) + s;") + "} else {" +
-                    repeated("x = (x ^ s) * 3 - __shfl_xor_sync(~0u, x, 1);") + R"(}
+                    repeated(stages, "x = x * 5 + __shfl_xor_sync(~0u, x, 1) + s;") + "} else {" +
+                    repeated(stages, "x = (x ^ s) * 3 - __shfl_xor_sync(~0u, x, 1);") + R"(}
       out[threadIdx.x] = x;
     })";
   cpu_rig on;
