@@ -4,7 +4,6 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <mutex>
 #include <string_view>
 #include <thread>
 
@@ -12,21 +11,11 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "os/fork.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::os {
 
 namespace {
-
-struct child_list {
-  std::mutex mutex;
-  std::vector<pid_t> ids;
-};
-
-child_list& unreaped() {
-  return per_process<child_list>();
-}
 
 std::vector<std::string> merged_environment(const std::vector<std::string>& overrides) {
   std::vector<std::string> merged = overrides;
@@ -108,16 +97,7 @@ result<child_process> child_process::start(const process_options& options) {
   if (failure != 0) {
     return system_failure("cannot start " + command.front(), failure);
   }
-  const std::scoped_lock lock(unreaped().mutex);
-  unreaped().ids.push_back(id);
   return child_process(id);
-}
-
-void child_process::kill_all() {
-  const std::scoped_lock lock(unreaped().mutex);
-  for (const auto id : unreaped().ids) {
-    ::kill(-id, SIGKILL);
-  }
 }
 
 child_process::child_process(child_process&& other) noexcept
@@ -165,10 +145,6 @@ void child_process::reap(int wait_flags) {
   } else if (reaped > 0) {
     status_ = WIFSIGNALED(raw) ? exit_status{.signal = WTERMSIG(raw)}
                                : exit_status{.code = WEXITSTATUS(raw)};
-  }
-  if (status_) {
-    const std::scoped_lock lock(unreaped().mutex);
-    std::erase(unreaped().ids, id_);
   }
 }
 

@@ -41,10 +41,6 @@ class child_process {
 public:
   static result<child_process> start(const process_options& options);
 
-  /// Kills the groups of all children that have not been reaped. For a process that is about to
-  /// die of a signal, and so runs no destructors.
-  static void kill_all();
-
   child_process(child_process&& other) noexcept;
   child_process& operator=(child_process&& other) noexcept;
   ~child_process();
