@@ -118,7 +118,7 @@ private:
 
   block_id first_bystander(block_id id) const {
     const auto& pending = flow_.around(id).pending;
-    return pending.empty() ? no_block : *pending.begin();
+    return pending.empty() ? no_block : pending.front();
   }
 
   ir::label test_of(block_id id) { return id == no_block ? finished_ : place_of(id).test; }

@@ -10,8 +10,8 @@ frame_layout::frame_layout(const kernel& code, const divergence& flow)
     : crosses_blocks_(code.register_bits.size()), holds_register_(code.register_bits.size()),
       holds_pending_(code.blocks.size()) {
   for (block_id id = 0; id < code.blocks.size(); ++id) {
-    const auto note = [&](block_id other) {
-      if (code.segment_of(other) != code.segment_of(id)) {
+    const auto note = [&, own = code.segment_of(id)](block_id other) {
+      if (!holds_pending_[other] && code.segment_of(other) != own) {
         holds_pending_[other] = true;
       }
     };

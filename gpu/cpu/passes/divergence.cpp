@@ -1,6 +1,7 @@
 #include "gpu/cpu/passes/divergence.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -28,9 +29,13 @@ std::vector<bool> find_collectives_ahead(const std::vector<block>& blocks) {
   return reaches;
 }
 
-std::set<block_id> joined(std::set<block_id> blocks, std::initializer_list<block_id> added) {
-  blocks.insert(added);
-  blocks.erase(no_block);
+std::vector<block_id> joined(std::vector<block_id> blocks, std::initializer_list<block_id> added) {
+  for (const auto id : added) {
+    const auto place = std::ranges::lower_bound(blocks, id);
+    if (id != no_block && (place == blocks.end() || *place != id)) {
+      blocks.insert(place, id);
+    }
+  }
   return blocks;
 }
 
@@ -89,6 +94,7 @@ void divergence::visit(block_id id) {
     }
   }
   const auto others = around_[id];
+  offer(others.pending, others.parked); // This block may have no lanes.
   if (wait_after(id) != wait::none) {
     visit_wait(id);
   } else if (current.condition && shapes_.of(*current.condition).is_uniform()) {
@@ -112,20 +118,25 @@ void divergence::visit_wait(block_id id) {
     // Lanes whose partners are all present go straight on; the rest finish the collective when
     // they resume, while others are still parked.
     offer(joined(others.pending, {current.next}), true);
-    offer({id}, true);
+    offer(std::array{id}, true);
   } else if (current.wait != wait::aligned_barrier) {
-    offer({current.next}, true);
+    offer(std::array{current.next}, true);
   }
 }
 
-void divergence::offer(const std::set<block_id>& candidates, bool parked) {
-  for (auto chosen = candidates.begin(); chosen != candidates.end(); ++chosen) {
-    auto& others = around_[*chosen];
-    const auto known = others.pending.size();
-    others.pending.insert(std::next(chosen), candidates.end());
-    changed_ |= others.pending.size() != known || (parked && !others.parked);
-    others.parked |= parked;
+void divergence::offer(std::span<const block_id> candidates, bool parked) {
+  if (candidates.empty()) {
+    return;
   }
+  auto& others = around_[candidates.front()];
+  if (const auto rest = candidates.subspan(1); !std::ranges::includes(others.pending, rest)) {
+    std::vector<block_id> all;
+    std::ranges::set_union(others.pending, rest, std::back_inserter(all));
+    others.pending = std::move(all);
+    changed_ = true;
+  }
+  changed_ |= parked && !others.parked;
+  others.parked |= parked;
 }
 
 void divergence::mark(std::vector<bool>& registers, block_id waiting) {

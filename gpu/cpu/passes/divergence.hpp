@@ -7,7 +7,7 @@
 // otherwise it may overwrite the whole vector, or be a scalar. So shapes decide which branches
 // diverge, and divergence decides shapes: both are found together, from the most hopeful guess.
 
-#include <set>
+#include <span>
 #include <vector>
 
 #include "gpu/cpu/passes/shapes.hpp"
@@ -16,8 +16,8 @@ namespace gpubridge::gpu::cpu {
 
 /// Where a warp's other lanes may be while a block runs.
 struct bystanders {
-  /// Pending at these blocks, all of them later ones.
-  std::set<block_id> pending;
+  /// Pending at these blocks, all of them later ones, in ascending order.
+  std::vector<block_id> pending;
   /// Set aside at some wait.
   bool parked = false;
 
@@ -43,8 +43,9 @@ public:
 private:
   void visit(block_id id);
   void visit_wait(block_id id);
-  /// Spreads lanes to these blocks, any of which may be the next to run.
-  void offer(const std::set<block_id>& candidates, bool parked);
+  /// Spreads lanes to these blocks, in ascending order. Only the first hears of it, and passes it
+  /// on when it is visited.
+  void offer(std::span<const block_id> candidates, bool parked);
   void mark(std::vector<bool>& registers, block_id waiting);
 
   const kernel* code_;
