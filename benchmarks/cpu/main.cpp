@@ -6,7 +6,10 @@
 int main(int count, char** arguments) {
   using namespace gpubridge;
   const std::string_view part = count > 1 ? arguments[1] : "";
-  const auto client = embedded({.devices = {"cpu"}, .cache_dir = bench::make_scratch_folder()});
+  // NVRTC takes minutes for the longest kernels.
+  const auto client = embedded({.devices = {"cpu"},
+                                .cache_dir = bench::make_scratch_folder(),
+                                .limits = {.compile_time = std::chrono::minutes(10)}});
   if (part != "native" && part != "latency") {
     bench::compare_with_pocl(client, part.empty() ? "pocl" : part);
   }
