@@ -313,4 +313,30 @@ __device__ unsigned long long abs(unsigned long long value) {
   return value;
 }
 
+/// `std::complex` takes only a number of its own part's type, which would refuse `x * 2`.
+template <class Complex, class Number, class Part = decltype(Complex().imag())>
+struct mixed {
+  using part = Part;
+};
+
+template <class Complex, class Part>
+struct mixed<Complex, Part, Part> {};
+
+#define GPUBRIDGE_MIXED(op)                                                                        \
+  template <class Z, class N, class Part = typename mixed<Z, N>::part,                             \
+            class = decltype(Part(N()))>                                                           \
+  __device__ Z operator op(Z z, N n) {                                                             \
+    return z op Part(n);                                                                           \
+  }                                                                                                \
+  template <class Z, class N, class Part = typename mixed<Z, N>::part,                             \
+            class = decltype(Part(N()))>                                                           \
+  __device__ Z operator op(N n, Z z) {                                                             \
+    return Part(n) op z;                                                                           \
+  }
+GPUBRIDGE_MIXED(+)
+GPUBRIDGE_MIXED(-)
+GPUBRIDGE_MIXED(*)
+GPUBRIDGE_MIXED(/)
+#undef GPUBRIDGE_MIXED
+
 } // namespace gpubridge_expression

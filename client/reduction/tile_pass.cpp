@@ -64,9 +64,10 @@ std::string_view stored_type(dtype element) {
 
 source library_source(const std::string& own_text) {
   // Each product is rounded, as NumPy's is, whichever device's assembler would have fused it.
+  // Warnings would be about the templates that this instance leaves out.
   return {.text = type_headers_for(own_text).append(tile_kernel_text()) + own_text,
           .name = "reduce.cu",
-          .options = {.flags = {"--fmad=false"}}};
+          .options = {.flags = {"--fmad=false", "-w"}}};
 }
 
 source tile_source(dtype element, reduce_op op, const std::string& map) {

@@ -139,6 +139,7 @@ TEST_CASE_FIXTURE(array_nodes, "complex numbers are summed, mapped and scanned, 
   const sharded<c64> array(must(client.load(save("c.npy", values, {values.size()})).get()));
   CHECK(must(array.reduce(sum).get()) == c128(450'000, -600'000));
   CHECK(text_of(array, reduce_op::mean) == "4.5-6j");
+  CHECK(text_of(array, reduce_op::mean, "1 + x * 2 / 0.5 - 2.F") == "17-24j");
   CHECK(text_of(array, reduce_op::max, "abs(x)") == "15");
   CHECK(must(array.variance().get()) == doctest::Approx(25 * 1.25));
   GPUBRIDGE_FUNCTION(square, (std::complex<double> z)->std::complex<double>, { return z * z; });
