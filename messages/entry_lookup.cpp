@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "messages/missing_definition.hpp"
+
 namespace gpubridge::messages {
 
 namespace {
@@ -157,6 +159,10 @@ result<std::size_t> find_kernel(const compiled_code& code, std::string_view entr
   auto index = locate_kernel(code, entry);
   if (index && !code.kernels[*index].unsupported.empty()) {
     const auto& kernel = code.kernels[*index];
+    if (const auto missing = std::ranges::find_if(kernel.unsupported, is_missing_definition);
+        missing != kernel.unsupported.end()) {
+      return fail(errc::compile_failed, fmt::format("kernel '{}' uses {}", kernel.name, *missing));
+    }
     return fail(errc::unsupported,
                 fmt::format("kernel '{}' cannot run on {}, because it needs: {}", kernel.name,
                             code.target.architecture, fmt::join(kernel.unsupported, ", ")));

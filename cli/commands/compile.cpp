@@ -7,6 +7,7 @@
 #include "cli/console.hpp"
 #include "cli/source_flags.hpp"
 #include "client/source/saved_code.hpp"
+#include "messages/missing_definition.hpp"
 
 namespace gpubridge::cli {
 
@@ -42,6 +43,11 @@ struct product {
 result<void> check_all_supported(const compiled_code& code) {
   std::string refusals;
   for (const auto& kernel : code.kernels) {
+    if (const auto missing =
+            std::ranges::find_if(kernel.unsupported, messages::is_missing_definition);
+        missing != kernel.unsupported.end()) {
+      return fail(errc::compile_failed, fmt::format("kernel '{}' uses {}", kernel.name, *missing));
+    }
     if (!kernel.unsupported.empty()) {
       refusals += fmt::format("\n  {} uses {}", kernel.name, fmt::join(kernel.unsupported, ", "));
     }

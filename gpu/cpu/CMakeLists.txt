@@ -41,6 +41,7 @@ gpubridge_add_library(cpu_translator
     passes/link_subroutines.cpp
     passes/merge_checks.cpp
     passes/module_slicer.cpp
+    passes/narrow_checks.cpp
     passes/order_blocks.cpp
     passes/rate_accesses.cpp
     passes/shapes.cpp

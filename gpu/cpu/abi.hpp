@@ -15,7 +15,7 @@
 namespace gpubridge::gpu::cpu::abi {
 
 /// Part of the compile target, so that no cache serves code built for another layout.
-inline constexpr int version = 5;
+inline constexpr int version = 6;
 
 inline constexpr unsigned warp_size = 32;
 inline constexpr std::uint32_t max_threads_per_block = 1024;
@@ -24,7 +24,7 @@ inline constexpr std::uint32_t max_local_bytes = 512 * 1024;
 /// In a launch that synchronises its grid.
 inline constexpr std::uint32_t max_resident_blocks = 4096;
 
-/// What a thread gets for calls that are not inlined.
+/// What a thread gets for `alloca` and for calls that are not inlined.
 inline constexpr std::uint32_t stack_bytes = 32 * 1024;
 inline constexpr std::uint32_t barrier_count = 16;
 
@@ -184,6 +184,8 @@ inline constexpr std::uint32_t start = 0;
 struct parked_group {
   lane_mask lanes;
   std::uint32_t resume_point;
+  /// Into `manifest::places`.
+  std::uint32_t place;
   wait reason;
 };
 
@@ -260,6 +262,8 @@ struct block_state {
   std::uint64_t origins;
   /// Likewise only for a checked access.
   strength how_strong;
+  /// Likewise: the access takes the whole word around a byte that has been checked by itself.
+  bool is_widened;
   linear_addresses linear;
   alignas(64) per_lane<std::uint64_t> addresses;
   std::array<std::byte, warp_size * max_operand_bytes> values;

@@ -17,9 +17,9 @@ namespace {
 constexpr std::uint32_t preferred_block_size = 256;
 
 constexpr void (*passes[])(kernel&) = {
-    link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results,
-    split_blocks,     limit_blocks,         order_blocks,        find_live_registers,
-    cut_segments,     merge_checks,         trace_pointers,      rate_accesses,
+    narrow_checks, link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results,
+    split_blocks,  limit_blocks,     order_blocks,         find_live_registers, cut_segments,
+    merge_checks,  trace_pointers,   rate_accesses,
 };
 
 enum class scope : std::uint8_t { everything, all_but_kernels, only_kernels };

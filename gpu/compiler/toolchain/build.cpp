@@ -14,6 +14,7 @@
 #include "gpu/compiler/toolchain/ptx_lines.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
+#include "messages/missing_definition.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -145,6 +146,39 @@ step_result<compiled_code> complete(device_code code, const compile_job& job,
       [&](auto failure) { return at_own_lines(std::move(failure), code.ptx, job.code.name); });
 }
 
+step_result<compiled_code> read_and_complete(const compile_job& job, const toolchain& tools) {
+  return read_input(job, tools).and_then([&](device_code code) {
+    return complete(std::move(code), job, tools);
+  });
+}
+
+/// Whether it lacks a definition, or has an instruction that is known only by its spelling.
+bool may_hold_a_slip(const kernel_info& kernel) {
+  return std::ranges::any_of(kernel.unsupported, [](std::string_view feature) {
+    return messages::is_missing_definition(feature) || !contains(feature, " ");
+  });
+}
+
+/// Finds the lines of such slips by one more compile, which translates no kernel.
+void add_lines_to_refusals(compiled_code& built, const compile_job& job, const toolchain& tools) {
+  if (!job.target.is_cpu() || messages::asks_for_lines(job.code.options) ||
+      std::ranges::none_of(built.kernels, may_hold_a_slip)) {
+    return;
+  }
+  auto again = job;
+  again.code.options.line_info = again.may_defer = true;
+  const auto traced = read_and_complete(again, tools);
+  if (!traced) {
+    return;
+  }
+  for (auto& kernel : built.kernels) {
+    const auto same = std::ranges::find(traced->kernels, kernel.symbol, &kernel_info::symbol);
+    if (same != traced->kernels.end() && may_hold_a_slip(kernel) && !same->unsupported.empty()) {
+      kernel.unsupported = same->unsupported;
+    }
+  }
+}
+
 } // namespace
 
 step_result<compiled_code> build(const compile_job& job, const toolchain& tools) {
@@ -154,9 +188,11 @@ step_result<compiled_code> build(const compile_job& job, const toolchain& tools)
   if (!valid) {
     return give_up(valid.error());
   }
-  return read_input(job, tools).and_then([&](device_code code) {
-    return complete(std::move(code), job, tools);
-  });
+  auto built = read_and_complete(job, tools);
+  if (built) {
+    add_lines_to_refusals(*built, job, tools);
+  }
+  return built;
 }
 
 } // namespace gpubridge::gpu::compiler

@@ -326,6 +326,8 @@ abi::request access_site::describe(abi::request request, std::int64_t offset) co
               lanes_->block_field(offsetof(block_state, origins)));
     out.store(out.constant(8, static_cast<std::uint8_t>(step_->how_strong)),
               lanes_->block_field(offsetof(block_state, how_strong)));
+    out.store(out.constant(8, step_->is_widened ? 1 : 0),
+              lanes_->block_field(offsetof(block_state, is_widened)));
   }
   request.where = step_->where;
   request.element_bytes = static_cast<std::uint8_t>(size_bytes_ / elements_);

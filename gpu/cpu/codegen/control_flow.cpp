@@ -203,6 +203,8 @@ private:
         out_.offset(lanes_.warp_field(offsetof(warp_state, groups)), count * sizeof(parked_group));
     out_.store(lanes_.active(), out_.offset(group, offsetof(parked_group, lanes)));
     out_.store(point, out_.offset(group, offsetof(parked_group, resume_point)));
+    out_.store(out_.constant(32, code_.blocks[id].wait_place),
+               out_.offset(group, offsetof(parked_group, place)));
     out_.store(out_.constant(8, static_cast<std::uint8_t>(reason)),
                out_.offset(group, offsetof(parked_group, reason)));
     out_.store(count + 1, count_address);

@@ -1,12 +1,17 @@
 // The parameters of a call live in local memory, where the callee finds them in place.
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
+#include <memory>
+
+#include <cxxabi.h>
 
 #include "gpu/cpu/alignment.hpp"
 #include "gpu/cpu/passes/call_graph.hpp"
 #include "gpu/cpu/passes/passes.hpp"
 #include "gpu/cpu/ptx/opcodes.hpp"
+#include "messages/missing_definition.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -39,6 +44,14 @@ constexpr library_function library[] = {
     {"free", abi::service::release, {64}},
 };
 
+std::string demangled(const std::string& symbol) {
+  const std::unique_ptr<char, decltype(&std::free)> text(
+      symbol.starts_with("_Z") ? ::abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr)
+                               : nullptr,
+      std::free);
+  return text ? text.get() : symbol;
+}
+
 struct location {
   space where = space::generic;
   std::uint64_t offset = 0;
@@ -70,7 +83,7 @@ public:
       kernel_.argument_bytes += entry.variables[index].size_bytes;
     }
     kernel_.local_bytes = expand_whole(top);
-    if (has_calls_) {
+    if (has_stack_) {
       kernel_.local_bytes = round_up(kernel_.local_bytes, stack_alignment) + abi::stack_bytes;
     }
     // Each may add more.
@@ -111,13 +124,21 @@ private:
 
   void expand(instance& copy) {
     const auto& function = copy.function;
-    kernel_.unsupported.insert(function.unsupported.begin(), function.unsupported.end());
+    for (const auto& [feature, place] : function.unsupported) {
+      refuse(feature, place);
+    }
     auto& registers = kernel_.register_bits;
     copy.first_register = static_cast<ptx::register_id>(registers.size());
     registers.insert(registers.end(), function.register_bits.begin(), function.register_bits.end());
     copy.first_label = kernel_.label_count;
     kernel_.label_count += function.label_count + 1;
     place_locals(copy);
+    std::optional<operand> top_at_entry;
+    if (std::ranges::any_of(function.body, &instruction::uses_stack)) {
+      has_stack_ = true;
+      top_at_entry = kernel_.add_register(64);
+      kernel_.code.push_back(ptx::make("stacksave.u64", {*top_at_entry}, {}));
+    }
 
     ++depth_;
     for (const auto& step : function.body) {
@@ -129,6 +150,9 @@ private:
     }
     --depth_;
     kernel_.code.push_back({.op = opcode::label, .label = copy.first_label + function.label_count});
+    if (top_at_entry) {
+      kernel_.code.push_back(ptx::make("stackrestore.u64", {}, {*top_at_entry}));
+    }
   }
 
   void place_locals(instance& copy) {
@@ -221,7 +245,7 @@ private:
         subroutines_.push_back(callee);
       }
     }
-    has_calls_ = true;
+    has_stack_ = true;
     const auto back = made.label;
     kernel_.code.push_back(std::move(made));
     kernel_.code.push_back({.op = opcode::label, .label = back});
@@ -241,8 +265,13 @@ private:
   void append_library_call(const instance& caller, const instruction& call) {
     const auto* const known = std::ranges::find(library, call.callee, &library_function::name);
     if (known == std::end(library)) {
-      const auto feature = ptx::feature_name(call.callee);
-      refuse(feature == call.callee ? "the external function " + feature : feature);
+      if (const auto feature = ptx::feature_name(call.callee); feature != call.callee) {
+        refuse(feature);
+      } else if (feature.starts_with("__") || feature.starts_with("cuda")) {
+        refuse("the external function " + feature); // A GPU's driver or runtime may have it.
+      } else {
+        refuse(demangled(feature), call.place, messages::missing_definition_suffix);
+      }
       return;
     }
     const auto access = [&](instruction step, unsigned bits) {
@@ -300,8 +329,10 @@ private:
     if (variable.where == space::shared) {
       return {space::shared, place_shared(variable)};
     }
-    if (variable.external || !image_offset) {
-      refuse("the external or function-scope variable " + std::string(variable.name));
+    if (variable.external) {
+      refuse(demangled(std::string(variable.name)), 0, messages::missing_definition_suffix);
+    } else if (!image_offset) {
+      refuse("the function-scope variable " + std::string(variable.name));
     }
     return {space::global, image_offset.value_or(0)};
   }
@@ -334,7 +365,13 @@ private:
     }
   }
 
-  void refuse(std::string feature) { kernel_.unsupported.insert(std::move(feature)); }
+  /// Only the first use of a feature is listed.
+  void refuse(const std::string& feature, std::uint32_t place = 0, std::string_view suffix = {}) {
+    if (refused_.insert(feature).second) {
+      kernel_.unsupported.insert(feature + (place != 0 ? " at " + module_.places[place] : "") +
+                                 std::string(suffix));
+    }
+  }
 
   const ptx::module& module_;
   const variable_layout& layout_;
@@ -344,7 +381,8 @@ private:
   std::size_t depth_ = 0;
   std::uint64_t frame_bytes_ = 0;
   std::vector<const ptx::function*> subroutines_;
-  bool has_calls_ = false;
+  bool has_stack_ = false;
+  std::set<std::string> refused_;
   std::map<const ptx::variable*, std::uint64_t> shared_offsets_;
   std::vector<std::pair<std::size_t, std::size_t>> dynamic_uses_;
   std::uint64_t dynamic_alignment_ = 16;

@@ -29,6 +29,8 @@ struct block {
   /// What lanes may wait for on their way to `next`, which no other block leads to. For a
   /// meeting, the last instruction is the collective.
   abi::wait wait = abi::wait::none;
+  /// The source line of the barrier, if they wait at one.
+  std::uint32_t wait_place = 0;
   /// It is the one way back to the top of a loop.
   bool is_latch = false;
 
@@ -75,7 +77,7 @@ struct kernel {
   std::vector<std::uint64_t> argument_offsets;
   std::uint64_t argument_bytes = 0;
   std::uint64_t shared_bytes = 0;
-  /// With subroutines, the last `abi::stack_bytes` of it are their stack.
+  /// With subroutines or `alloca`, the last `abi::stack_bytes` of it are the stack.
   std::uint64_t local_bytes = 0;
   /// Whether a generic address may point to a thread's own memory.
   bool exposes_local_memory = false;

@@ -4,6 +4,8 @@
 //
 // A subroutine may be entered again before it returns, so around its own calls it saves the
 // registers that it still needs. The kernel itself never is, and keeps its registers as they are.
+//
+// `alloca` takes from the top of the same stack.
 
 #include <algorithm>
 #include <span>
@@ -89,10 +91,49 @@ private:
 
   void grow_stack(std::uint64_t size_bytes, std::uint32_t place) {
     add("add.s64", {top_}, {top_, number(round_up(size_bytes, stack_alignment))});
+    overflow_above(code_.local_bytes, top_, place);
+  }
+
+  void overflow_above(std::uint64_t limit, const operand& amount, std::uint32_t place) {
     code_.code.push_back({.op = opcode::trap,
-                          .guard = test("setp.gt.u64", top_, number(code_.local_bytes)),
+                          .guard = test("setp.gt.u64", amount, number(limit)),
                           .place = place,
                           .service = abi::service::stack_overflow});
+  }
+
+  void align(const operand& to, const operand& from, std::uint64_t alignment) {
+    add("add.s64", {to}, {from, number(alignment - 1)});
+    add("and.b64", {to}, {to, number(0 - alignment)});
+  }
+
+  /// Gives the register that holds the address.
+  operand allocate(const instruction& step, std::string_view widen) {
+    const auto size = code_.add_register(64);
+    const auto start = code_.add_register(64);
+    add(widen, {size}, {step.inputs[0]});
+    overflow_above(abi::stack_bytes, size, step.place); // So the sum cannot wrap.
+    align(start, top_, step.inputs.size() > 1 ? step.inputs[1].bits_as(ptx::b64) : 1);
+    add("add.s64", {top_}, {start, size});
+    align(top_, top_, stack_alignment);
+    overflow_above(code_.local_bytes, top_, step.place);
+    return start;
+  }
+
+  void use_stack(const instruction& step) {
+    const auto after = code_.label_count++;
+    if (auto skip = step.guard) {
+      skip->negated = !skip->negated;
+      branch(after, skip);
+    }
+    const bool is_wide = step.types[0].bits == 64;
+    const auto* const widen = is_wide ? "mov.b64" : "cvt.u64.u32";
+    if (step.op == opcode::stack_restore) {
+      add(widen, {top_}, step.inputs);
+    } else {
+      const auto address = step.op == opcode::stack_save ? top_ : allocate(step, widen);
+      add(is_wide ? "mov.b64" : "cvt.u32.u64", step.outputs, {address});
+    }
+    code_.code.push_back({.op = opcode::label, .label = after});
   }
 
   void enter(std::uint32_t index, const subroutine& routine, const operand& back) {
@@ -118,6 +159,10 @@ private:
   void copy(std::span<const instruction> body, const std::set<ptx::register_id>& own) {
     for (std::size_t i = 0; i < body.size(); ++i) {
       const auto& step = body[i];
+      if (step.uses_stack()) {
+        use_stack(step);
+        continue;
+      }
       if (step.op != opcode::call) {
         code_.code.push_back(step);
         continue;
@@ -194,7 +239,8 @@ private:
 } // namespace
 
 void link_subroutines(kernel& code) {
-  if (std::ranges::count(code.code, opcode::call, &instruction::op) > 0) {
+  if (std::ranges::count(code.code, opcode::call, &instruction::op) > 0 ||
+      std::ranges::any_of(code.code, &instruction::uses_stack)) {
     linker(code).run();
   }
 }

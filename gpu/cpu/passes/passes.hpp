@@ -22,7 +22,11 @@ variable_layout lay_out_variables(const ptx::module& module);
 kernel inline_calls(const ptx::module& module, const ptx::function& entry,
                     const variable_layout& variables);
 
-/// Turns the calls and returns of subroutines into branches, with a stack in local memory.
+/// Where bounds are checked, has an atomic that takes the word around a byte checked by that byte.
+void narrow_checks(kernel& code);
+
+/// Turns the calls and returns of subroutines into branches, and `alloca` into arithmetic, with a
+/// stack in local memory.
 void link_subroutines(kernel& code);
 
 /// Turns `cvta` into arithmetic.

@@ -63,6 +63,7 @@ private:
     const bool reduces = !step.outputs.empty();
     const auto& id = step.inputs[0];
     const bool counts = step.inputs.size() > (reduces ? 2 : 1);
+    blocks_[current_].wait_place = step.place;
     if (reduces) {
       blocks_[current_].body.push_back(
           {.op = opcode::barrier_vote, .inputs = {id, step.inputs.back()}});

@@ -47,6 +47,10 @@ bool has_valid_vectors(const instruction& parsed, unsigned written_inputs) {
   case opcode::setp:
   case opcode::shfl:
   case opcode::match: return outputs <= 2 && inputs == written_inputs;
+  case opcode::stack_allocate:
+    return outputs == 1 && inputs == written_inputs &&
+           (inputs == 1 || (parsed.inputs[1].is_immediate() &&
+                            std::has_single_bit(parsed.inputs[1].bits_as(b64))));
   default: return outputs <= 1 && inputs == written_inputs;
   }
 }
@@ -197,7 +201,8 @@ private:
   void parse_expandable(const instruction& original) {
     const auto* const form = find_expandable(original.spelling);
     if (form == nullptr) {
-      refuse(feature_name(original.spelling));
+      const auto feature = feature_name(original.spelling);
+      refuse(feature, feature == original.spelling ? place_ : 0);
       in_.skip_past(";");
       return;
     }
@@ -210,7 +215,7 @@ private:
     }
     const auto outcome = expand(*form, function_, original, std::move(operands));
     if (outcome == verdict::unsupported) {
-      refuse(std::string(original.spelling));
+      refuse(std::string(original.spelling), place_);
     } else if (outcome == verdict::bad_operands) {
       in_.complain("the operands do not fit " + std::string(original.spelling));
     }
@@ -311,7 +316,7 @@ private:
     const auto spelling = std::string(parsed.spelling);
     const bool is_complete = written >= decoded.input_count;
     if (written > decoded.input_count + (decoded.has_optional_input ? 1 : 0)) {
-      refuse(spelling + " with a further operand");
+      refuse(spelling + " with a further operand", place_);
       return;
     }
     if (is_complete && parsed.has("L2::cache_hint") && !parsed.inputs.empty()) {
@@ -410,7 +415,9 @@ private:
     return {};
   }
 
-  void refuse(std::string feature) { function_.unsupported.push_back(std::move(feature)); }
+  void refuse(std::string feature, std::uint32_t place = 0) {
+    function_.unsupported.push_back({std::move(feature), place});
+  }
 
   lexer& in_;
   module_scope& outer_;

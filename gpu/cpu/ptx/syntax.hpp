@@ -45,6 +45,7 @@ inline constexpr type f64{category::floating, 64};
 // clang-format off
 enum class opcode : std::uint8_t {
   label, branch, call, library_call, ret, exit, trap, hint, sleep, fence,
+  stack_allocate, stack_save, stack_restore,
   barrier, barrier_vote, barrier_result,
   mov, cvta, isspacep, cvt, cvt_compact, load, store, atomic,
   add, sub, mul, mad, mul24, mad24, sad, div, rem, abs, neg, min, max, dot,
@@ -148,6 +149,7 @@ struct instruction {
   /// As in `abi::block_state`.
   std::uint64_t origins = 0;
   abi::strength how_strong = abi::strength::plain;
+  bool is_widened = false;
 
   bool has(std::string_view modifier) const;
   /// The opcode without its modifiers.
@@ -157,6 +159,7 @@ struct instruction {
   /// Whether the lanes of a member mask, the last input, execute it together.
   bool is_collective() const { return op >= opcode::shfl; }
   bool is_access() const { return op >= opcode::load && op <= opcode::atomic; }
+  bool uses_stack() const { return op >= opcode::stack_allocate && op <= opcode::stack_restore; }
   /// Whether it is an access through which threads may signal to each other.
   bool is_ordered() const;
 };
@@ -184,6 +187,12 @@ struct variable {
   std::string_view unsupported{};
 };
 
+struct refusal {
+  std::string feature;
+  /// Into `module::places`, for an instruction that is known only by its spelling.
+  std::uint32_t place = 0;
+};
+
 struct function {
   std::string_view name;
   bool is_kernel = false;
@@ -199,7 +208,7 @@ struct function {
   /// From `.maxntid` or `.reqntid`; 0 for none.
   std::uint64_t thread_limit = 0;
   /// What the body holds that the translator does not know; those statements are left out.
-  std::vector<std::string> unsupported;
+  std::vector<refusal> unsupported;
   /// Its definition, up to the next token.
   std::string_view text;
   /// Whether it is the first to take the address of some function.

@@ -20,12 +20,14 @@ std::string_view name_of(space where) {
 
 std::optional<std::string> find_flaw(const service_call& call, const area& in,
                                      std::uint64_t address, unsigned size_bytes) {
-  if (in.where == space::global && call.launch.bounds != nullptr) {
+  const bool is_widened = call.block.is_widened;
+  if (in.where == space::global && call.launch.bounds != nullptr && !is_widened) {
     if (auto flaw = call.launch.bounds->judge(address, size_bytes, call.block.origins)) {
       return flaw;
     }
   }
-  if (!in.holds(address, size_bytes)) {
+  // Shared memory has room up to the end of its last word.
+  if (!in.holds(address, is_widened && in.where == space::shared ? 1 : size_bytes)) {
     return in.where == space::global ? "is outside the device's memory"
                                      : fmt::format("is outside the {} bytes of {} memory",
                                                    in.size_bytes, name_of(in.where));
@@ -120,6 +122,7 @@ char lane_reader::read_byte(std::uint64_t address) {
     auto reading = *call_;
     reading.request.what = service::load;
     reading.block.origins = 0;
+    reading.block.is_widened = false;
     reading.block.how_strong = abi::strength::plain;
     problem_ = judge_access(reading, lane_, in, in.own_form(address), 1);
   }

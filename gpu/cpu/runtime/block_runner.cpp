@@ -25,6 +25,12 @@ std::span<parked_group> groups_of(abi::warp_state& state) {
   return std::span(state.groups).first(state.group_count);
 }
 
+/// The first group with any of these lanes, which must be parked.
+const parked_group& group_of(abi::warp_state& state, lane_mask lanes) {
+  return *std::ranges::find_if(
+      groups_of(state), [&](const parked_group& group) { return (group.lanes & lanes) != 0; });
+}
+
 lane_mask waiting_for(abi::warp_state& state, wait reason) {
   lane_mask lanes = 0;
   for (const auto& group : groups_of(state)) {
@@ -80,6 +86,10 @@ block_runner::block_runner(const loaded_kernel& kernel, launch_operation& launch
   block_.arguments = launch.arguments.data();
   block_.argument_bytes = kernel.argument_bytes;
   block_.shared_bytes = kernel.shared_bytes + launch.dynamic_shared_bytes;
+  if (!kernel.checks_bounds) {
+    // An atomic on the last byte takes its whole word.
+    block_.shared_bytes = static_cast<std::uint32_t>(round_up(block_.shared_bytes, 4));
+  }
   block_.dynamic_shared_bytes = launch.dynamic_shared_bytes;
   block_.local_bytes = kernel.local_bytes;
   block_.grid_size = {grid.x, grid.y, grid.z};
@@ -287,9 +297,7 @@ bool block_runner::resume(abi::warp_state& warp, lane_mask lanes) {
   }
   while (lanes != 0) {
     const auto groups = groups_of(warp);
-    const auto point = std::ranges::find_if(groups, [&](const parked_group& group) {
-                         return (group.lanes & lanes) != 0;
-                       })->resume_point;
+    const auto point = group_of(warp, lanes).resume_point;
     lane_mask together = 0;
     for (auto& group : groups) {
       together |= group.resume_point == point ? group.lanes & lanes : 0;
@@ -310,6 +318,7 @@ bool block_runner::open_barrier() {
   for (auto& warp : warps_) {
     if (const auto stuck = at_named_barrier(warp); stuck != 0) {
       const auto [id, threads] = warp.barrier;
+      block_.place = group_of(warp, stuck & (0 - stuck)).place;
       report(
           warp, first_lane(stuck),
           fmt::format(
@@ -328,8 +337,11 @@ bool block_runner::open_barrier() {
     for (const auto& group : groups) {
       if (group.resume_point != groups.front().resume_point &&
           waiting_for(warp, wait::aligned_barrier) != 0) {
+        const auto rest = groups.front().place;
+        block_.place = group.place;
         report(warp, first_lane(group.lanes),
-               "waits at another __syncthreads than the rest of its warp");
+               "waits at another __syncthreads than the rest of its warp" +
+                   (rest != 0 ? ", which waits at " + kernel_->places[rest] : ""));
         return false;
       }
     }

@@ -75,7 +75,8 @@ std::optional<fault> race_check::note(const service_call& call, unsigned lane, a
   const auto how = kind_of(call);
   const bool stores = how == kind::write || how == kind::volatile_write;
   acquire(call, thread, memory);
-  for (unsigned done = 0; where == abi::space::shared && done < size_bytes; done += piece_bytes) {
+  const bool may_race = where == abi::space::shared && !call.block.is_widened;
+  for (unsigned done = 0; may_race && done < size_bytes; done += piece_bytes) {
     const auto offset = static_cast<std::size_t>(memory - block_->shared) + done;
     auto& target = word_at(offset);
     access next{now_,

@@ -39,9 +39,9 @@ void check_references(const kernel& code) {
 /// What `translate` does before it turns to LLVM.
 void run_passes(kernel code) {
   for (const auto pass :
-       {link_subroutines, lower_address_spaces, propagate_constants, drop_unread_results,
-        split_blocks, limit_blocks, order_blocks, find_live_registers, cut_segments, merge_checks,
-        trace_pointers, rate_accesses}) {
+       {narrow_checks, link_subroutines, lower_address_spaces, propagate_constants,
+        drop_unread_results, split_blocks, limit_blocks, order_blocks, find_live_registers,
+        cut_segments, merge_checks, trace_pointers, rate_accesses}) {
     pass(code);
   }
   check_references(code);

@@ -246,6 +246,77 @@ TEST_CASE("a jump table sends each lane its own way") {
   check_same(on.download(out), tabulate(40, [](u32 i) { return i % 3 * 10 + 10; }));
 }
 
+TEST_CASE("alloca gives each thread memory of its own until its function returns") {
+  cpu_rig on;
+  const auto program = on.load_ptx(R"(
+    .func (.param .b32 sum) nest(.param .b32 depth) {
+      .reg .b64 own;  .reg .b32 d, size, below;  .reg .pred deeper;
+      .param .b32 less;  .param .b32 got;
+      ld.param.b32 d, [depth];  mad.lo.u32 size, d, 40, 4;  cvt.u64.u32 own, size;
+      alloca.u64 own, own, 16;  st.local.u32 [own], d;
+      setp.ne.u32 deeper, d, 0;  sub.u32 d, d, 1;  st.param.b32 [less], d;  st.param.b32 [got], 0;
+      @deeper call (got), nest, (less);
+      ld.param.b32 below, [got];  ld.local.u32 d, [own];  add.u32 d, d, below;
+      st.param.b32 [sum], d;
+    }
+    .func scribble() {
+      .reg .b64 own;
+      alloca.u64 own, 4000;  st.local.u32 [own], 999;  ret;
+    }
+    .entry mix(.param .u64 out) {
+      .reg .b64 kept, to;  .reg .b32 t, x, sum;  .reg .pred more;
+      .param .b32 depth;  .param .b32 got;
+      mov.u32 t, %tid.x;  mad.wide.u32 kept, t, 4, 4;
+      alloca.u64 kept, kept;  cvta.local.u64 kept, kept;  st.u32 [kept], t;
+      bar.sync 0;
+      rem.u32 x, t, 5;  st.param.b32 [depth], x;  call (got), nest, (depth);
+      ld.param.b32 sum, [got];
+    again:
+      call scribble;
+      add.u32 x, x, 1;  setp.lt.u32 more, x, 100;  @more bra again;
+      ld.u32 x, [kept];  mad.lo.u32 sum, sum, 100, x;
+      ld.param.u64 to, [out];  mad.wide.u32 to, t, 4, to;  st.global.u32 [to], sum;
+    }
+    .entry take(.param .u64 out, .param .u64 wanted) {
+      .reg .b64 own, size, to;  .reg .b32 x;
+      ld.param.u64 size, [wanted];  alloca.u64 own, size;  add.u64 own, own, size;
+      st.local.u8 [own+-1], 7;  ld.local.u8 x, [own+-1];
+      ld.param.u64 to, [out];  st.global.u32 [to], x;
+    })",
+                                   {"mix", "take"});
+  const auto out = on.allocate(70 * 4);
+  must(on.run({program.launch("mix", {}, {70}, out)}));
+  check_same(on.download(out),
+             tabulate(70, [](unsigned t) { return t % 5 * (t % 5 + 1) / 2 * 100 + t; }));
+  must(on.run({program.launch("take", {}, {}, out, std::uint64_t{32768})}));
+  CHECK(on.download(out)[0] == 7);
+  for (const auto size : {std::uint64_t{32769}, std::uint64_t{1} << 32U, ~std::uint64_t{0}}) {
+    check_error(on.run_apart(program.launch("take", {}, {}, out, size)), errc::kernel_fault,
+                "overflowed its stack of 32768 bytes");
+  }
+}
+
+TEST_CASE("stackrestore gives back what alloca took, and alloca aligns as it is asked to") {
+  cpu_rig on;
+  const auto program = on.load_ptx(R"(.entry k(.param .u64 out) {
+      .reg .b64 to, at;  .reg .b32 t, mark, first, second, turn;  .reg .pred odd, more;
+      mov.u32 t, %tid.x;  and.b32 turn, t, 1;  setp.ne.u32 odd, turn, 0;  mov.u32 turn, 0;
+    again:
+      stacksave.u32 mark;
+      alloca.u32 first, 1000;
+      @odd alloca.u64 at, 5000;
+      alloca.u32 second, t, 4096;
+      stackrestore.u32 mark;
+      add.u32 turn, turn, 1;  setp.lt.u32 more, turn, 100;  @more bra again;
+      sub.u32 second, second, first;
+      ld.param.u64 to, [out];  mad.wide.u32 to, t, 4, to;  st.global.u32 [to], second;
+    })",
+                                   {"k"});
+  const auto out = on.allocate(32 * 4);
+  must(on.run({program.launch("k", {}, {32}, out)}));
+  check_same(on.download(out), tabulate(32, [](unsigned t) { return t % 2 == 1 ? 8192U : 4096U; }));
+}
+
 TEST_CASE("redux combines the lanes of each mask") {
   cpu_rig on;
   const auto program = on.load_ptx(R"(.entry combine(.param .u64 out) {

@@ -143,5 +143,63 @@ TEST_CASE_FIXTURE(checker, "only a check notices an index that lands in another 
   check_same(download(third), pattern(64));
 }
 
+TEST_CASE("a check names the lines of barriers that cannot be passed") {
+  cpu_rig on;
+  const auto program = on.load(source{.text = R"(__global__ void split() {
+      if (threadIdx.x < 40) asm volatile("bar.sync 0; // low");
+      else asm volatile("bar.sync 0; // high");
+    }
+    __global__ void stuck() { asm volatile("bar.sync %0, 64;" ::"r"(1 + threadIdx.x / 32)); })",
+                                      .name = "wait.cu",
+                                      .options = {.check_bounds = true}});
+  const auto split = on.run_apart(program.launch("split", {}, {64}));
+  for (const auto* part : {"another __syncthreads", "at wait.cu:2", "at wait.cu:3"}) {
+    check_error(split, errc::kernel_fault, part);
+  }
+  check_error(on.run_apart(program.launch("stuck", {}, {64})), errc::kernel_fault,
+              "stuck failed at wait.cu:5");
+}
+
+TEST_CASE("an atomic that is widened to its word is held to its own byte") {
+  const std::string text = R"(#include <cuda/atomic>
+    template <class T> __device__ void bump(T& x) { cuda::atomic_ref<T>(x).fetch_add(1); }
+    __global__ void bytes(unsigned char* x, int i) { bump(x[i]); }
+    __global__ void halves(unsigned short* x, int i) { bump(x[i]); }
+    __global__ void whole(int* x) { atomicCAS(x, 0, 1); }
+    __global__ void beside(int* out, int counted, int written) {
+      extern __shared__ unsigned char held[];
+      if (threadIdx.x == 0) held[counted] = 0;
+      __syncthreads();
+      if (threadIdx.x == 40) held[written] = 9;
+      bump(held[counted]);
+      __syncthreads();
+      *out = held[counted] * 100 + held[written];
+    })";
+  cpu_rig on;
+  const auto out = on.allocate(4);
+  const auto beside = [&](const program_on_device& from, int counted, int written) {
+    auto launch = from.launch("beside", {}, {64}, out, counted, written);
+    launch.dynamic_shared_bytes = 3;
+    return on.run_apart(std::move(launch));
+  };
+  const auto program = on.load(source{.text = text, .options = {.check_bounds = true}});
+  for (const auto& each : {program, on.load(text)}) {
+    must(beside(each, 2, 1));
+    CHECK(on.download(out)[0] == 6409);
+  }
+  check_error(beside(program, 2, 2), errc::kernel_fault, "races with");
+
+  const auto three = on.allocate(3);
+  const auto six = on.allocate(6);
+  must(on.run_apart(program.launch("bytes", {}, {40}, three, 2)));
+  must(on.run_apart(program.launch("halves", {}, {40}, six, 2)));
+  for (const auto& launch :
+       {program.launch("bytes", {}, {}, three, 3), program.launch("halves", {}, {}, six, 3)}) {
+    check_error(on.run_apart(launch), errc::kernel_fault, "0 bytes past the end");
+  }
+  check_error(on.run_apart(program.launch("whole", {}, {}, three)), errc::kernel_fault,
+              "runs over the end");
+}
+
 } // namespace
 } // namespace gpubridge::test

@@ -3,6 +3,7 @@
 #include <random>
 #include <thread>
 
+#include "messages/entry_lookup.hpp"
 #include "tests/gpu/cpu/cpu_rig.hpp"
 
 namespace gpubridge::test {
@@ -252,6 +253,25 @@ TEST_CASE("what cannot run is refused by name, and costs the other kernels nothi
         must(translate_ptx(std::string(".entry k() { .reg .b32 r; ") + body + "}", {"k"}));
     CHECK((translated.kernels[0].unsupported == names{feature}));
   }
+}
+
+TEST_CASE("a missing definition and an unknown instruction are named with their lines") {
+  const auto code = cpu_rig().build(source{.text = R"(namespace geo { __device__ int area(float); }
+    __global__ void forgetful(int* x) { *x = geo::area(1);
+                                        *x += geo::area(2); }
+    __global__ void careless(int* x) { asm("neg.s33 %0, %0;" : "+r"(*x)); }
+    __global__ void sound() {})",
+                                           .name = "slips.cu"});
+  check_error(messages::find_kernel(*code, "forgetful"), errc::compile_failed,
+              "kernel 'forgetful' uses geo::area(float) at slips.cu:2, which no file defines");
+  check_error(messages::find_kernel(*code, "careless"), errc::unsupported, "neg.s33 at slips.cu:4");
+  must(messages::find_kernel(*code, "sound"));
+
+  const auto from_ptx = must(translate_ptx(R"(.extern .global .u32 _ZN3geo4unitE;
+    .entry k() { st.global.u32 [_ZN3geo4unitE], 1; })",
+                                           {"k"}));
+  check_error(messages::find_kernel(from_ptx, "k"), errc::compile_failed,
+              "uses geo::unit, which no file defines");
 }
 
 TEST_CASE("child launches are refused from their source") {
