@@ -85,7 +85,7 @@ constexpr const char* signature_with() {
 template <class T>
 constexpr bool is_named(std::string_view ending, std::size_t size_bytes) {
   if constexpr (std::is_class_v<T> && requires { sizeof(T); }) {
-    return sizeof(T) == size_bytes && alignof(T) == size_bytes &&
+    return sizeof(T) == size_bytes && alignof(T) == size_bytes && // NOLINT(misc-redundant-*)
            std::string_view(signature_with<T>()).ends_with(ending);
   }
   return false;
