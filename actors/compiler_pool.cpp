@@ -176,7 +176,8 @@ messages::trace_span span_of(std::string row, const messages::compile_job& job,
                              std::chrono::nanoseconds began, const compile_outcome& outcome,
                              std::string_view success) {
   return {.row = std::move(row),
-          .name = job.code.name + " for " + job.target.architecture,
+          .name = job.code.name + " for " + job.target.architecture +
+                  (job.deferred_symbol.empty() ? "" : ": " + job.deferred_symbol),
           .begin = began,
           .detail = std::string(outcome ? success : to_string(outcome.error().cause.code))};
 }

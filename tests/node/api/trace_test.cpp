@@ -85,11 +85,14 @@ TEST_CASE("a trace has a job's compile, transfers and launch in their order, and
 
   const parsed_timeline found(whole);
   const auto compile = found.only("compilers", "a\"\\\n\uFFFD.cu for cpu");
+  const auto translation = found.only("compilers", compile.name + ": _Z4minePii");
   const auto upload = found.only("cpu transfers", "upload");
   const auto launch = found.only("cpu kernels", "mine");
   const auto download = found.only("cpu transfers", "download");
   CHECK(found.all("kernel cache", compile.name).front().facts.at("detail") == "miss");
   CHECK(compile.end_us <= upload.begin_us);
+  CHECK(compile.end_us <= translation.begin_us);
+  CHECK(translation.end_us <= launch.begin_us);
   CHECK(upload.end_us <= launch.begin_us + 1e-4);
   CHECK(launch.end_us <= download.begin_us + 1e-4);
   CHECK(upload.facts.at("bytes") == 400);
