@@ -107,6 +107,9 @@ private:
         !process_->is_fit()) {
       retire_process();
     }
+    if (!answer && answer.error().code == errc::limit_exceeded) {
+      answer.error().message += fmt::format(", for {}", job.code.name);
+    }
     return answer ? std::move(*answer) : failed(answer.error());
   }
 
