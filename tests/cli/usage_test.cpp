@@ -48,7 +48,7 @@ TEST_CASE_FIXTURE(workspace, "misuse ends with status 2") {
            {"compile k.cu -O4", "from 0 to 3"},
            {"reduce a.npy", "--op is required"},
            {"reduce a.npy --op median", "argmin or argmax"},
-           {"reduce a.bin --op sum --dtype float", "f32 and f64"},
+           {"reduce a.bin --op sum --dtype float", "f64, c64 and c128"},
            {"run k.cu --grid 1 --block 1", "--entry is required"},
            {"run k.cu --entry k --grid 0 --block 1", "X[,Y[,Z]]"},
            {run + "u8:256", "'u8:256' is not valid: expected an integer from 0 to 255"},

@@ -78,7 +78,8 @@ TEST_CASE_FIXTURE(scraped_cluster, "metrics count what a client does, and its na
     CHECK(now.at("device_grains" + cpu) == 4);
     CHECK(before.at("device_free_bytes" + cpu) - now.at("device_free_bytes" + cpu) >= 4 << 20);
     CHECK(now.at("connections{process=\"main\"}") == 1);
-    CHECK(now.at("compiles_total{process=\"main\"}") == 3);
+    // Three sources, and the translations of two kernels of the first.
+    CHECK(now.at("compiles_total{process=\"main\"}") == 5);
     CHECK(now.at("cache_failures_total{process=\"main\"}") >= 1);
     CHECK(now.at("cache_requests_total{process=\"main\",found=\"miss\"}") >= 2);
     CHECK(now.at("grain_failed_calls_total{process=\"main\",type=\"journal\"}") == 1);
