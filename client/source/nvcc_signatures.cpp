@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include <fmt/core.h>
+
 #include "messages/signature_note.hpp"
 #include "os/files.hpp"
 
@@ -26,7 +28,12 @@ std::set<std::string_view> symbols_after(std::string_view text, std::string_view
 void ask_for_stubs(std::vector<std::string>& command, const std::filesystem::path& stub_file) {
   // nvcc hands this to a shell, and cannot quote those signs.
   if (stub_file.string().find_first_of("'\"$`\\") == std::string::npos) {
-    command.push_back("-Xcicc=--stub_file_name,\"" + stub_file.string() + '"');
+    // The other two come with the stubs, and would go into the user's working folder.
+    for (const auto& [kind, ending] :
+         {std::pair{"stub", ""}, {"gen_c", ".host"}, {"gen_device", ".device"}}) {
+      command.push_back(
+          fmt::format("-Xcicc=--{}_file_name,\"{}{}\"", kind, stub_file.string(), ending));
+    }
   }
 }
 

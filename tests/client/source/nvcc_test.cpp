@@ -222,6 +222,18 @@ TEST_SUITE("with the real nvcc" * doctest::skip(!find_nvcc())) {
     CHECK(holds(code.text, "// gpubridge signature _Z5plainPd\n"));
   }
 
+  TEST_CASE("nvcc leaves nothing in the working folder") {
+    const test::scratch_dir dir;
+    const test::scratch_dir working;
+    const test::scoped_variable cache("GPUBRIDGE_CACHE_DIR", dir.path() / "cache");
+    const auto before = fs::current_path();
+    fs::current_path(working.path());
+    const auto read = read_source(dir.write("k.cu", with_main));
+    fs::current_path(before);
+    CHECK(must(read).written_in == language::ptx);
+    CHECK(fs::is_empty(working.path()));
+  }
+
   TEST_CASE("errors show the user's file and line") {
     const test::scratch_dir dir;
     dir.write("sub/a.h", "\n\n__global__ void k() { typo = 1; }");
