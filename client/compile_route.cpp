@@ -35,10 +35,11 @@ bool is_about_the_source(errc code) {
 
 compile_route::compile_route(const source& code, bool use_nvcc)
     : use_nvcc_(use_nvcc), has_cuda_(has_cuda(code)) {
-  if (use_nvcc && (code.original || has_plain_host_code(code)) && find_nvcc()) {
+  const bool needs_nvcc = use_nvcc && starts_with_nvcc(code);
+  if ((needs_nvcc || (use_nvcc && code.original)) && find_nvcc()) {
     original_ = original_of(code);
     held_ = kernels_of(original_ ? std::string_view(code.text) : "");
-    starts_with_nvcc_ = has_plain_host_code(code);
+    starts_with_nvcc_ = needs_nvcc;
   }
 }
 

@@ -125,7 +125,7 @@ compile_result<std::string> run_for_oldest(const std::string& oldest, const nvcc
   }
   // The newest goes first, so that a plain mistake costs two runs.
   auto newest = run("compute_90");
-  if (!newest) {
+  if (!newest || oldest == "compute_80") {
     return newest;
   }
   auto between = run("compute_80");
@@ -153,7 +153,7 @@ compile_result<std::string> compile_file(const compile_job& job, bool is_linked,
       return ptx;
     }
   }
-  return run_for_oldest(job.target.is_cpu() ? "compute_75" : "", terms, run);
+  return run_for_oldest(job.target.is_cpu() ? "compute_80" : "", terms, run);
 }
 
 } // namespace
@@ -177,17 +177,29 @@ bool confirms(const compile_failure& by_nvcc, const std::vector<diagnostic>& kno
   return !known.empty() && std::ranges::all_of(known, is_found_again);
 }
 
-compile_result<source> compile_with_nvcc(const compile_job& job, const nvcc_terms& terms) {
+compile_result<source> compile_with_nvcc(const compile_job& job, const nvcc_terms& terms,
+                                         const std::vector<std::string>& spared) {
   if (const auto named = messages::check_instances(job.instances); !named) {
     return refusal(named.error());
   }
   const auto compile = [&](const compile_job& part) {
-    return compile_file(part, !job.code.linked.empty(), terms);
+    return part.instances.empty() && std::ranges::count(spared, part.code.name) != 0
+               ? compile_result<std::string>()
+               : compile_file(part, !job.code.linked.empty(), terms);
   };
-  return messages::compile_files(job, compile).map([](std::vector<source> files) {
-    auto program = std::move(files.front());
-    for (auto file = std::next(files.begin()); file != files.end(); ++file) {
-      program.linked.push_back({std::move(file->text), std::move(file->name), file->written_in});
+  return messages::compile_files(job, compile).map([&](std::vector<source> files) {
+    const auto is_spared = [](const source& file) { return file.text.empty(); };
+    const auto& first = is_spared(files.front()) ? job.code : files.front();
+    source program{first.text, first.name, first.written_in, first.options};
+    if (std::ranges::any_of(files, is_spared)) {
+      program.options = job.code.options;
+    }
+    for (std::size_t index = 1; index < files.size(); ++index) {
+      auto& file = files[index];
+      program.linked.push_back(
+          is_spared(file)
+              ? job.code.linked[index - 1]
+              : source_file{std::move(file.text), std::move(file.name), file.written_in});
     }
     return program;
   });

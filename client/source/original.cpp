@@ -50,8 +50,7 @@ bool is_made_for(std::string_view ptx, const compile_target& target) {
   const auto at = ptx.find(directive);
   auto name = at != npos ? ptx.substr(at + directive.size()) : "";
   name = name.substr(0, name.find_first_of(", \n"));
-  return target.is_cpu() ? name == "sm_75" || name == "sm_80" || name == "sm_90"
-                         : name == target.architecture;
+  return target.is_cpu() ? name == "sm_80" || name == "sm_90" : name == target.architecture;
 }
 
 compiled_code kernels_of(std::string_view ptx) {

@@ -4,6 +4,7 @@
 
 #include "client/source/nvcc.hpp"
 #include "client/source/outline.hpp"
+#include "messages/foreign_layout.hpp"
 
 namespace gpubridge::client {
 
@@ -51,13 +52,36 @@ compile_failure better_of(compile_failure by_nvrtc, compile_failure by_nvcc) {
   return by_nvcc;
 }
 
-} // namespace
-
 bool has_plain_host_code(const source& code) {
   return is_plain_host_code(code.text, code.written_in) ||
          std::ranges::any_of(code.linked, [](const source_file& file) {
            return is_plain_host_code(file.text, file.written_in);
          });
+}
+
+/// The files that NVRTC compiled. One that uses `std` is left out: a function that takes one of its
+/// classes has another symbol with each compiler.
+std::vector<std::string> files_to_spare(const source& code, const compile_failure& by_nvrtc) {
+  const auto lines = '\n' + by_nvrtc.cause.message;
+  const auto files = messages::files_of(code);
+  const auto has_failed = [&](const source& file) {
+    return contains(lines, '\n' + file.name + " did not compile");
+  };
+  std::vector<std::string> spared;
+  if (std::ranges::any_of(files, has_failed)) {
+    for (const auto& file : files) {
+      if (!has_failed(file) && !messages::mentions(file, "std")) {
+        spared.push_back(file.name);
+      }
+    }
+  }
+  return spared;
+}
+
+} // namespace
+
+bool starts_with_nvcc(const source& code) {
+  return has_plain_host_code(code) || messages::foreign_layout_in(code);
 }
 
 bool may_suit_nvcc(const compile_failure& by_nvrtc) {
@@ -83,12 +107,18 @@ second_attempt(const messages::compile_job& job, compile_failure first, std::sto
                        : messages::compile_result<messages::compile_job>(job);
   }
   auto made = compile_with_nvcc(
-      job, {.program = *nvcc, .known_errors = first.diagnostics, .stop = std::move(stop)});
+      job, {.program = *nvcc, .known_errors = first.diagnostics, .stop = std::move(stop)},
+      files_to_spare(job.code, first));
   if (made) {
     auto second = job;
     second.code = std::move(*made);
     second.instances.clear();
     return second;
+  }
+  // NVRTC's own classes may still serve, and it warns of their layout.
+  if (!nvrtc_tried && !has_plain_host_code(job.code) && messages::foreign_layout_in(job.code) &&
+      made.error().cause.code == errc::compile_failed) {
+    return job;
   }
   // To NVRTC a function without an annotation is device code, and its launch that of a child.
   if (!nvrtc_tried && !messages::mentions(job.code, "main") &&

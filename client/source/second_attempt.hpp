@@ -6,8 +6,9 @@
 
 namespace gpubridge::client {
 
-/// Whether a file of the program has `main()`, or a launch outside device code.
-bool has_plain_host_code(const source& code);
+/// Whether a file of the program has `main()`, or a launch outside device code, or names a class
+/// that only nvcc lays out as the host does.
+bool starts_with_nvcc(const source& code);
 
 /// Whether NVRTC's failure could be one that nvcc does not have.
 bool may_suit_nvcc(const messages::compile_failure& by_nvrtc);

@@ -11,6 +11,7 @@
 #include "gpu/compiler/toolchain/recipe.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
+#include "messages/foreign_layout.hpp"
 #include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -166,6 +167,39 @@ std::optional<attempt> compile_leniently(const compile_job& job, const nvrtc& fr
   return std::nullopt;
 }
 
+/// Whether an error may be about what only a later GPU has.
+bool wants_later_gpu(const source& code, const attempt& failed) {
+  const auto is_sign = [](const diagnostic& problem) {
+    constexpr std::array words{"#error", "atomic", "cluster", "wmma"};
+    return problem.level == severity::error &&
+           (missing_name(problem).starts_with("__") ||
+            std::ranges::any_of(words, [&](auto word) { return contains(problem.message, word); }));
+  };
+  return messages::mentions(code, "__CUDA_ARCH__") ||
+         std::ranges::any_of(failed.log.diagnostics, is_sign);
+}
+
+/// The first compile that succeeds, or else the failure to report. It leaves its recipe in `how`.
+attempt compile_somehow(const compile_job& job, const nvrtc& front_end, recipe& how) {
+  auto first = settle(job, front_end, how);
+  if (first.made.succeeded) {
+    return first;
+  }
+  // Only where nothing else compiles, as libcu++ then uses instructions that the CPU device lacks.
+  const bool may_step = job.target.is_cpu() && wants_later_gpu(job.code, first);
+  auto later = how;
+  later.architecture = "compute_90";
+  auto second = may_step ? settle(job, front_end, later) : attempt{};
+  if (!second.made.succeeded) {
+    if (auto lenient = compile_leniently(job, front_end, how, first); lenient || !may_step) {
+      return lenient ? std::move(*lenient) : std::move(first);
+    }
+    second = compile_leniently(job, front_end, later, second).value_or(second);
+  }
+  how = later;
+  return second;
+}
+
 } // namespace
 
 step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end,
@@ -173,20 +207,17 @@ step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front
   if (const auto named = messages::check_instances(job.instances); !named) {
     return give_up(named.error());
   }
-  // The CPU device takes the oldest PTX that both toolkits make, which saved code then runs
-  // anywhere.
-  recipe how{.architecture = job.target.is_cpu() ? "compute_75" : job.target.architecture};
+  recipe how{.architecture = job.target.is_cpu() ? "compute_80" : job.target.architecture};
   if (wanted == cuda_product::ptx_to_link) {
     how.architecture = "compute_" + std::string(after(how.architecture, "_"));
     how.relocatable = how.line_info = true;
   }
-  auto tried = settle(job, front_end, how);
+  auto tried = compile_somehow(job, front_end, how);
   if (!tried.made.succeeded) {
-    auto lenient = compile_leniently(job, front_end, how, tried);
-    if (!lenient) {
-      return tl::unexpected(explain(std::move(tried), job, front_end, how));
-    }
-    tried = std::move(*lenient);
+    return tl::unexpected(explain(std::move(tried), job, front_end, how));
+  }
+  if (auto warning = messages::foreign_layout_in(job.code)) {
+    tried.log.diagnostics.push_back(std::move(*warning));
   }
   device_code code{.ptx = std::move(tried.made.ptx),
                    .cubin = std::move(tried.made.cubin),

@@ -13,6 +13,7 @@
 
 #include "gpu/compiler/toolchain/standard_headers.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -20,15 +21,48 @@ namespace {
 
 /// What nvcc's host compiler defines, as far as sources ask for it. The toolkit's headers must not
 /// see these, as they would then ask for the system's.
-constexpr auto platform_defines = std::to_array<std::string_view>(
-    {"__NVCC__", "__GNUC__=12", "__linux__", "__linux", "__unix__", "__unix", "_LP64",
+constexpr auto platform_defines = std::to_array<std::string_view>({
+    "__NVCC__",
+    "__GNUC__=12",
+    "__linux__",
+    "__linux",
+    "__unix__",
+    "__unix",
+    "BYTE_ORDER=1234",
+    "LITTLE_ENDIAN=1234",
+    "BIG_ENDIAN=4321",
 #ifdef __x86_64__
-     "__x86_64__", "__x86_64", "__amd64__",
+    "__x86_64__",
+    "__x86_64",
+    "__amd64__",
 #else
-     "__aarch64__",
+    "__aarch64__",
 #endif
-     "__BYTE_ORDER__=1234", "__ORDER_LITTLE_ENDIAN__=1234", "__ORDER_BIG_ENDIAN__=4321",
-     "__SIZEOF_INT128__=16", "__SIZEOF_LONG__=8", "__SIZEOF_POINTER__=8", "__SIZEOF_SIZE_T__=8"});
+});
+
+/// How data is laid out, which holds for every source.
+constexpr auto layout_defines = std::to_array<std::string_view>({"__BYTE_ORDER__=1234",
+                                                                 "__FLOAT_WORD_ORDER__=1234",
+                                                                 "__ORDER_LITTLE_ENDIAN__=1234",
+                                                                 "__ORDER_BIG_ENDIAN__=4321",
+                                                                 "__ORDER_PDP_ENDIAN__=3412",
+                                                                 "__BYTE_ORDER=1234",
+                                                                 "__LITTLE_ENDIAN=1234",
+                                                                 "__BIG_ENDIAN=4321",
+                                                                 "__CHAR_BIT__=8",
+                                                                 "__WORDSIZE=64",
+                                                                 "_LP64",
+                                                                 "__SIZEOF_SHORT__=2",
+                                                                 "__SIZEOF_INT__=4",
+                                                                 "__SIZEOF_LONG__=8",
+                                                                 "__SIZEOF_LONG_LONG__=8",
+                                                                 "__SIZEOF_INT128__=16",
+                                                                 "__SIZEOF_FLOAT__=4",
+                                                                 "__SIZEOF_DOUBLE__=8",
+                                                                 "__SIZEOF_POINTER__=8",
+                                                                 "__SIZEOF_PTRDIFF_T__=8",
+                                                                 "__SIZEOF_SIZE_T__=8",
+                                                                 "__SIZEOF_WCHAR_T__=4"});
 
 constexpr auto toolkit_prefixes = std::to_array<std::string_view>(
     {"_", "NDEBUG", "CCCL_", "CUB_", "CUDA_", "CURAND_", "LIBCUDACXX_", "NV_", "THRUST_"});
@@ -94,12 +128,19 @@ std::string shielded(std::string_view text) {
                      text, hiding_header, restoring_header);
 }
 
-/// Those of the platform's defines that a source tests. One that knows NVRTC is told the truth.
+bool is_given(const source& code, std::string_view define) {
+  return std::ranges::count(code.options.defines, name_of(define), name_of) != 0;
+}
+
+/// Those of the platform's defines that a source tests. One that knows NVRTC is not told that it
+/// has another compiler.
 std::vector<std::string_view> presumed_defines(const source& code, const directives& seen) {
   std::vector<std::string_view> presumed;
   std::ranges::copy_if(platform_defines, std::back_inserter(presumed), [&](auto define) {
-    return seen.tested.contains(name_of(define)) && !seen.tested.contains("__CUDACC_RTC__") &&
-           std::ranges::count(code.options.defines, name_of(define), name_of) == 0;
+    const auto name = name_of(define);
+    const bool names_compiler = name == "__NVCC__" || name == "__GNUC__";
+    return seen.tested.contains(name) && !is_given(code, define) &&
+           !(names_compiler && seen.tested.contains("__CUDACC_RTC__"));
   });
   return presumed;
 }
@@ -157,6 +198,9 @@ std::vector<header> headers_for(const source& code, const dialect& spoken,
     prelude += includes_for_tested_macros(seen);
     hidden = presumed_defines(code, seen);
   }
+  std::ranges::copy_if(layout_defines, std::back_inserter(hidden), [&](auto define) {
+    return messages::mentions(code, name_of(define)) && !is_given(code, define);
+  });
   for (const auto define : hidden) {
     prelude += directive_for(define);
   }

@@ -28,11 +28,6 @@ bool is_type_mismatch(const diagnostic& problem) {
          std::ranges::any_of(signs, [&](auto sign) { return contains(problem.message, sign); });
 }
 
-/// Whether an error may be about an intrinsic or a matrix type of a later GPU.
-bool wants_later_gpu(const diagnostic& problem) {
-  return missing_name(problem).starts_with("__") || contains(problem.message, "wmma");
-}
-
 } // namespace
 
 attempt run(const messages::compile_job& job, const nvrtc& front_end, const recipe& how) {
@@ -100,19 +95,15 @@ bool has_main(std::string_view text) {
 }
 
 recipe amended(recipe how, const messages::compile_job& job, const attempt& failed) {
-  const auto& problems = failed.log.diagnostics;
-  for (const auto& problem : problems) {
+  for (const auto& problem : failed.log.diagnostics) {
     const auto name = missing_name(problem);
     how.implicit_header |= is_implicitly_declared(name);
     how.relocatable |=
         (is_launch(problem) || name.starts_with("cudaStream")) && !has_main(job.code.text);
-    if (is_ambiguity(problem) && contains(failed.log.complaints, "cuda::std::")) {
+    if (is_ambiguity(problem) && (contains(failed.log.complaints, "cuda::std::") ||
+                                  last_quoted(problem.message) == "complex")) {
       how.spoken.whole_library = false;
     }
-  }
-  // One step at a time, as libcu++ uses instructions for the last that the CPU device refuses.
-  if (job.target.is_cpu() && std::ranges::any_of(problems, wants_later_gpu)) {
-    how.architecture = how.architecture == "compute_75" ? "compute_80" : "compute_90";
   }
   return how;
 }

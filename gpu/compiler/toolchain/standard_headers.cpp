@@ -39,7 +39,7 @@ constexpr auto library_headers = std::to_array<library_header>({
                "memory_order_release memory_order_seq_cst"},
     {"bit", "bit_ceil bit_floor bit_width countl_one countl_zero countr_one countr_zero "
             "has_single_bit popcount rotl rotr"},
-    {"complex", "arg complex conj imag norm polar proj real"},
+    {"complex"},
     {"concepts", "convertible_to derived_from floating_point integral same_as signed_integral "
                  "unsigned_integral"},
     {"functional", "bit_and bit_or bit_xor cref divides equal_to greater greater_equal invoke less "

@@ -1,5 +1,7 @@
 #include "gpu/cpu/ptx/line_table.hpp"
 
+#include <algorithm>
+
 namespace gpubridge::gpu::cpu::ptx {
 namespace {
 
@@ -47,8 +49,16 @@ std::uint32_t line_table::parse_place(lexer& in) {
 std::string line_table::describe(line where) const {
   const auto file = files_.find(where.first);
   const auto path = file != files_.end() ? file->second : "?";
-  // The folders are those of whichever machine compiled it.
-  return std::string(path.substr(path.rfind('/') + 1)) + ':' + std::to_string(where.second);
+  // The folders are those of whichever machine compiled it, so they only tell namesakes apart.
+  auto start = path.rfind('/');
+  const auto is_namesake = [&](const auto& other) {
+    return other.second != path && other.second.ends_with(path.substr(start));
+  };
+  while (start != 0 && start != std::string_view::npos &&
+         std::ranges::any_of(files_, is_namesake)) {
+    start = path.rfind('/', start - 1);
+  }
+  return std::string(path.substr(start + 1)) + ':' + std::to_string(where.second);
 }
 
 std::vector<std::string> line_table::describe_places() const {

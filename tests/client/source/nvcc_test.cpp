@@ -128,7 +128,7 @@ TEST_CASE_FIXTURE(scripted_toolkit,
     return second_attempt({{with_main}, {}, {std::move(architecture)}}, {}, {}).value().code.text;
   };
   CHECK(holds(command_for("sm_90a"), " -arch=compute_90a "));
-  CHECK(holds(command_for("cpu"), " -arch=compute_75 "));
+  CHECK(holds(command_for("cpu"), " -arch=compute_80 "));
   CHECK_FALSE(holds(command_for("sm_90;MARK"), "MARK"));
   install(R"(case "$*" in *-arch=*) echo "nvcc fatal : Unsupported gpu architecture"; exit 1;; esac
              while [ "$1" != -MF ]; do shift; done; : >"$2"; echo oldest >"$4")");

@@ -280,6 +280,11 @@ TEST_CASE("files are linked for a GPU, and what does not link is named") {
   CHECK(names_of(code->variables) == "total");
   CHECK_FALSE(holds(code->ptx, ".loc"));
   check_error(link(total), errc::compile_failed, "a.cu uses f(int), which no file defines");
+  check_error(link("__device__ long total; __device__ int f(int x) { return x; }"),
+              errc::compile_failed,
+              "a.cu declares total otherwise than b.cu defines it: it has 8 bytes, not 4");
+  check_error(link(total + "__device__ int3 f(int x) { return {x, x, x}; }"), errc::compile_failed,
+              "its result and parameters are (12) f(4), not (4) f(4)");
   check_error(link(total, {"put<absent>"}), errc::entry_not_found,
               "'put<absent>' names no instance");
   check_error(link(total + "__device__ int f(int x) {\n asm(\"nonsense;\"); return x; }"),

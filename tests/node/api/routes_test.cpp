@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "client/source/nvcc.hpp"
@@ -94,6 +95,64 @@ TEST_CASE_FIXTURE(with_a_node, "linked files share what is public, and keep thei
   CHECK(overrun.error().message.find("b.cu") != std::string::npos);
 }
 
+TEST_CASE_FIXTURE(with_a_node, "a fault tells two files of one name apart") {
+  const source code{
+      .text = "__device__ void put(int*); __global__ void k(int* out) { put(out); }",
+      .name = "src/one/same.cu",
+      .options = {.check_bounds = true},
+      .linked = {{"\n__device__ void put(int* out) { out[1] = 1; }", "src/two/same.cu"}}};
+  check_error(run(client.compile(code).entry("k")), errc::kernel_fault, " two/same.cu:2");
+}
+
+TEST_CASE_FIXTURE(with_a_node, "the CPU device is sm_80, or sm_90 for what compiles only so") {
+  const auto architecture_with = [&](const std::string& line) {
+    const source code{"__global__ void k(int* out) {\n" + line + "\n*out += __CUDA_ARCH__; }"};
+    return run(client.compile(code, {.use_nvcc = false}).entry("k"));
+  };
+  CHECK(must(architecture_with("")) == 800);
+  CHECK(must(architecture_with("#if __CUDA_ARCH__ < 900\n#error too old\n#endif")) == 900);
+  CHECK(must(architecture_with("static __device__ float2 sum; atomicAdd(&sum, float2{1, 2});"
+                               "*out = sum.y;")) == 902);
+  CHECK(must(architecture_with("static __device__ uint64_t sum; atomicAdd(&sum, 1);")) == 800);
+}
+
+TEST_CASE_FIXTURE(with_a_node, "a source that knows NVRTC is told the byte order and the sizes") {
+  const source code{R"(
+    #define ORDER __BYTE_ORDER__
+    #if defined(__CUDACC_RTC__) && ORDER != __ORDER_BIG_ENDIAN__ && __WORDSIZE == 64 && __linux__
+    __global__ void k(int* out) { *out = __SIZEOF_POINTER__; }
+    #endif)"};
+  CHECK(must(run(client.compile(code, {.use_nvcc = false}).entry("k"))) == 8);
+}
+
+TEST_CASE_FIXTURE(with_a_node, "std::complex has the host's layout and arithmetic") {
+  using number = std::complex<float>;
+  const source code{R"(
+    #include <complex>
+    #include <cuda/std/complex>
+    using number = std::complex<float>;
+    struct sample { float weight; number z; };
+    static_assert(sizeof(sample) == 12 && alignof(std::complex<double>) == 8);
+    static_assert(alignof(cuda::std::complex<float>) == 8 && (number(1, 2) * 2.f).imag() == 4);
+    __global__ void k(float* numbers) {
+      const sample given = reinterpret_cast<sample*>(numbers)[1];
+      const cuda::std::complex<float> aligned = given.z;
+      number z = aligned;
+      z *= std::conj(z) + given.weight;
+      z /= number(std::pow(std::complex<double>(given.z), 2));
+      z -= std::polar(std::abs(z), std::arg(-z)) / std::exp(given.z) + std::norm(2.f);
+      *reinterpret_cast<number*>(numbers + 1) = z;
+    })"};
+  const auto queue = client.device().queue();
+  const auto numbers = queue.upload(std::vector<float>{0, 0, 0, 3, 1, 2});
+  queue.launch(client.compile(code, {.use_nvcc = false}).kernel<float*>("k"), {}, numbers);
+  const auto made = must(queue.download(numbers).get());
+  const number given(1, 2);
+  auto expected = given * (std::conj(given) + 3.F) / (given * given);
+  expected -= (-expected / std::exp(given)) + 4.F;
+  CHECK(std::abs(number(made[1], made[2]) - expected) < 1e-5F);
+}
+
 TEST_CASE_FIXTURE(with_a_node, "a compile does not wait for nvcc, and a cancel ends that") {
   const scratch_dir toolkit;
   permissions(toolkit.write("nvcc", "#!/bin/sh\nexec sleep 600\n"),
@@ -135,7 +194,7 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
       __global__ void elect() { asm volatile("fence.acq_rel.cluster;"); }
       int main() { used<float><<<1, 1>>>(nullptr); })")));
     CHECK(code.written_in == language::ptx);
-    CHECK(must(run(client.compile(code).entry("used<float>"))) == 753);
+    CHECK(must(run(client.compile(code).entry("used<float>"))) == 803);
     const auto recent =
         client.compile(code, {.entries = {"used<size_t>"}, .architecture = "sm_90"});
     const auto built = must(recent.entry("used<size_t>").ready().get());
@@ -163,6 +222,35 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
       check_error(built, errc::compile_failed);
       CHECK(built.error().message.find("private_word") == std::string::npos);
     }
+  }
+
+  TEST_CASE_FIXTURE(with_a_node, "a std::tuple has the host's layout, or there is a warning") {
+    const source code{R"(#include <tuple>
+      __global__ void k(int* out) {
+        const std::tuple<int, int> both{1, 2};
+        memcpy(out, &both, sizeof(int));
+      })"};
+    const std::tuple both{1, 2};
+    CHECK(must(run(client.compile(code).entry("k"))) ==
+          (&std::get<0>(both) < &std::get<1>(both) ? 1 : 2));
+    const auto made = must(client.compile(code, {.use_nvcc = false}).ready().get()).code;
+    REQUIRE(made->diagnostics.size() == 1);
+    CHECK(made->diagnostics[0].line == 3);
+    CHECK(made->diagnostics[0].message.find("another layout") != std::string::npos);
+  }
+
+  TEST_CASE_FIXTURE(with_a_node, "of linked files, only those that need nvcc go to it") {
+    const auto file = [](const std::string& name, const std::string& includes) {
+      return source_file{includes + "__device__ int " + name +
+                             "() {\n#ifdef __CUDACC_RTC__\nreturn 1;\n#else\nreturn 2;\n#endif\n}",
+                         name + ".cu"};
+    };
+    const source code{.text = "#include \"all.h\"\n"
+                              "__global__ void k(int* out) { *out = 100 * a() + 10 * b() + c(); }",
+                      .options = {.headers = {{"all.h", "__device__ int a(), b(), c();"}}},
+                      .linked = {file("a", "#include <unistd.h>\n"), file("b", ""),
+                                 file("c", "#include <time.h>\n")}};
+    CHECK(must(run(client.compile(code).entry("k"))) == 212);
   }
 
   TEST_CASE_FIXTURE(with_a_node, "files with host code are linked too") {
