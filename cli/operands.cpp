@@ -54,6 +54,7 @@ result<void> open_files(operand& each, output_files& outputs) {
 argument bind(operand& each, const queue& commands) {
   const auto& given = *each.given;
   std::vector<argument> entries;
+  entries.reserve(each.members.size());
   for (auto& member : each.members) {
     entries.push_back(bind(member, commands));
   }

@@ -1,6 +1,6 @@
 // Everyday CUDA whose meaning could depend on the compiler. Each idiom gives its line, its type and
 // the bits of its value.
-
+// clang-format off
 // Before any include, as nvcc has these without one.
 #ifndef M_PI
 #define M_PI 3.14159f

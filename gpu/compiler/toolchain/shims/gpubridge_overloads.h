@@ -3,6 +3,7 @@
 // but to another type.
 #ifndef __gpubridge_overloads_h
 #define __gpubridge_overloads_h
+// clang-format off
 
 // NVRTC's own pow(float, int) gives a float, and its isnan an int. They cannot be removed, so
 // these names lead elsewhere. The prefix is taken off again wherever a name is shown.

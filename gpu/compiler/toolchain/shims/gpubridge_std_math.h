@@ -1,5 +1,6 @@
 #ifndef __gpubridge_std_math_h
 #define __gpubridge_std_math_h
+// clang-format off
 
 #include <gpubridge_overloads.h>
 

@@ -1,2 +1,3 @@
 #include <gpubridge_offsetof.h>
+
 #include <cuda/std/cstddef>
