@@ -116,6 +116,7 @@ result<source> read_source(const fs::path& file, compile_options options,
   return fail(std::move(made.error().cause));
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it takes what read_source does
 result<source> read_sources(const std::vector<fs::path>& files, compile_options options,
                             const std::vector<fs::path>& include_dirs) {
   std::optional<source> program;

@@ -111,7 +111,7 @@ public:
 private:
   template <class Load>
   void link(const compiled_code& code, const callback<std::shared_ptr<loaded_code>>& done,
-            Load work) {
+            const Load& work) {
     // Another processor's instructions would crash the process. Without features, it is this one's.
     if (!code.target.is_cpu() || (code.target != info_.target && !code.target.features.empty())) {
       done(fail(errc::unsupported, code.name + " was built for another processor than this one"));

@@ -1,5 +1,6 @@
 #include "gpu/compiler/cache/cache_key.hpp"
 
+#include <cstdlib>
 #include <utility>
 
 #include "messages/value_layouts.hpp"
@@ -12,7 +13,9 @@ namespace {
 template <std::size_t Index>
 struct any_member {
   template <class T>
-  operator T() const;
+  operator T() const {
+    std::abort();
+  }
 };
 
 template <class T, std::size_t... Index>

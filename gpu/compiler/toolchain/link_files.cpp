@@ -69,6 +69,21 @@ std::string mismatch(const ptx_item& declared, const ptx_item& defined) {
                      prototype_of(declared));
 }
 
+/// What a file uses from elsewhere.
+std::vector<const ptx_item*> imports_of(const ptx_outline& outline) {
+  std::set<std::string_view> used;
+  for (const auto& item : outline.items()) {
+    used.insert(item.mentions.begin(), item.mentions.end());
+  }
+  std::vector<const ptx_item*> imports;
+  for (const auto& item : outline.items()) {
+    if (item.linkage == ".extern" && used.contains(item.name)) {
+      imports.push_back(&item);
+    }
+  }
+  return imports;
+}
+
 /// A line for each name that two files define, that one uses and none defines, or that one
 /// declares otherwise than it is defined.
 std::string link_errors(const std::vector<source>& files, const std::vector<std::string>& modules) {
@@ -89,14 +104,8 @@ std::string link_errors(const std::vector<source>& files, const std::vector<std:
     }
   }
   for (std::size_t index = 0; index < files.size(); ++index) {
-    std::set<std::string_view> used;
-    for (const auto& item : outlines[index].items()) {
-      used.insert(item.mentions.begin(), item.mentions.end());
-    }
-    for (const auto& item : outlines[index].items()) {
-      if (item.linkage != ".extern" || !used.contains(item.name)) {
-        continue;
-      }
+    for (const auto* const imported : imports_of(outlines[index])) {
+      const auto& item = *imported;
       if (const auto found = defined.find(item.name); found != defined.end()) {
         const auto [definition, owner] = found->second;
         if (const auto how = mismatch(item, *definition); !how.empty()) {

@@ -32,7 +32,7 @@ std::string rewritten(std::string_view text, const std::set<std::string_view>& r
   std::string_view previous;
   for (auto token = tokens.next(); !token.empty(); previous = std::exchange(token, tokens.next())) {
     if (previous == ".loc" || previous == "inlined_at" || previous == ".file") {
-      made.append(copied, token.data())
+      made.append(copied, tokens.position() - token.size())
           .append(std::to_string(leading_number(token) + marks.first_file));
       copied = tokens.position();
     } else if (renamed.contains(token) || token.starts_with("$L__info_string")) {

@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(scripted_toolkit, "an nvcc that hangs or dies leaves nothing b
   const test::scoped_variable temporary("TMPDIR", dir.path() / "tmp");
   const auto hanging = install("exec sleep 600");
   const auto compile = [](const nvcc_terms& terms) {
-    return compile_with_nvcc({{with_main}, {}, {}}, terms).map_error([](auto failure) {
+    return compile_with_nvcc({{with_main}, {}, {}}, terms).map_error([](const auto& failure) {
       return failure.cause;
     });
   };

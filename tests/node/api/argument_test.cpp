@@ -175,6 +175,7 @@ TEST_CASE_FIXTURE(with_kernels, "a table keeps its buffers for as long as it liv
     // It travels in several pieces.
     const auto ones = floats(std::vector(10'000, 1.0F));
     std::vector<buffer<float>> many;
+    many.reserve(ones.size());
     for (std::size_t index = 0; index < ones.size(); ++index) {
       many.push_back(ones.slice(index, 1));
     }
