@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -62,6 +63,9 @@ public:
 
   /// Fails all that is pending.
   void close();
+
+  /// Streams that have no handle any more, and are delivering their last items.
+  std::atomic<unsigned> closing_streams = 0;
 
 private:
   struct known_node {

@@ -19,7 +19,6 @@ namespace client {
 
 namespace {
 
-/// Runs what an actor may not wait for, each on a thread that the process waits for at its exit.
 class background {
 public:
   void run(std::function<void()> task) {
@@ -64,7 +63,7 @@ public:
     if (net::may_block()) {
       end();
     } else {
-      os::per_process<background>().run(std::move(end));
+      run_in_background(std::move(end));
     }
   }
 
@@ -103,6 +102,10 @@ result<cluster> make_remote_cluster(const std::string& address, const client_opt
 }
 
 } // namespace
+
+void run_in_background(std::function<void()> task) {
+  os::per_process<background>().run(std::move(task));
+}
 
 cluster open_cluster(cluster_state::dialer dial, std::string address, const client_options& options,
                      std::shared_ptr<void> machinery) {

@@ -18,4 +18,8 @@ cluster open_cluster(cluster_state::dialer dial, std::string address, const clie
 /// A cluster on which all work fails with `cause`.
 cluster failed_cluster(error cause);
 
+/// For what an actor may not wait for: runs `task` on a thread that the process waits for at its
+/// exit. What `task` holds may be kept long after it has run.
+void run_in_background(std::function<void()> task);
+
 } // namespace gpubridge::client

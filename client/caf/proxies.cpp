@@ -1,5 +1,6 @@
 #include <deque>
 #include <map>
+#include <mutex>
 #include <random>
 #include <unordered_map>
 
@@ -354,12 +355,29 @@ caf::actor spawn_feed(caf::actor_system& system, const any_stream& target) {
   return system.spawn<feed_actor>(target);
 }
 
-result<void> detail::hand_over(const caf::actor& receiver, data values) {
-  result<void> outcome;
-  const caf::scoped_actor sender(receiver.home_system());
-  net::seam::request(sender, receiver, std::chrono::minutes(10), items{std::move(values)})
-      .receive([](done) {}, [&](caf::error& failed) { outcome = fail(to_error(failed)); });
-  return outcome;
+std::function<result<void>(data)> detail::sender_to(caf::actor receiver) {
+  // A stream may outlast the receiver's actor system, which waits only for its own actors.
+  struct lifetime {
+    std::mutex mutex;
+    bool has_ended = false;
+  };
+  const auto watched = std::make_shared<lifetime>();
+  receiver->attach_functor([watched] {
+    const std::scoped_lock lock(watched->mutex);
+    watched->has_ended = true;
+  });
+  return [watched, receiver = std::move(receiver)](data values) -> result<void> {
+    std::unique_lock lock(watched->mutex);
+    if (watched->has_ended) {
+      return fail(errc::cancelled, "the stream's subscriber has ended");
+    }
+    const caf::scoped_actor sender(receiver.home_system());
+    lock.unlock();
+    result<void> outcome;
+    net::seam::request(sender, receiver, std::chrono::minutes(10), items{std::move(values)})
+        .receive([](done) {}, [&](caf::error& failed) { outcome = fail(to_error(failed)); });
+    return outcome;
+  };
 }
 
 caf::actor spawn_grain(caf::actor_system& system, const any_grain& grain) {

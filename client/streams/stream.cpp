@@ -9,6 +9,7 @@
 #include <gpubridge/task.hpp>
 
 #include "client/cluster_state.hpp"
+#include "client/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
 #include "cluster/timers.hpp"
 #include "os/log.hpp"
@@ -246,29 +247,28 @@ private:
   std::optional<error> failure_;
 };
 
-/// Runs an engine for as long as a handle, or a future of one, lives.
+/// Runs an engine for as long as a handle, or a future of one, lives, and then until the sink has
+/// had all items.
 class stream_state {
 public:
-  explicit stream_state(std::shared_ptr<stream_engine> made)
-      : engine(std::move(made)), thread_([served = engine] { served->serve(); }) {}
+  stream_state(cluster nodes, std::shared_ptr<stream_engine> made)
+      : engine(std::move(made)), owner_(std::move(nodes)),
+        thread_([served = engine] { served->serve(); }) {}
   stream_state(const stream_state&) = delete;
   stream_state& operator=(const stream_state&) = delete;
 
   ~stream_state() {
-    const bool may_wait = net::may_block() && thread_.get_id() != std::this_thread::get_id();
-    if (engine->holds_items()) {
-      // While an exception passes, the application is giving up, and should not wait.
-      const auto flushed = may_wait && std::uncaught_exceptions() == 0
-                               ? engine->flush().get()
-                               : fail(errc::cancelled, "its last handle went before a flush");
-      if (!flushed) {
-        os::log_warning("a stream's last items were dropped: " + to_string(flushed.error()));
-      }
+    // While an exception passes, the application is giving up, and should not wait.
+    if (std::uncaught_exceptions() != 0 && engine->holds_items()) {
+      os::log_warning("a stream's last items were dropped, as an exception took its last handle");
+      engine->stop(abandoned());
     }
-    engine->stop({errc::cancelled, "the stream's last handle has gone", {}, outcome::unknown});
-    if (may_wait) {
-      thread_.join();
+    if (net::may_block() && thread_.get_id() != std::this_thread::get_id()) {
+      finish(*engine, thread_);
+    } else if (engine->holds_items()) {
+      finish_in_background();
     } else {
+      engine->stop(abandoned());
       thread_.detach();
     }
   }
@@ -276,6 +276,36 @@ public:
   const std::shared_ptr<stream_engine> engine;
 
 private:
+  static error abandoned() {
+    return {errc::cancelled, "the stream's last handle has gone", {}, outcome::unknown};
+  }
+
+  static void finish(stream_engine& ending, std::thread& thread) {
+    if (const auto flushed = ending.holds_items() ? ending.flush().get() : result<void>();
+        !flushed) {
+      os::log_warning("a stream's last items were dropped: " + to_string(flushed.error()));
+    }
+    ending.stop(abandoned());
+    thread.join();
+  }
+
+  void finish_in_background() {
+    struct remains {
+      cluster owner;
+      std::shared_ptr<stream_engine> engine;
+      std::thread thread;
+    };
+    ++handle_access::state(owner_)->closing_streams;
+    run_in_background(
+        [left = std::make_shared<remains>(remains{owner_, engine, std::move(thread_)})]() mutable {
+          const auto last = std::move(left);
+          finish(*last->engine, last->thread);
+          last->engine.reset();
+          --handle_access::state(last->owner)->closing_streams;
+        });
+  }
+
+  const cluster owner_;
   std::thread thread_;
 };
 
@@ -283,8 +313,9 @@ private:
 
 any_stream::any_stream(const cluster& nodes, detail::element in, std::vector<detail::stage> stages,
                        const stream_options& options)
-    : handle(std::make_shared<client::stream_state>(std::make_shared<client::stream_engine>(
-                 nodes, in, client::legs_for(nodes, std::move(stages)), options)),
+    : handle(std::make_shared<client::stream_state>(
+                 nodes, std::make_shared<client::stream_engine>(
+                            nodes, in, client::legs_for(nodes, std::move(stages)), options)),
              client::handle_access::anchor(nodes)) {}
 
 dtype any_stream::type() const {

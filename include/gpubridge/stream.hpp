@@ -69,7 +69,8 @@ batch(const cluster& nodes, const kernel<const In*, Out*, std::size_t, Parameter
 }
 
 /// The producer's end of a pipeline. The first failure of any stage ends it for good. Dropping its
-/// last handle flushes it, except on a thread that runs actors or while an exception passes.
+/// last handle flushes it, except while an exception passes. A thread that runs actors does not
+/// wait for that, so there the stages must own what they use.
 class any_stream : public detail::handle<client::stream_state> {
 public:
   any_stream(const cluster& nodes, detail::element in, std::vector<detail::stage> stages,

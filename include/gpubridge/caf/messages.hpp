@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -189,16 +190,16 @@ caf::actor spawn_feed(caf::actor_system& system, const any_stream& target);
 
 namespace detail {
 
-/// Requests `items` of `receiver`, and blocks until it answers `done`.
-result<void> hand_over(const caf::actor& receiver, data values);
+/// A function that requests `items` of `receiver`, and blocks until it answers `done`.
+std::function<result<void>(data)> sender_to(caf::actor receiver);
 
 } // namespace detail
 
 /// A sink for `pipeline::into`. The stream waits for the answer to each batch, and fails with an
 /// error.
 inline auto subscriber(caf::actor receiver) {
-  return [receiver = std::move(receiver)](const auto& values) {
-    unwrap(detail::hand_over(receiver, data::of(values)));
+  return [send = detail::sender_to(std::move(receiver))](const auto& values) {
+    unwrap(send(data::of(values)));
   };
 }
 

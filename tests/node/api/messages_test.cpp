@@ -135,3 +135,12 @@ TEST_CASE_FIXTURE(across_caf,
   must(ask<msg::done>(self, msg::items{}));
   caf::anon_send_exit(feed, caf::exit_reason::user_shutdown);
 }
+
+TEST_CASE_FIXTURE(across_caf, "a stream whose subscriber has ended leaves its actor system alone") {
+  const auto feed = [&] {
+    const caf::scoped_actor reader{server.system};
+    return pipeline<int>(devices).into(msg::subscriber(caf::actor_cast<caf::actor>(reader)));
+  }();
+  must(feed.push(1));
+  check_error(feed.flush().get(), errc::cancelled, "subscriber has ended");
+}

@@ -146,6 +146,34 @@ TEST_CASE_FIXTURE(array_nodes, "a stream whose last handle goes is flushed first
   CHECK((arrived == counting<int>(25)));
 }
 
+TEST_CASE_FIXTURE(array_nodes, "a stream that an actor drops delivers all, and the actor goes on") {
+  std::promise<void> dropped;
+  const auto was_dropped = dropped.get_future().share();
+  auto end = std::make_shared<std::promise<std::vector<double>>>();
+  auto at_the_end = end->get_future();
+  std::optional<stream<double>> feed;
+  {
+    // The stream is all that is left of its client, and its sink tells when it is destroyed.
+    const auto own = nodes.connect();
+    const std::shared_ptr<std::vector<double>> arrived(new std::vector<double>, [end](auto* all) {
+      end->set_value(*std::unique_ptr<std::vector<double>>(all));
+    });
+    feed = pipeline<double>(own, {.batch = {.items = 10}, .max_age = 1h})
+               .launch(own.compile(add_slowly), 1)
+               .into([arrived, was_dropped](const std::vector<double>& items) {
+                 was_dropped.wait();
+                 arrived->insert(arrived->end(), items.begin(), items.end());
+               });
+  }
+  must(feed->push(counting<double>(25)));
+  net::start_timer(0ms, [&] {
+    feed.reset();
+    dropped.set_value();
+  });
+  was_dropped.wait();
+  CHECK((at_the_end.get() == counting<double>(25, 1)));
+}
+
 TEST_CASE_FIXTURE(array_nodes, "a push that finds no room ends at the deadline") {
   const auto hasty = connect(nodes.address(0), {.timeout = 1s});
   std::promise<void> release;
