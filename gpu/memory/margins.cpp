@@ -59,11 +59,14 @@ result<void> check_guards(const std::byte* before, const std::byte* after,
   if (starts_whole && std::memcmp(after, pattern.data(), guard_bytes) == 0) {
     return {};
   }
-  return fail(errc::corrupt,
-              fmt::format("the guard bytes {} a buffer of {} bytes are damaged: a kernel has "
-                          "written out of bounds, so its contents cannot be trusted",
-                          starts_whole ? "after" : "before", size_bytes),
-              outcome::unknown);
+  return fail(
+      errc::corrupt,
+      fmt::format(
+          "the guard bytes {} a buffer of {} bytes are damaged: a kernel has "
+          "written out of bounds, so its contents cannot be trusted. That may have been a kernel "
+          "of another grain or client on this device; gpubridge run --check finds such writes",
+          starts_whole ? "after" : "before", size_bytes),
+      outcome::unknown);
 }
 
 } // namespace gpubridge::gpu

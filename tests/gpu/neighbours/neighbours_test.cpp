@@ -101,7 +101,9 @@ TEST_CASE_FIXTURE(shared_node, "a grain's overrun spares the next, and a long on
     must(grains.grain<keeper>("culprit").call<&keeper::overrun>(4U).get());
     CHECK(must(victim.call<&keeper::cells>().get()) == cells(100, 7));
     must(grains.grain<keeper>("culprit").call<&keeper::overrun>(8U).get());
-    check_error(victim.call<&keeper::cells>().get(), errc::corrupt, "guard bytes before");
+    const auto damaged = victim.call<&keeper::cells>().get();
+    check_error(damaged, errc::corrupt, "guard bytes before");
+    check_error(damaged, errc::corrupt, "a kernel of another grain");
   }
   restart();
   for (const char* key : {"culprit", "victim", "last"}) {
