@@ -10,6 +10,7 @@
 #include "node/folders/marks.hpp"
 #include "node/folders/own_store.hpp"
 #include "node/folders/sharing.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge::node {
 
@@ -78,6 +79,9 @@ private:
   }
 
   result<void> record_opening(store_history::gap skipped) {
+    if (options_.resources.data_dir.empty() && has_grains()) {
+      warn_of_a_namesake();
+    }
     return agree_on_history()
         .and_then([](const store_entry& entry) { return store_history::decode(entry.value); })
         .and_then([&](store_history history) {
@@ -87,6 +91,23 @@ private:
                                        {net::keys::location, net::to_stored(gained_.location)}}});
         })
         .map([](const store_view&) {});
+  }
+
+  /// It may as well be another release of this program, which must find the saves.
+  void warn_of_a_namesake() const {
+    const auto view = transact(store(), {.reads = {net::keys::location}});
+    if (!view || view->entries.empty()) {
+      return;
+    }
+    const auto last = value_of<store_location>(view->entries.front()).value_or(store_location{});
+    if (std::error_code absent;
+        last.program != gained_.location.program && std::filesystem::exists(last.program, absent)) {
+      os::log_warning(fmt::format(
+          "the saves in {} were last used by {}, which has the same name. Grains of the same type "
+          "and key share their state; to keep them apart, give each program a --data-dir "
+          "(data_dir)",
+          gained_.location.name, last.program));
+    }
   }
 
   result<store_entry> agree_on_history() const {

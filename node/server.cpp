@@ -121,15 +121,18 @@ struct agents {
   net::actor<actors::file_agent> files;
 };
 
-/// Null where there is nothing that a stale copy of the store could hide.
-std::unique_ptr<save_recorder> record_saves(net::store& shared, const admission& admitted,
+/// Null where there is nothing that a stale copy of the store could hide. It has the grains use it.
+std::unique_ptr<save_recorder> record_saves(net::store& shared, groundwork& given,
                                             const server_options& options) {
+  const auto& admitted = given.admitted;
   if (options.resources.grains.empty() ||
       admitted.location.kind == store_location::medium::memory) {
     return nullptr;
   }
-  return std::make_unique<save_recorder>(shared, admitted.folder.root / admitted.folder.cluster,
-                                         admitted.location);
+  auto made = std::make_unique<save_recorder>(
+      shared, admitted.folder.root / admitted.folder.cluster, admitted.location);
+  given.grains.folder.renew_mark = std::bind_front(&save_recorder::renew_mark, made.get());
+  return made;
 }
 
 class wired_server final : public server {
@@ -139,8 +142,8 @@ public:
         keeps_saves_(!given.self.holds_store ||
                      given.admitted.location.kind == store_location::medium::disk),
         scratch_(std::move(given.admitted.scratch)), runtime_(std::move(given.runtime)),
-        store_(std::move(given.admitted.store)),
-        recorder_(record_saves(*store_, given.admitted, options)), dial_(std::move(given.dial)),
+        store_(std::move(given.admitted.store)), recorder_(record_saves(*store_, given, options)),
+        dial_(std::move(given.dial)),
         view_(given.self,
               [this](const node_info& member) {
                 return member.incarnation == view_.self().incarnation ? connect_locally()

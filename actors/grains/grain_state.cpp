@@ -202,18 +202,23 @@ task<void> grain_state::write(grain_snapshot& snapshot) {
   auto outcome = co_await try_write(snapshot);
   const bool knows_record = !is_in_doubt_ && (version_ == 0 || digest_ != digest{});
   if (!outcome && knows_record && !is_superseded_) {
-    // Or the parts of failed saves would fill the disk.
-    auto sweeping = sweep();
+    // Or the parts of failed saves would fill the disk. In a folder that a copy of the store has
+    // taken, those of other activations may be that copy's.
+    auto sweeping = sweep(outcome.error().code == errc::superseded ? epoch_ : 0);
     std::ignore = co_await sweeping;
   }
   unwrap(std::move(outcome));
 }
 
-future<void> grain_state::sweep() {
+std::vector<std::string> grain_state::stored_names() const {
+  return stored_ ? stored_->names : std::vector<std::string>();
+}
+
+future<void> grain_state::sweep(messages::revision first) {
   if (files_.cluster().empty()) {
     return future<void>(result<void>());
   }
-  return files_.sweep(name_, epoch_, stored_ ? stored_->names : std::vector<std::string>());
+  return files_.sweep(name_, first, epoch_, stored_names());
 }
 
 task<void> grain_state::try_write(grain_snapshot& snapshot) {
@@ -232,7 +237,8 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
   const auto content = digest_of(saved);
   const auto record = record_if_needed(snapshot, saved, content);
   if (record) {
-    unwrap(co_await commit(record, snapshot.releases_grain));
+    const bool changes_files = saved.all_parts() != stored_names();
+    unwrap(co_await commit(record, snapshot.releases_grain, changes_files));
     digest_ = content;
     has_committed_ = true;
   }
@@ -343,16 +349,17 @@ std::string grain_state::earlier_part(const saved_buffer* earlier, std::size_t i
 }
 
 task<void> grain_state::erase() {
-  unwrap(co_await commit(no_record, false));
+  unwrap(co_await commit(no_record, false, stored_ != nullptr));
   digest_ = {};
   history_.on_saved(history_.current(), true);
   unwrap(co_await replace_parts(nullptr));
 }
 
-task<void> grain_state::commit(const std::optional<std::string>& record, bool releases) {
+task<void> grain_state::commit(const std::optional<std::string>& record, bool releases,
+                               bool changes_files) {
   const auto deadline = net::running_time() + commit_patience;
   for (bool is_committed = false; !is_committed;) {
-    auto tried = co_await try_commit(record, releases);
+    auto tried = co_await try_commit(record, releases, changes_files);
     if (!tried && tried.error().code == errc::unavailable && net::running_time() < deadline) {
       unwrap(co_await pause(commit_retry_interval));
     } else {
@@ -361,7 +368,11 @@ task<void> grain_state::commit(const std::optional<std::string>& record, bool re
   }
 }
 
-task<bool> grain_state::try_commit(const std::optional<std::string>& record, bool releases) {
+task<bool> grain_state::try_commit(const std::optional<std::string>& record, bool releases,
+                                   bool changes_files) {
+  if (changes_files) {
+    unwrap(co_await files_.renew_mark());
+  }
   const client::promise<net::grain_listing> answer;
   store_.write_state(name_, epoch_, version_, record, releases, answer);
   const auto written = co_await answer.get_future(store_patience);

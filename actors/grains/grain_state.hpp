@@ -28,6 +28,8 @@ public:
               messages::revision epoch, net::saved_record claimed, bool was_interrupted);
 
   messages::revision epoch() const { return epoch_; }
+  /// That of the last save; 0 for none.
+  messages::revision version() const { return version_; }
   /// Another node has taken the grain over, and the store refuses all saves.
   bool is_superseded() const { return is_superseded_; }
   /// Its last commit has removed its entry in the directory too.
@@ -76,15 +78,17 @@ private:
   task<void> write_files(grain_snapshot& snapshot, saved_state& saved);
   std::optional<std::string> record_if_needed(const grain_snapshot& snapshot, saved_state& saved,
                                               const digest& content) const;
-  /// Removes the files that the last commit does not name.
-  future<void> sweep();
+  std::vector<std::string> stored_names() const;
+  /// Removes the files that the last commit does not name, of the epoch `first` and later.
+  future<void> sweep(messages::revision first = 0);
   task<saved_buffer> save_large_fields(shared_bytes fields);
   task<saved_buffer> save_buffer(const captured_buffer& captured, bool is_requested);
   std::string earlier_part(const saved_buffer* earlier, std::size_t index) const;
   /// No record erases the state.
-  task<void> commit(const std::optional<std::string>& record, bool releases);
+  task<void> commit(const std::optional<std::string>& record, bool releases, bool changes_files);
   /// False if it is worth trying again.
-  task<bool> try_commit(const std::optional<std::string>& record, bool releases);
+  task<bool> try_commit(const std::optional<std::string>& record, bool releases,
+                        bool changes_files);
   /// Likewise. `last_record` is that of a commit that was to release the grain.
   task<bool> look_into_refusal(const std::optional<std::string>& last_record);
   task<void> replace_parts(std::unique_ptr<stored_parts> parts);

@@ -120,10 +120,20 @@ future<shared_bytes> state_files::read(const std::string& cluster, const std::st
   return on_disk<shared_bytes>(std::bind_front(read_part, folder_of(cluster, grain) / part));
 }
 
-future<void> state_files::sweep(const std::string& grain, messages::revision epoch,
-                                std::vector<std::string> kept) {
+future<void> state_files::renew_mark() const {
+  if (!folder_.renew_mark) {
+    return future<void>(result<void>());
+  }
+  const client::promise<void> renewed;
+  folder_.renew_mark(renewed);
+  return renewed.get_future(disk_patience);
+}
+
+future<void> state_files::sweep(const std::string& grain, messages::revision first,
+                                messages::revision last, std::vector<std::string> kept) {
   std::ranges::sort(kept);
-  auto swept = on_disk<void>([folder = folder_of(cluster(), grain), epoch, kept = std::move(kept)] {
+  auto swept = on_disk<void>([folder = folder_of(cluster(), grain), first, last,
+                              kept = std::move(kept)] {
     std::error_code failure;
     std::error_code ignored;
     for (fs::directory_iterator next(folder, failure), end; !failure && next != end;
@@ -131,7 +141,7 @@ future<void> state_files::sweep(const std::string& grain, messages::revision epo
       const std::string name = next->path().filename();
       auto written_in = std::numeric_limits<messages::revision>::max();
       std::from_chars(name.data(), name.data() + name.size(), written_in);
-      if (written_in <= epoch && !std::ranges::binary_search(kept, name)) {
+      if (first <= written_in && written_in <= last && !std::ranges::binary_search(kept, name)) {
         fs::remove(next->path(), ignored);
       }
     }

@@ -28,6 +28,8 @@ struct state_folder {
   /// --state-dir; empty where the node has none.
   std::filesystem::path root{};
   std::string cluster{};
+  /// As `state_files::renew_mark`; null where the store cannot outlast the folder.
+  std::function<void(std::function<void(result<void>)>)> renew_mark{};
 };
 
 /// Bounds the memory of the parts that are on their way. Safe to use from any thread.
@@ -68,8 +70,13 @@ public:
   future<shared_bytes> read(const std::string& cluster, const std::string& grain,
                             const std::string& part);
 
-  /// Removes the parts of `epoch` and before, but for `kept`. What cannot be removed stays.
-  future<void> sweep(const std::string& grain, messages::revision epoch,
+  /// Comes before a commit that adds or drops parts. No copy of the folder from before it will pass
+  /// for the store's. It fails with `errc::superseded` if a copy of the store has taken the folder.
+  future<void> renew_mark() const;
+
+  /// Removes the parts of the epochs from `first` to `last`, but for `kept`. What cannot be removed
+  /// stays.
+  future<void> sweep(const std::string& grain, messages::revision first, messages::revision last,
                      std::vector<std::string> kept);
 
   /// As `messages::find_state_file` asks.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "node/folders/paths.hpp"
+#include "os/child_process.hpp"
 
 namespace gpubridge::node {
 
@@ -25,7 +26,8 @@ bool folder_id::is_same(const folder_id& other) const {
 
 store_location store_location::of_folder(medium kind, const fs::path& folder) {
   std::error_code ignored;
-  return {kind, fs::weakly_canonical(folder, ignored), host_name(), folder_id::of(folder)};
+  return {kind, fs::weakly_canonical(folder, ignored), host_name(), folder_id::of(folder),
+          os::own_executable()};
 }
 
 bool store_location::may_remain() const {

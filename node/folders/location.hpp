@@ -43,6 +43,8 @@ struct store_location {
   std::string name{};
   std::string host{};
   folder_id folder{};
+  /// The executable that has it open.
+  std::string program{};
 };
 
 } // namespace gpubridge::node
@@ -55,6 +57,7 @@ inline constexpr auto wire_members<node::folder_id> =
 template <>
 inline constexpr auto wire_members<node::store_location> =
     std::tuple{&node::store_location::kind, &node::store_location::name,
-               &node::store_location::host, &node::store_location::folder};
+               &node::store_location::host, &node::store_location::folder,
+               &node::store_location::program};
 
 } // namespace gpubridge::messages

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdio>
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cluster/store/history.hpp"
 #include "cluster/store/keys.hpp"
@@ -43,11 +45,22 @@ result<std::vector<std::string>> list_marks(const fs::path& folder) {
 }
 
 /// Never the folders above it, which may be a file system that is no longer mounted.
+result<void> make_empty_file(const fs::path& file) {
+  const os::unique_fd made(::open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE));
+  return made ? result<void>() : os::system_failure("cannot make " + file.string());
+}
+
 result<void> make_mark(const fs::path& mark) {
-  if (::mkdir(mark.c_str(), ACCESSPERMS) != 0 && errno != EEXIST) {
-    return os::system_failure("cannot make " + mark.string());
-  }
-  return os::sync_folder(mark.parent_path());
+  return make_empty_file(mark).and_then([&] { return os::sync_folder(mark.parent_path()); });
+}
+
+os::unique_fd open_folder(const fs::path& folder) {
+  return os::unique_fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+bool is_held(const fs::path& folder) {
+  const auto opened = open_folder(folder);
+  return ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 messages::revision version_in(const store_view& view) {
@@ -67,38 +80,81 @@ std::function<bool(const messages::store_entry&)> test_for(fs::path folder) {
   };
 }
 
-std::string folder_marks::name_for_save(messages::revision at) {
-  return save_prefix + std::to_string(at);
+os::unique_fd hold_folder(const fs::path& folder) {
+  auto opened = open_folder(folder);
+  ::flock(opened.get(), LOCK_SH);
+  return opened;
+}
+
+void note_save(const fs::path& folder, messages::revision earlier, messages::revision latest) {
+  const auto old = folder / (save_prefix + std::to_string(earlier));
+  const auto fresh = folder / (save_prefix + std::to_string(latest));
+  if (std::rename(old.c_str(), fresh.c_str()) != 0) {
+    std::ignore = make_empty_file(fresh);
+  }
 }
 
 result<void> folder_marks::check(std::chrono::milliseconds patience) {
+  return look(patience)
+      .and_then([this](const store_view& view) { return judge_age(view, errc::io); })
+      .and_then([this] { return judge_origin(); });
+}
+
+result<void> folder_marks::renew(std::chrono::milliseconds patience) {
+  // The second of two marks that other nodes commit meanwhile was made after the first.
+  result<bool> advanced = false;
+  for (int attempt = 0; attempt < 2 && advanced && !*advanced; ++attempt) {
+    advanced = look(patience).and_then([&](const store_view& view) {
+      return judge_age(view, errc::superseded).and_then([&] {
+        return version_in(view) == version_ ? advance(patience) : false;
+      });
+    });
+  }
+  return advanced.map([](bool) {});
+}
+
+result<store_view> folder_marks::look(std::chrono::milliseconds patience) {
   const auto read = [&] {
-    return transact(shared_, {.reads = {net::keys::state_mark, net::keys::history}}, patience);
+    return transact(shared_,
+                    {.reads = {net::keys::state_mark, net::keys::history, net::keys::location}},
+                    patience);
   };
-  // A listing counts only if the store had one mark from before it until after it.
   auto view = read();
-  for (version_ = -1; view && version_in(*view) != version_; view = read()) {
+  while (view) {
     version_ = version_in(*view);
-    auto listed = list_marks(folder_);
+    const auto* const entry = view->find(net::keys::state_mark);
+    auto mark = entry != nullptr ? value_of<state_mark>(*entry) : state_mark{};
+    auto listed = mark.and_then([this](const state_mark&) { return list_marks(folder_); });
     if (!listed) {
       return fail(std::move(listed.error()));
     }
+    mark_ = std::move(*mark);
     names_ = std::move(*listed);
+    // The first node may have restarted on a store that was moved.
+    if (const auto* const where = view->find(net::keys::location)) {
+      store_ = value_of<store_location>(*where).value_or(store_);
+    }
+    view = read();
+    // A mark counts as missing only if the store had it from before the listing until after it.
+    if (view && (version_in(*view) == version_ || has(mark_prefix + mark_.name))) {
+      break;
+    }
   }
-  if (!view) {
-    return fail(std::move(view.error()));
-  }
-  const auto* const entry = view->find(net::keys::state_mark);
-  return (entry != nullptr ? value_of<state_mark>(*entry) : state_mark{})
-      .and_then([&](state_mark found) {
-        mark_ = std::move(found);
-        return has(consent_prefix + mark_.name) ? result<void>() : judge(*view);
-      });
+  return view;
 }
 
-result<void> folder_marks::judge(const store_view& view) const {
-  if (!has(mark_prefix + mark_.name) && (version_ != 0 || !names_.empty())) {
-    return refuse("one of the two is an older copy, or the folder has since served a copy of the "
+result<void> folder_marks::judge_age(const store_view& view, errc refusal) const {
+  if (is_accepted()) {
+    return {};
+  }
+  if (version_ != 0 && names_.empty()) {
+    return refuse(refusal, "the folder lacks its empty file " + (mark_prefix + mark_.name) +
+                               ", as if a backup had left out empty files, so nothing shows that "
+                               "the two are of the same age. Restore that file");
+  }
+  if (!has(mark_prefix + mark_.name) && !names_.empty()) {
+    return refuse(refusal,
+                  "one of the two is an older copy, or the folder has since served a copy of the "
                   "store. Start with the two that were last used together");
   }
   const auto* const stored = view.find(net::keys::history);
@@ -112,25 +168,42 @@ result<void> folder_marks::judge(const store_view& view) const {
     messages::revision saved = 0;
     std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), saved);
     if (name.starts_with(save_prefix) && !history->includes(saved, latest)) {
-      return refuse("the store is an older copy, which lacks the latest saves. Start with the "
+      return refuse(refusal,
+                    "the store is an older copy, which lacks the latest saves. Start with the "
                     "store that was last used");
     }
-  }
-  if (version_ != 0 && !mark_.store.is_same(store_) &&
-      mark_.folder.is_same(folder_id::of(folder_)) && mark_.store.may_remain()) {
-    return refuse("the folder serves the store at " + mark_.store.describe() +
-                  ", of which this one is a copy. Give the copy a copy of the folder too");
   }
   return {};
 }
 
-tl::unexpected<error> folder_marks::refuse(const std::string& reason) const {
+result<void> folder_marks::judge_origin() const {
+  if (is_accepted() || version_ == 0 || mark_.store.is_same(store_) ||
+      !mark_.folder.is_same(folder_id::of(folder_))) {
+    return {};
+  }
+  if (mark_.store.may_remain()) {
+    return refuse(errc::io, "the folder serves the store at " + mark_.store.describe() +
+                                ", of which this one is a copy. Give the copy a copy of the "
+                                "folder too");
+  }
+  if (is_held(folder_)) {
+    return refuse(errc::io, "a node that began with the store at " + mark_.store.describe() +
+                                " still uses the folder, and this store is a copy of that one. "
+                                "Stop that node, or give the copy a copy of the folder too");
+  }
+  return {};
+}
+
+tl::unexpected<error> folder_marks::refuse(errc code, const std::string& reason) const {
   return fail(
-      errc::io,
-      fmt::format("--state-dir {} does not go with the cluster store at {}: {}. Or, to give "
-                  "up the other for good, make the folder {}",
-                  folder_.parent_path().string(), store_.describe(), reason,
-                  (folder_ / (consent_prefix + mark_.name)).string()));
+      code, fmt::format("--state-dir {} does not go with the cluster store at {}: {}. Or, to give "
+                        "up the other for good, make the folder {}",
+                        folder_.parent_path().string(), store_.describe(), reason,
+                        (folder_ / (consent_prefix + mark_.name)).string()));
+}
+
+bool folder_marks::is_accepted() const {
+  return has(consent_prefix + mark_.name);
 }
 
 bool folder_marks::has(const std::string& name) const {
@@ -153,12 +226,13 @@ result<bool> folder_marks::advance(std::chrono::milliseconds patience) {
                         patience);
       })
       .map([&](const store_view& view) {
+        std::error_code ignored;
         if (!view.applied) {
-          ::rmdir(made.c_str());
+          fs::remove(made, ignored);
           return false;
         }
         for (const auto& name : names_) {
-          ::rmdir((folder_ / name).c_str());
+          fs::remove(folder_ / name, ignored);
         }
         return true;
       });

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstdio>
 #include <mutex>
 
 #include <pthread.h>
-#include <sys/stat.h>
 
 #include "cluster/store/keys.hpp"
 #include "node/folders/marks.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge::node {
 
@@ -18,6 +17,8 @@ namespace {
 constexpr std::chrono::milliseconds least_interval{10};
 constexpr std::chrono::seconds mark_interval{5};
 constexpr std::chrono::milliseconds store_patience{700};
+/// For a mark that saves wait for.
+constexpr std::chrono::seconds long_store_patience{10};
 
 bool is_a_save(const messages::store_change& change) {
   return change.key.starts_with(net::keys::state);
@@ -35,11 +36,14 @@ struct save_recorder::latest_save {
   std::mutex mutex;
   std::condition_variable_any changed;
   messages::revision at = 0;
+  /// For the next mark.
+  std::vector<handler<void>> waiting;
+  bool has_ended = false;
 };
 
 save_recorder::save_recorder(net::store& inner, std::filesystem::path folder, store_location where)
     : inner_(inner), folder_(std::move(folder)), where_(std::move(where)),
-      latest_(std::make_shared<latest_save>()),
+      hold_(hold_folder(folder_)), latest_(std::make_shared<latest_save>()),
       thread_([this](const std::stop_token& stop) { record(stop); }) {}
 
 save_recorder::~save_recorder() = default;
@@ -56,39 +60,58 @@ void save_recorder::run(messages::transaction wanted, handler<messages::store_vi
   inner_.run(std::move(wanted), std::move(done));
 }
 
+void save_recorder::renew_mark(handler<void> done) {
+  std::unique_lock lock(latest_->mutex);
+  if (latest_->has_ended) {
+    lock.unlock();
+    done(fail(errc::cancelled, "the node has stopped saving"));
+    return;
+  }
+  latest_->waiting.push_back(std::move(done));
+  latest_->changed.notify_one();
+}
+
 void save_recorder::record(const std::stop_token& stop) const {
   pthread_setname_np(pthread_self(), "gb.marks");
   messages::revision recorded = 0;
   auto marked_at = std::chrono::steady_clock::now();
+  const auto is_awaited = [this] { return !latest_->waiting.empty(); };
   std::unique_lock lock(latest_->mutex);
-  while (latest_->changed.wait(lock, stop, [&] { return latest_->at != recorded; })) {
-    const auto old = folder_ / folder_marks::name_for_save(std::exchange(recorded, latest_->at));
-    const auto fresh = folder_ / folder_marks::name_for_save(recorded);
+  while (
+      latest_->changed.wait(lock, stop, [&] { return latest_->at != recorded || is_awaited(); })) {
+    const auto earlier = std::exchange(recorded, latest_->at);
+    auto waiting = std::exchange(latest_->waiting, {});
     lock.unlock();
-    if (const auto now = std::chrono::steady_clock::now(); now >= marked_at + mark_interval) {
+    if (const auto now = std::chrono::steady_clock::now();
+        !waiting.empty() || now >= marked_at + mark_interval) {
       marked_at = now;
-      replace_mark();
+      const auto replaced = replace_mark(waiting.empty() ? store_patience : long_store_patience);
+      if (waiting.empty() && !replaced && replaced.error().code == errc::superseded) {
+        os::log_error(replaced.error().message);
+      }
+      for (const auto& done : std::exchange(waiting, {})) {
+        done(replaced);
+      }
     }
-    // A folder that is out of reach fails the saves that need it, with the cause.
-    if (std::rename(old.c_str(), fresh.c_str()) != 0) {
-      ::mkdir(fresh.c_str(), ACCESSPERMS);
+    if (recorded != 0) {
+      note_save(folder_, earlier, recorded);
     }
-    std::this_thread::sleep_for(least_interval);
     lock.lock();
+    latest_->changed.wait_for(lock, stop, least_interval, is_awaited);
   }
+  latest_->has_ended = true;
 }
 
 void save_recorder::finish() {
   thread_ = {};
   if (std::unique_lock lock(latest_->mutex); latest_->at != 0) {
     lock.unlock();
-    replace_mark();
+    std::ignore = replace_mark(store_patience);
   }
 }
 
-void save_recorder::replace_mark() const {
-  folder_marks marks(inner_, folder_, where_);
-  std::ignore = marks.check(store_patience).and_then([&] { return marks.advance(store_patience); });
+result<void> save_recorder::replace_mark(std::chrono::milliseconds patience) const {
+  return folder_marks(inner_, folder_, where_).renew(patience);
 }
 
 } // namespace gpubridge::node

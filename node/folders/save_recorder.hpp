@@ -6,11 +6,12 @@
 
 #include "cluster/store/store.hpp"
 #include "node/folders/location.hpp"
+#include "os/unique_fd.hpp"
 
 namespace gpubridge::node {
 
 /// The cluster store as a node's grains use it. It keeps the revision of their latest save in the
-/// state folder, and renews the mark there, as marks.hpp explains. No save waits for that.
+/// state folder, and renews the mark there, as marks.hpp explains.
 class save_recorder final : public net::store {
 public:
   /// `folder` is the cluster's own, within the state folder.
@@ -25,6 +26,9 @@ public:
     inner_.watch(std::move(wanted), std::move(done));
   }
 
+  /// For a save that adds or drops files, before its commit. Those that wait share one mark.
+  void renew_mark(handler<void> done);
+
   /// After the last save: replaces the mark, so that no earlier copy of the folder passes for it.
   /// It blocks briefly. If it fails, the mark before still holds.
   void finish();
@@ -32,12 +36,13 @@ public:
 private:
   struct latest_save;
 
-  void replace_mark() const;
+  result<void> replace_mark(std::chrono::milliseconds patience) const;
   void record(const std::stop_token& stop) const;
 
   net::store& inner_;
   const std::filesystem::path folder_;
   const store_location where_;
+  const os::unique_fd hold_;
   const std::shared_ptr<latest_save> latest_;
   std::jthread thread_;
 };

@@ -149,13 +149,13 @@ private:
       return show_to_a_member(name_);
     }
     folder_marks marks(shared_, root_ / name_, wanted_.store);
-    result<bool> advanced = false;
-    while (advanced && !*advanced) {
-      advanced = marks.check(store_patience)
-                     .and_then([&] { return show_to_a_member(name_); })
-                     .and_then([&] { return marks.advance(store_patience); });
-    }
-    return advanced.map([](bool) {});
+    return marks.check(store_patience)
+        .and_then([&] { return show_to_a_member(name_); })
+        .and_then([&] { return marks.advance(store_patience); })
+        .and_then([&](bool advanced) {
+          // Another node's new mark, if it is here, proves as much.
+          return advanced ? result<void>() : marks.check(store_patience);
+        });
   }
 
   /// A copy of the folder, or a mount of another, has all the old files but not a new one.

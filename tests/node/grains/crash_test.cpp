@@ -161,7 +161,11 @@ TEST_CASE_FIXTURE(counter_nodes, "a stop saves thousands of grains, with no file
   start_counters();
   CHECK(std::ranges::count(call_all("count"), 1) == count);
   CHECK(std::ranges::none_of(std::filesystem::recursive_directory_iterator(folder.path() / "state"),
-                             [](const auto& entry) { return entry.is_regular_file(); }));
+                             [](const auto& entry) {
+                               const auto name = entry.path().filename().string();
+                               return entry.is_regular_file() && !name.starts_with("mark-") &&
+                                      !name.starts_with("saved-");
+                             }));
 }
 
 } // namespace

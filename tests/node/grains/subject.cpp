@@ -210,7 +210,7 @@ embedded_options grain_nodes::embedding() const {
 std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
-    if (entry.is_regular_file()) {
+    if (entry.is_regular_file() && entry.path().parent_path().parent_path() != folder) {
       files.push_back(entry.path());
     }
   }

@@ -93,7 +93,7 @@ GPUBRIDGE_GRAIN(subject, "subject", add, add_slowly, expect, echo, remember, fai
                 node, device_name, epoch, relay, flood, start_timers, bump, set_first_cell, cells,
                 name_buffer, grab, fault, save, save_carelessly, erase, leave);
 
-/// Sorted.
+/// Those of the grains in a state folder, without its marks; sorted.
 std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
 
 /// Nodes with the type "subject" as `options` has it, and the same as stateless workers by the name

@@ -120,6 +120,22 @@ TEST_CASE_FIXTURE(saving_nodes, "an embedded node saves however its program ends
   CHECK(run_embedded("return", {}, at("another")) == "1\n");
 }
 
+TEST_CASE_FIXTURE(saving_nodes, "a program finds the saves of another of its name, and says so") {
+  fs::copy_file(built_program("saving_node"), at("saving_node"));
+  const auto run = [](const std::string& program) {
+    return running_program({program, "embedded", "return"}, {-1, captured, captured},
+                           {"GPUBRIDGE_LOG_LEVEL=warn"})
+        .finish();
+  };
+  CHECK(run_embedded("return") == "1\n");
+  const auto namesake = run(at("saving_node"));
+  CHECK(namesake.out == "2\n");
+  check_holds(namesake.err, "which has the same name");
+  const auto again = run(at("saving_node"));
+  CHECK(again.out == "3\n");
+  CHECK(again.err.find("the same name") == std::string::npos);
+}
+
 TEST_CASE_FIXTURE(saving_nodes, "a folder's name means what it seems to, or is refused") {
   const words home{"HOME=" + folder.path().string()};
   auto node = start({"--data-dir", at("data")});
