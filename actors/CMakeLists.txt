@@ -35,6 +35,7 @@ gpubridge_add_library(actors
     grains/saved_state.cpp
     grains/shared_reader.cpp
     grains/state_files.cpp
+    grains/store_check.cpp
     grains/ticket_office.cpp
     kernel_cache.cpp
     launch_check.cpp

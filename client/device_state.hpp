@@ -94,6 +94,8 @@ public:
   std::vector<std::shared_ptr<remote_resource>> held;
   unsigned table_depth = 0;
   bool is_variable = false;
+  /// Of an empty buffer that stands for one that does not exist.
+  std::unique_ptr<const error> refusal_in_kernels;
 
 private:
   std::shared_ptr<device_state> device_;

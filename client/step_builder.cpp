@@ -110,6 +110,9 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
     if (const auto* memory = handle_access::buffer(given)) {
       step.arguments.push_back(as_argument(*memory, range_of(*memory)));
       use_held_buffers(*memory, uses_);
+      if (shape.threads != std::uint64_t{0}) {
+        check_exists(*memory);
+      }
       continue;
     }
     const auto start = step.values.size();
@@ -141,8 +144,15 @@ void step_builder::append(messages::assign_step& step, const argument& value) {
   }
 }
 
+void step_builder::check_exists(const any_buffer& for_a_kernel) {
+  if (const auto& refusal = handle_access::state(for_a_kernel)->refusal_in_kernels) {
+    refuse(*refusal);
+  }
+}
+
 void step_builder::add_pointer(std::vector<messages::pointer_use>& pointers, std::uint64_t offset,
                                const any_buffer& target) {
+  check_exists(target);
   pointers.push_back({offset, range_of(target, 0)});
   targets_.emplace_back(handle_access::state(target))->lend();
 }

@@ -43,6 +43,7 @@ public:
   void enqueue(const queue_state& queue, messages::queue_step step);
 
 private:
+  void check_exists(const any_buffer& for_a_kernel);
   void append_value(bytes& values, const argument& given, std::vector<messages::slot_use>* slots);
   void add_pointer(std::vector<messages::pointer_use>& pointers, std::uint64_t offset,
                    const any_buffer& target);

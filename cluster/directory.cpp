@@ -161,6 +161,10 @@ void directory::watch_closing(messages::revision after,
   store_.watch({keys::closing, after}, std::move(done));
 }
 
+void directory::read_history(store::handler<messages::store_view> done) const {
+  store_.run({.reads = {keys::history}}, std::move(done));
+}
+
 void directory::publish_load(const node_load& load, messages::lease_id lease) const {
   // Placement can do with an older one.
   store_.run({.changes = {{keys::load + self_.address, to_stored(load), lease}}},

@@ -73,6 +73,9 @@ public:
   /// The view has an entry while the node that holds the store is about to stop.
   void watch_closing(messages::revision after, store::handler<messages::store_view> done) const;
 
+  /// The view has the entry of `keys::history`.
+  void read_history(store::handler<messages::store_view> done) const;
+
   void publish_load(const node_load& load, messages::lease_id lease) const;
 
 private:

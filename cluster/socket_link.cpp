@@ -37,10 +37,19 @@ constexpr std::array<std::byte, sizeof(std::uint32_t)> empty_frame{};
 constexpr std::uint64_t max_reply_bytes = std::uint64_t{1} << 30U;
 
 /// Credit keeps honest traffic far below this; only a peer that asks and never reads gets here.
+/// Grains' answers do not count: a grain starts no call for a peer that is far behind, and those
+/// that have started must be answered, however large their answers turn out.
 constexpr std::size_t max_unsent_bytes = std::size_t{512} << 20U;
 
 /// Enough to make the broker wait for a full socket, and little to copy.
 constexpr std::size_t probe_bytes = 1024;
+
+std::size_t answer_bytes_in(const messages::message& outgoing) {
+  const auto* const reply = std::get_if<messages::reply>(&outgoing);
+  const auto* const answer =
+      reply != nullptr ? std::get_if<messages::grain_answer>(&reply->body) : nullptr;
+  return answer != nullptr ? answer->value.size() : 0;
+}
 
 /// What the links of one listener share, on the I/O thread.
 struct entrance {
@@ -121,7 +130,8 @@ public:
       return;
     }
     outbox_.append(outgoing);
-    if (outbox_.size_bytes() > max_unsent_bytes) {
+    answer_bytes_ += answer_bytes_in(outgoing);
+    if (outbox_.size_bytes() > max_unsent_bytes + answer_bytes_) {
       shut({errc::overloaded, peer_ + " does not read what it is sent", {}, outcome::unknown});
     } else if (when == urgency::immediate) {
       write_out(lock);
@@ -331,6 +341,7 @@ private:
     if (being_written_.empty()) {
       std::swap(outbox_, being_written_);
       being_written_.seal();
+      answer_bytes_ = 0;
     }
     writing_ = in_system_call_ = true;
     lock.unlock();
@@ -440,6 +451,8 @@ private:
   std::mutex mutex_;
   os::unique_fd socket_;
   outbox outbox_;
+  /// Of the grains' answers in it.
+  std::size_t answer_bytes_ = 0;
   /// These two belong to whoever set `writing_`.
   outbox being_written_;
   outbox records_;

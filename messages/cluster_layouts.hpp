@@ -41,23 +41,29 @@ template <>
 inline constexpr auto wire_members<change_mark> =
     std::tuple{&change_mark::epoch, &change_mark::count};
 template <>
+inline constexpr auto wire_members<store_stamp> =
+    std::tuple{&store_stamp::store, &store_stamp::revision, &store_stamp::is_in_memory};
+template <>
 inline constexpr auto wire_members<device_place> =
     std::tuple{&device_place::incarnation, &device_place::index};
 template <>
 inline constexpr auto wire_members<locate_grain> =
     std::tuple{&locate_grain::name,  &locate_grain::caller, &locate_grain::near,
-               &locate_grain::fence, &locate_grain::device, &locate_grain::seen};
+               &locate_grain::fence, &locate_grain::device, &locate_grain::seen,
+               &locate_grain::stamp};
 template <>
 inline constexpr auto wire_members<grain_location> = std::tuple{
     &grain_location::address, &grain_location::incarnation,         &grain_location::device,
-    &grain_location::ticket,  &grain_location::message_limit_bytes, &grain_location::rollback};
+    &grain_location::ticket,  &grain_location::message_limit_bytes, &grain_location::rollback,
+    &grain_location::stamp};
 template <>
 inline constexpr auto wire_members<call_grain> =
     std::tuple{&call_grain::ticket, &call_grain::method, &call_grain::arguments,
                &call_grain::is_one_way, &call_grain::number};
 template <>
-inline constexpr auto wire_members<grain_answer> = std::tuple{
-    &grain_answer::value, &grain_answer::failure, &grain_answer::is_bounced, &grain_answer::mark};
+inline constexpr auto wire_members<grain_answer> =
+    std::tuple{&grain_answer::value, &grain_answer::failure, &grain_answer::is_bounced,
+               &grain_answer::mark, &grain_answer::saved_at};
 template <>
 inline constexpr auto wire_members<wait_stamp> =
     std::tuple{&wait_stamp::since_ns, &wait_stamp::identity};

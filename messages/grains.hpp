@@ -13,6 +13,9 @@
 // Each answer says how far the grain's changes had come. The caller shows that mark when it next
 // asks for a ticket, and is told if the grain has gone back to before it. A grain that goes back
 // ends all its tickets.
+//
+// Tickets and answers also say how far the cluster store had come. The caller shows the latest of
+// these stamps too, and gets no ticket from another store or from an older copy.
 
 #include <compare>
 #include <cstdint>
@@ -52,6 +55,15 @@ struct change_mark {
   friend auto operator<=>(const change_mark&, const change_mark&) = default;
 };
 
+/// A point in the history of one cluster store.
+struct store_stamp {
+  /// 0 for no stamp.
+  std::uint64_t store = 0;
+  std::int64_t revision = 0;
+  /// It ends with its node, so any store may follow it.
+  bool is_in_memory = false;
+};
+
 struct device_place {
   std::uint64_t incarnation = 0;
   std::uint32_t index = 0;
@@ -68,6 +80,8 @@ struct locate_grain {
   std::optional<std::uint32_t> device{};
   /// From the last answer that the caller had.
   change_mark seen{};
+  /// The latest that the caller has had, from any grain.
+  store_stamp stamp{};
 };
 
 /// Without a ticket, the node to ask next.
@@ -79,6 +93,8 @@ struct grain_location {
   std::uint64_t message_limit_bytes = 0;
   /// With a ticket: the change that the caller has seen is undone.
   std::optional<error> rollback{};
+  /// With a ticket, unless the type saves nothing.
+  store_stamp stamp{};
 };
 
 /// Answered with `grain_answer`.
@@ -98,6 +114,8 @@ struct grain_answer {
   bool is_bounced = false;
   /// Where the call has run.
   std::optional<change_mark> mark{};
+  /// The store's revision at the grain's last save; 0 for none.
+  std::int64_t saved_at = 0;
 };
 
 /// When a grain began to wait. Clocks need not agree: any order will do.

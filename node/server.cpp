@@ -402,6 +402,7 @@ result<groundwork> lay_groundwork(const server_options& options, const frontage&
     return fail(std::move(admitted.error()));
   }
   grains.folder = admitted->folder;
+  grains.is_store_in_memory = admitted->location.kind == store_location::medium::memory;
   return groundwork{std::move(self),     std::move(toolchain), std::move(*devices),
                     std::move(grains),   std::move(runtime),   std::move(dial),
                     std::move(*admitted)};

@@ -257,7 +257,7 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
   std::visit(
       overloaded{
           [&](messages::call_grain& call) {
-            auto stop = parts->grains.submit(std::move(call), respond);
+            auto stop = parts->grains.submit(std::move(call), *client_, respond);
             taken = stop ? taken_request(open_request{std::move(*stop), request_kind::grain_call})
                          : reply(std::move(stop.error()));
           },

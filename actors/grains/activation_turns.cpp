@@ -168,8 +168,11 @@ task<void> activation::go_back_if_fails(task<void> step) {
   if (outcome) {
     co_return;
   }
+  // The refused call has had the cause, so others need it only if something of theirs is undone.
+  bool is_news = !grain_->is_past_undoing();
   if (saver_) {
     std::ignore = co_await saver_->rest();
+    is_news |= saver_->history().has_unsaved_change() || saver_->policy() == saving::never;
     saver_->go_back();
     where_.inbox->end_tickets(
         from_here({errc::unavailable, "it is going back to its last save", {}}));
@@ -179,8 +182,10 @@ task<void> activation::go_back_if_fails(task<void> step) {
   cause.message = fmt::format("{} is back at its last save, as work on its device failed: {}",
                               name(), cause.message);
   cause.work = outcome::not_run;
-  os::log_error(cause.message);
-  setback_ = std::make_unique<error>(std::move(cause));
+  if (is_news) {
+    os::log_error(cause.message);
+    setback_ = std::make_unique<error>(std::move(cause));
+  }
 }
 
 task<void> activation::depart() {

@@ -36,6 +36,7 @@ private:
                                  std::size_t /*count*/) const override {
     refuse();
   }
+  void note_missing(const std::string& /*name*/, const any_buffer& /*empty*/) const override {}
   void set_timer(const std::string& /*timer*/, std::chrono::milliseconds /*delay*/,
                  bool /*repeats*/, step /*action*/) override {}
 

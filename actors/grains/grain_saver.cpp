@@ -161,6 +161,7 @@ void grain_saver::release_answers(messages::change_mark up_to, const result<void
 
 void grain_saver::send(held_answer next) {
   next.reply.mark = history().is_saved(next.mark) ? messages::change_mark{} : next.mark;
+  next.reply.saved_at = state_.version();
   next.respond(std::move(next.reply));
 }
 

@@ -17,13 +17,17 @@ messages::reply_body reply_with(result<messages::grain_location> answer) {
                 : messages::reply_body(std::move(answer.error()));
 }
 
+bool keeps_saves(const grain_type& type) {
+  return type.options.workers == 0 && type.options.saving != saving::never;
+}
+
 } // namespace
 
 grain_host::grain_host(net::actor_ref<grain_host> self, net::peers& view,
                        const std::vector<grain_type>& types, grain_services& node,
-                       ticket_office& tickets)
+                       ticket_office& tickets, bool is_store_in_memory)
     : self_(std::move(self)), view_(view), types_(types), node_(node),
-      residents_(node, tickets, view.self().incarnation) {}
+      residents_(node, tickets, view.self().incarnation), store_(is_store_in_memory) {}
 
 void grain_host::start(const std::vector<device_seat*>& seats) {
   for (auto* const seat : seats) {
@@ -86,6 +90,11 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
   }
   const auto device = type != nullptr ? wanted.device : std::nullopt;
   request asked{std::move(wanted), std::move(respond)};
+  if ((type == nullptr || keeps_saves(*type)) && !store_.passes(asked.wanted.stamp)) {
+    unchecked_.push_back(std::move(asked));
+    check_stamps();
+    return;
+  }
   const auto [known, is_new] = records_.try_emplace(name);
   if (try_admit(known->second, asked)) {
     return;
@@ -100,6 +109,35 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
         name, type != nullptr && placer_.wants_loads(std::chrono::steady_clock::now()),
         self_.callback(&grain_host::on_looked_up, name));
   }
+}
+
+void grain_host::check_stamps() {
+  if (term_ && !has_store()) {
+    for (const auto& asked : std::exchange(unchecked_, {})) {
+      asked.respond(unavailable("cannot reach the cluster store").value());
+    }
+  } else if (!unchecked_.empty() && !std::exchange(is_checking_, true)) {
+    node_.directory.read_history(
+        self_.callback(&grain_host::on_history_read, std::exchange(unchecked_, {})));
+  }
+}
+
+void grain_host::on_history_read(std::vector<request> waiting,
+                                 const result<messages::store_view>& view) {
+  is_checking_ = false;
+  const auto learnt = view.and_then(std::bind_front(&store_check::learn, &store_));
+  for (auto& asked : waiting) {
+    if (!learnt) {
+      asked.respond(learnt.error());
+    } else if (store_.passes(asked.wanted.stamp)) {
+      locate(std::move(asked.wanted), std::move(asked.respond));
+    } else {
+      auto refusal = store_.refusal_of(asked.wanted.stamp);
+      refusal.origin = node_.address;
+      asked.respond(std::move(refusal));
+    }
+  }
+  check_stamps();
 }
 
 const grain_type* grain_host::type_of(std::string_view name) const {
@@ -122,6 +160,9 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
                                 known.grain->device,
                                 {known.grain->entry, *round},
                                 node_.limits.message_bytes};
+  if (keeps_saves(known.grain->type)) {
+    here.stamp = store_.stamp_at(known.epoch);
+  }
   if (asked.wanted.seen == messages::change_mark{}) {
     asked.respond(std::move(here));
     return true;
@@ -241,6 +282,7 @@ void grain_host::on_claimed(const std::string& name, std::uint32_t device,
   }
   auto& known = records_.at(name);
   known.epoch = claimed->epoch;
+  store_.note(known.epoch);
   known.grain = residents_.move_in(type, device, name, term, std::move(*claimed));
   known.members_left = known.grain->members.size();
   if (term != term_) {

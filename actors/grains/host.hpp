@@ -19,6 +19,7 @@
 
 #include "actors/grains/departure.hpp"
 #include "actors/grains/residents.hpp"
+#include "actors/grains/store_check.hpp"
 #include "cluster/peers.hpp"
 
 namespace gpubridge::actors {
@@ -28,7 +29,8 @@ public:
   using responder = net::channel::reply_handler;
 
   grain_host(net::actor_ref<grain_host> self, net::peers& view,
-             const std::vector<grain_type>& types, grain_services& node, ticket_office& tickets);
+             const std::vector<grain_type>& types, grain_services& node, ticket_office& tickets,
+             bool is_store_in_memory);
 
   /// `seats` are in the order of the node's devices.
   void start(const std::vector<device_seat*>& seats);
@@ -67,6 +69,8 @@ private:
   const grain_type* type_of(std::string_view name) const;
   void on_store_watched(const result<messages::store_view>& view);
   bool has_store() const { return term_ && term_->holds() && !node_.is_store_closing; }
+  void check_stamps();
+  void on_history_read(std::vector<request> waiting, const result<messages::store_view>& view);
   bool try_admit(const record& known, const request& asked) const;
   void locate_worker(const grain_type& type, request asked);
   void on_looked_up(const std::string& name, result<net::grain_listing> found);
@@ -96,6 +100,10 @@ private:
   grain_services& node_;
   residents residents_;
   net::placer placer_;
+  store_check store_;
+  /// These wait for the next read of the store's history.
+  std::vector<request> unchecked_;
+  bool is_checking_ = false;
   std::shared_ptr<const net::lease_term> term_;
   std::unordered_map<std::string, record> records_;
   std::size_t releasing_ = 0;

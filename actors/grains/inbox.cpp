@@ -4,6 +4,17 @@
 
 namespace gpubridge::actors {
 
+namespace {
+
+/// More than a client's downloads and its kernels' text come to, so that only answers get there.
+constexpr std::size_t max_unread_bytes = std::size_t{256} << 20U;
+
+bool would_pile_up(const waiting_call& call) {
+  return !call.message.is_one_way && call.caller->unsent_bytes() > max_unread_bytes;
+}
+
+} // namespace
+
 std::optional<std::uint64_t> grain_inbox::admit(bool fence) {
   const std::scoped_lock lock(mutex_);
   round_ += fence ? 1 : 0;
@@ -66,7 +77,22 @@ bool grain_inbox::poll(const std::shared_ptr<taker>& idle) {
 
 std::list<waiting_call> grain_inbox::take() {
   std::list<waiting_call> taken;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (!calls_.empty() && would_pile_up(calls_.front())) {
+    const auto* const caller = calls_.front().caller;
+    for (auto next = calls_.begin(); next != calls_.end();) {
+      if (const auto each = next++; each->caller == caller) {
+        taken.splice(taken.end(), calls_, each);
+      }
+    }
+    tally_ -= taken.size();
+    ++round_;
+    lock.unlock();
+    for (const auto& call : taken) {
+      call.respond(bounce({errc::overloaded, "the caller has not read its earlier answers", {}}));
+    }
+    return {};
+  }
   if (!calls_.empty()) {
     const auto* const method = calls_.front().method;
     const auto end =

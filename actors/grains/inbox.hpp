@@ -17,6 +17,8 @@ struct waiting_call {
   const detail::grain_method* method = nullptr;
   messages::call_grain message;
   net::channel::reply_handler respond;
+  /// Where the answer goes; `respond` keeps it alive.
+  net::link* caller = nullptr;
 };
 
 /// The calls that wait for a grain, or for any of a pool of stateless workers, and the round that
@@ -45,7 +47,8 @@ public:
   bool is_empty() const;
   /// Whether a call waits. If not, the next one wakes `idle`.
   bool poll(const std::shared_ptr<taker>& idle);
-  /// The first call, and if its method takes a span, those of that method that follow it.
+  /// The first call, and if its method takes a span, those of that method that follow it. If its
+  /// caller is far behind with reading, all of that caller's are bounced instead.
   std::list<waiting_call> take();
   std::uint64_t calls_taken() const;
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "client/device_state.hpp"
+#include "client/grains/route_table.hpp"
 #include "client/handle_access.hpp"
 #include "client/step_builder.hpp"
 #include "cluster/timers.hpp"
@@ -15,6 +16,9 @@ namespace {
 
 using client::handle_access;
 using std::chrono::steady_clock;
+
+/// Refusals come in runs, as while memory is short or a caller repeats its mistake.
+constexpr std::chrono::minutes wary_time{1};
 
 steady_clock::time_point from_now(std::chrono::milliseconds delay) {
   return steady_clock::now() + net::bounded(delay);
@@ -55,6 +59,7 @@ task<void> live_grain::restore() {
 }
 
 task<void> live_grain::run_hook(task<void> (*hook)(void*, grain_context&)) {
+  may_need_undoing_ = false;
   if (hook != nullptr) {
     unwrap(co_await hook(object_.get(), *this));
   }
@@ -65,13 +70,27 @@ task<void> live_grain::run_method(const detail::grain_method& method,
   save_failure_.reset();
   was_called_ = true;
   // A mistake in a launch mostly shows in its method's first run.
-  if (const bool is_new = (tally_.proven_methods & bit_of(method)) == 0;
-      saver_ != nullptr && !method.is_const && (is_new || tally_.uses_device)) {
-    fields_.remember(object_.get(), is_new);
-  }
+  prepare_to_undo(!method.is_const, (tally_.proven_methods & bit_of(method)) == 0);
   unwrap(co_await method.run(object_.get(), *this, calls));
   if (save_failure_) {
     throw bad_result(*save_failure_);
+  }
+}
+
+void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
+  may_need_undoing_ = saver_ != nullptr && may_change_fields;
+  if (may_need_undoing_ && (is_unproven || tally_.uses_device)) {
+    const auto wary_until = tally_.wary_until.load();
+    fields_.remember(object_.get(), is_unproven || (wary_until != time_point() &&
+                                                    steady_clock::now() < wary_until));
+  }
+}
+
+void live_grain::undo_fields(const error& refusal) {
+  tally_.wary_until = steady_clock::now() + wary_time;
+  if (!fields_.go_back(object_.get())) {
+    is_past_undoing_ = true;
+    queue_.spoil(refusal);
   }
 }
 
@@ -116,14 +135,14 @@ task<void> live_grain::check_commands(bool has_code_failed) {
   buffers_.accept_edits();
   // Its code has not seen that, and so has counted on work that was never done. Within a save, it
   // is about to see it.
-  if (!outcome && !has_code_failed && !is_saving_) {
-    fields_.go_back(object_.get());
+  if (!outcome && !has_code_failed && !is_saving_ && may_need_undoing_) {
+    undo_fields(outcome.error());
   }
   unwrap(std::move(outcome));
 }
 
 result<void> live_grain::note_changes(bool is_const) {
-  if (!is_saved()) {
+  if (!is_saved() || is_past_undoing_) {
     return {};
   }
   const bool buffers_differ = buffers_.take_change(queue_.launches());
@@ -160,6 +179,9 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   }
   auto content = unwrap(std::move(fields)).content;
   const bool is_requested = purpose == save_purpose::request;
+  if (is_requested && may_need_undoing_) {
+    fields_.remember(content);
+  }
   // A kernel may have cast its const away, and the copy in memory may be the last sound one.
   const bool reads_again =
       purpose >= save_purpose::departure && !is_fresh_ &&
@@ -258,9 +280,7 @@ task<void> live_grain::run_next_timer() {
   first->due = time_point::max();
   const auto name = first->name;
   const auto action = first->action;
-  if (saver_ != nullptr && tally_.uses_device) {
-    fields_.remember(object_.get(), false);
-  }
+  prepare_to_undo(true, false);
   auto outcome = co_await (*action)();
   // Unless it has replaced or cancelled itself.
   if (const auto same = std::ranges::find(timers_, action, &running_timer::action);
@@ -289,6 +309,16 @@ void live_grain::cancel_timer(const std::string& timer) {
   std::erase_if(timers_, [&](const running_timer& each) { return each.name == timer; });
 }
 
+const cluster& live_grain::cluster() const {
+  if (!client_) {
+    // By its name, so that its next activation here hears what became of this one's calls.
+    const auto caller = saver_ != nullptr ? std::hash<std::string>{}(type_.name + "/" + key_)
+                                          : std::hash<const void*>{}(this);
+    client_ = std::make_unique<gpubridge::cluster>(client::as_caller(seat_.client, caller));
+  }
+  return *client_;
+}
+
 gpubridge::queue live_grain::queue() {
   note_device_use();
   return queue_.get();
@@ -301,6 +331,15 @@ any_kernel live_grain::shared_kernel(const source& code, const std::string& entr
 std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
                                            std::size_t element_bytes, std::size_t count) const {
   return buffers_.find(name, type, element_bytes, count);
+}
+
+void live_grain::note_missing(const std::string& name, const any_buffer& empty) const {
+  handle_access::state(empty)->refusal_in_kernels = std::make_unique<error>(
+      error{errc::argument_mismatch,
+            fmt::format("the grain has no buffer '{}' to give a kernel; to make one, give "
+                        "self.buffer its count",
+                        name),
+            {}});
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {

@@ -39,8 +39,12 @@ public:
     return queue_.has_unchecked_commands() || buffers_.has_edits();
   }
   /// After its code has run: fails if the device refuses what that has queued, or a buffer that it
-  /// has named. The fields and those names then have what they had before.
+  /// has named. The fields and those names then have what they had before, or else the grain
+  /// `is_past_undoing`.
   task<void> check_commands(bool has_code_failed);
+  /// A refused turn has changed fields of which there was no copy, so it must go back to its last
+  /// save. That turn counts as no change.
+  bool is_past_undoing() const { return is_past_undoing_; }
   /// The last step of a call or a timer; `method` is null for a timer.
   void end_turn(const detail::grain_method* method, bool has_failed);
   /// After `check_commands`: moves the mark on if the code has changed anything, and schedules a
@@ -62,7 +66,7 @@ public:
   const std::string& key() const override { return key_; }
   std::uint64_t epoch() const override { return saver_ != nullptr ? saver_->state().epoch() : 0; }
   bool was_rolled_back() const override { return was_rolled_back_; }
-  const gpubridge::cluster& cluster() const override { return seat_.client; }
+  const gpubridge::cluster& cluster() const override;
   gpubridge::queue queue() override;
   void keep(const std::string& name, const any_buffer& memory) override;
   void forget(const std::string& name) override { buffers_.forget(name); }
@@ -83,6 +87,7 @@ private:
   any_kernel shared_kernel(const source& code, const std::string& entry) override;
   std::optional<any_buffer> kept(const std::string& name, dtype type, std::size_t element_bytes,
                                  std::size_t count) const override;
+  void note_missing(const std::string& name, const any_buffer& empty) const override;
   void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                  step action) override;
   bool is_saved() const {
@@ -90,6 +95,9 @@ private:
   }
   std::uint64_t bit_of(const detail::grain_method& method) const;
   void note_device_use();
+  /// Before a call or a timer.
+  void prepare_to_undo(bool may_change_fields, bool is_unproven);
+  void undo_fields(const error& refusal);
   task<void> change_state(bool erases);
   task<void> save_on_request();
   task<void> erase_state();
@@ -104,6 +112,8 @@ private:
   saved_fields fields_;
   std::vector<running_timer> timers_;
   std::unique_ptr<error> save_failure_;
+  /// Made when it is first asked for.
+  mutable std::unique_ptr<gpubridge::cluster> client_;
   /// When all its buffers were last read.
   std::uint64_t launches_at_capture_ = 0;
   bool was_rolled_back_ = false;
@@ -111,6 +121,9 @@ private:
   /// It is as the factory made it.
   bool is_fresh_ = false;
   bool was_called_ = false;
+  /// The last turn was a timer, or a method that is not const.
+  bool may_need_undoing_ = false;
+  bool is_past_undoing_ = false;
   bool is_saving_ = false;
   bool is_erased_ = false;
   bool wants_to_leave_ = false;

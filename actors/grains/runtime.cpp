@@ -64,7 +64,7 @@ struct grain_runtime::parts {
                  state_files(std::move(chosen.folder), disk),
                  net::make_growing_pool(actors, chosen.grain_threads),
                  std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
-        host(actors.spawn(), view, types, services, tickets) {
+        host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
     if (chosen.store_may_close && types.size() > 1) {
       host.ref().tell(&grain_host::watch_store, messages::revision{0});
@@ -123,9 +123,9 @@ void grain_runtime::locate(messages::locate_grain wanted, responder respond) {
   parts_->host.ref().tell(&grain_host::locate, std::move(wanted), std::move(respond));
 }
 
-tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::call_grain call,
-                                                                      responder respond) {
-  return parts_->tickets.submit(std::move(call), std::move(respond));
+tl::expected<canceller, messages::grain_answer>
+grain_runtime::submit(messages::call_grain call, net::link& caller, responder respond) {
+  return parts_->tickets.submit(std::move(call), caller, std::move(respond));
 }
 
 void grain_runtime::probe(messages::probe_grain search, responder respond) {
@@ -171,6 +171,11 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
     } else {
       host.tell(&grain_host::on_stall);
     }
+  }
+  const auto streams_deadline = net::running_time() + patience;
+  while (client::handle_access::state(*parts_->client)->closing_streams != 0 &&
+         net::running_time() < streams_deadline) {
+    std::this_thread::sleep_for(1ms);
   }
   return left.get();
 }

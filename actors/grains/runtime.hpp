@@ -36,6 +36,7 @@ public:
     unsigned disk_threads = 1;
     /// Another node holds the cluster store.
     bool store_may_close = false;
+    bool is_store_in_memory = false;
   };
 
   grain_runtime(net::runtime& actors, net::peers& view, net::store& shared, settings chosen);
@@ -55,15 +56,17 @@ public:
   // The requests of messages/protocol.hpp.
   void locate(messages::locate_grain wanted, responder respond);
   /// Either `respond` is called later, or the call is not taken and this is its answer.
+  /// `respond` keeps `caller` alive.
   tl::expected<canceller, messages::grain_answer> submit(messages::call_grain call,
-                                                         responder respond);
+                                                         net::link& caller, responder respond);
   void probe(messages::probe_grain search, responder respond);
   void find_file(const messages::find_state_file& wanted, responder respond);
 
   /// Has each grain finish its calls, save and leave, and waits for that until nothing has been
   /// saved for `patience`. At half of `patience`, the calls that have not started go back to their
   /// callers. It calls `on_progress` on this thread, at most ten times a second, with the number of
-  /// grains that are left. It fails if any state is lost.
+  /// grains that are left. It fails if any state is lost. Streams that the grains have dropped then
+  /// get `patience` to deliver their last items.
   result<void> drain(std::chrono::milliseconds patience, bool saves,
                      const std::function<void(std::size_t)>& on_progress = {});
   /// Whether no call is running or waiting.

@@ -68,10 +68,12 @@ void saved_fields::remember(const void* object, bool is_needed) {
   }
 }
 
-void saved_fields::go_back(void* object) {
-  if (const auto before = std::exchange(remembered_, {}); !before.empty()) {
+bool saved_fields::go_back(void* object) {
+  const auto before = std::exchange(remembered_, {});
+  if (!before.empty()) {
     unknown_ = unwrap(type_.restore_fields(object, before));
   }
+  return !before.empty() || type_.save_fields == nullptr;
 }
 
 } // namespace gpubridge::actors

@@ -33,8 +33,10 @@ public:
 
   /// Keeps a copy for `go_back`, if it is `needed` or as cheap as a comparison.
   void remember(const void* object, bool is_needed);
-  /// Does nothing without a copy. It throws as `restore` does.
-  void go_back(void* object);
+  /// Keeps what `take` gave.
+  void remember(const bytes& content) { remembered_ = content; }
+  /// False where there are fields and no copy. It throws as `restore` does.
+  bool go_back(void* object);
   void forget() { remembered_ = bytes(); }
 
   const digest& last_digest() const { return digest_; }

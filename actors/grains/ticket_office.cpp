@@ -47,7 +47,8 @@ std::size_t ticket_office::size() const {
 }
 
 tl::expected<canceller, messages::grain_answer>
-ticket_office::submit(messages::call_grain call, net::channel::reply_handler respond) const {
+ticket_office::submit(messages::call_grain call, net::link& caller,
+                      net::channel::reply_handler respond) const {
   const auto grain = find(call.ticket.entry);
   if (!grain) {
     return tl::unexpected(bounce({errc::unavailable, "it has left its node", {}}));
@@ -64,7 +65,8 @@ ticket_office::submit(messages::call_grain call, net::channel::reply_handler res
     return tl::unexpected(messages::grain_answer{{}, no_such_method(grain->type, call.method)});
   }
   const auto number = call.number;
-  if (auto refusal = grain->inbox->offer({&*method, std::move(call), std::move(respond)})) {
+  if (auto refusal =
+          grain->inbox->offer({&*method, std::move(call), std::move(respond), &caller})) {
     return tl::unexpected(std::move(*refusal));
   }
   return [inbox = std::weak_ptr(grain->inbox), number] {

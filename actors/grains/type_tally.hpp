@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 
 #include "actors/grains/factory_memo.hpp"
@@ -16,6 +17,8 @@ struct type_tally {
   /// A bit for each method that has run without a failure.
   std::atomic<std::uint64_t> proven_methods = 0;
   std::atomic<bool> uses_device = false;
+  /// The device has refused a command, so until then all fields are copied before each turn.
+  std::atomic<std::chrono::steady_clock::time_point> wary_until{};
   factory_memo factory;
 };
 

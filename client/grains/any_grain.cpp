@@ -8,8 +8,27 @@ namespace gpubridge {
 
 using client::handle_access;
 
+namespace {
+
+/// A handle carries this as the deleter of its anchor, which stands for the client's own.
+struct caller_tag {
+  void operator()(const void* /*same*/) { client.reset(); }
+
+  std::size_t caller = 0;
+  detail::anchor client;
+};
+
+} // namespace
+
+cluster client::as_caller(const cluster& client, std::size_t caller) {
+  const auto& own = handle_access::anchor(client);
+  return handle_access::with_anchor(client, detail::anchor(own.get(), caller_tag{caller, own}));
+}
+
 any_grain cluster::grain(const std::string& type, const std::string& key) const {
-  return any_grain({state()->routes().route_to(type, key), keep()});
+  const auto* const tag = std::get_deleter<caller_tag>(keep());
+  return any_grain(
+      {state()->routes().route_to(tag != nullptr ? tag->caller : 0, type, key), keep()});
 }
 
 const std::string& any_grain::name() const {

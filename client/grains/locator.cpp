@@ -22,6 +22,15 @@ void grain_locator::find(search next) {
   start_waiting(lock);
 }
 
+void grain_locator::note(const messages::store_stamp& stamp) {
+  const std::scoped_lock lock(mutex_);
+  if (stamp.store == stamp_.store
+          ? stamp.revision > stamp_.revision
+          : stamp.store != 0 && (stamp_.store == 0 || stamp_.is_in_memory)) {
+    stamp_ = stamp;
+  }
+}
+
 void grain_locator::start_waiting(std::unique_lock<std::mutex>& lock) {
   if (std::exchange(is_starting_, true)) {
     return;
@@ -29,6 +38,7 @@ void grain_locator::start_waiting(std::unique_lock<std::mutex>& lock) {
   while (!waiting_.empty() && under_way_ < max_searches) {
     auto next = std::move(waiting_.front());
     waiting_.pop_front();
+    next.wanted.stamp = stamp_;
     ++under_way_;
     lock.unlock();
     begin(std::move(next));
@@ -81,8 +91,9 @@ void grain_locator::on_answer(search current, const std::shared_ptr<connection>&
     }
     give_up(current, std::move(found.error()));
   } else if (found->ticket.entry != 0) {
+    note(found->stamp);
     finish(current, grain_place{node, found->ticket, found->message_limit_bytes,
-                                std::move(found->rollback)});
+                                std::move(found->rollback), found->stamp});
   } else if (current.hops >= max_hops) {
     give_up(current, {errc::unavailable, "the nodes only point to each other", {}});
   } else {

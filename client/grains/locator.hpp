@@ -20,6 +20,7 @@ struct grain_place {
   std::uint64_t message_limit_bytes = 0;
   /// As in `messages::grain_location`.
   std::optional<error> rollback{};
+  messages::store_stamp stamp{};
 };
 
 struct search_failure {
@@ -45,6 +46,8 @@ public:
   explicit grain_locator(std::weak_ptr<cluster_state> owner) : owner_(std::move(owner)) {}
 
   void find(search next);
+  /// Later searches fail on a store that has not been through `stamp`.
+  void note(const messages::store_stamp& stamp);
 
 private:
   struct outage {
@@ -65,6 +68,7 @@ private:
   std::deque<search> waiting_;
   std::size_t under_way_ = 0;
   bool is_starting_ = false;
+  messages::store_stamp stamp_;
   /// By incarnation. The directory names a dead node until its lease has run out, and all its
   /// grains' callers would dial it.
   std::map<std::uint64_t, outage> outages_;

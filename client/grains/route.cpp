@@ -237,6 +237,10 @@ void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connecti
     setbacks_ = 0;
     detour_ = 0;
     seen_ = answer ? answer->mark.value_or(seen_) : seen_;
+    if (answer && answer->saved_at > stamp_.revision) {
+      stamp_.revision = answer->saved_at;
+      context_->locator->note(stamp_);
+    }
     end(call, answer.and_then([](messages::grain_answer& given) {
       return given.failure ? fail(std::move(*given.failure))
                            : result<bytes>(std::move(given.value));
@@ -275,6 +279,13 @@ void grain_route::on_found(grain_locator::outcome found) {
   if (found) {
     node_ = found->node;
     entry_ = found->ticket.entry;
+    if (const auto before = std::exchange(stamp_, found->stamp);
+        before.is_in_memory && before.store != stamp_.store) {
+      found->rollback = {errc::rolled_back,
+                         name_ + " has lost its saves, which were kept in the memory of a first "
+                                 "node that has since restarted",
+                         {}};
+    }
     if (auto cause = std::exchange(found->rollback, std::nullopt)) {
       seen_ = {};
       // One-way calls go on, as nothing would be gained by losing them too.

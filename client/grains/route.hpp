@@ -1,6 +1,6 @@
 #pragma once
 
-// One client's calls to one grain. messages/grains.hpp has the protocol.
+// One caller's calls to one grain. messages/grains.hpp has the protocol.
 
 #include <atomic>
 #include <chrono>
@@ -118,6 +118,8 @@ private:
   bool was_failure_logged_ = false;
   /// Of the last answer, if the grain had not saved its changes by then.
   messages::change_mark seen_;
+  /// Of the last ticket or answer.
+  messages::store_stamp stamp_;
   /// For the next call that has an answer, or the next flush.
   std::unique_ptr<error> rollback_;
 

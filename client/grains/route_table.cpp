@@ -2,7 +2,7 @@
 
 namespace gpubridge::client {
 
-std::shared_ptr<grain_route> route_table::route_to(const std::string& type,
+std::shared_ptr<grain_route> route_table::route_to(std::size_t caller, const std::string& type,
                                                    const std::string& key) {
   auto name = type + "/" + key;
   const auto sound = messages::check_grain_name(type, key);
@@ -11,15 +11,15 @@ std::shared_ptr<grain_route> route_table::route_to(const std::string& type,
     return std::make_shared<grain_route>(context_, std::move(name),
                                          sound ? closed_by_ : sound.error());
   }
-  if (const auto known = routes_.find(name); known != routes_.end()) {
+  if (const auto known = routes_.find({caller, name}); known != routes_.end()) {
     return known->second;
   }
   if (routes_.size() >= prune_at_) {
     prune();
   }
-  const auto seen = take_mark(name);
+  const auto seen = take_mark({caller, name});
   auto made = std::make_shared<grain_route>(context_, std::move(name), std::nullopt, seen);
-  routes_.emplace(made->name(), made);
+  routes_.emplace(route_key{caller, made->name()}, made);
   return made;
 }
 
@@ -30,16 +30,16 @@ void route_table::prune() {
   std::erase_if(routes_, [this](const auto& entry) {
     const auto seen = entry.second.use_count() == 1 ? entry.second->last_seen() : std::nullopt;
     if (seen && *seen != messages::change_mark{}) {
-      marks_.insert_or_assign(std::hash<std::string_view>{}(entry.first), *seen);
+      marks_.insert_or_assign(route_hash{}(entry.first), *seen);
     }
     return seen.has_value();
   });
   prune_at_ = std::max(cached_routes, 2 * routes_.size());
 }
 
-messages::change_mark route_table::take_mark(std::string_view name) {
+messages::change_mark route_table::take_mark(const route_key& key) {
   for (auto* const table : {&marks_, &older_marks_}) {
-    if (const auto found = table->extract(std::hash<std::string_view>{}(name))) {
+    if (const auto found = table->extract(route_hash{}(key))) {
       return found.mapped();
     }
   }
@@ -51,7 +51,7 @@ void route_table::close(const error& cause) {
   closed_by_ = cause;
   const auto routes = std::exchange(routes_, {});
   lock.unlock();
-  for (const auto& [name, route] : routes) {
+  for (const auto& [key, route] : routes) {
     route->close(cause);
   }
 }

@@ -9,14 +9,19 @@
 
 namespace gpubridge::client {
 
-/// A client's one route to each grain, which is also its cache of the directory. Safe to use from
-/// any thread.
+/// The same client, whose calls to grains are those of another caller: they have their own order,
+/// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
+cluster as_caller(const cluster& client, std::size_t caller);
+
+/// Each caller's one route to each grain, which is also its cache of the directory. Safe to use
+/// from any thread.
 class route_table {
 public:
   route_table(std::weak_ptr<cluster_state> owner, const client_options& options)
       : context_(std::make_shared<route_context>(std::move(owner), options)) {}
 
-  std::shared_ptr<grain_route> route_to(const std::string& type, const std::string& key);
+  std::shared_ptr<grain_route> route_to(std::size_t caller, const std::string& type,
+                                        const std::string& key);
 
   void close(const error& cause);
 
@@ -25,16 +30,22 @@ private:
   static constexpr std::size_t cached_routes = 65'536;
   /// Of the routes that were dropped, at least this many leave their marks.
   static constexpr std::size_t kept_marks = 1'000'000;
-  /// By the hash of the grain's name.
+  /// The caller, and the route's own name.
+  using route_key = std::pair<std::size_t, std::string_view>;
+  struct route_hash {
+    std::size_t operator()(const route_key& key) const {
+      return (key.first * 31) + std::hash<std::string_view>{}(key.second);
+    }
+  };
+  /// By the hash of the route's key.
   using mark_table = std::unordered_map<std::size_t, messages::change_mark>;
 
   void prune();
-  messages::change_mark take_mark(std::string_view name);
+  messages::change_mark take_mark(const route_key& key);
 
   const std::shared_ptr<route_context> context_;
   std::mutex mutex_;
-  /// The keys are the routes' own names.
-  std::unordered_map<std::string_view, std::shared_ptr<grain_route>> routes_;
+  std::unordered_map<route_key, std::shared_ptr<grain_route>, route_hash> routes_;
   mark_table marks_;
   mark_table older_marks_;
   std::size_t prune_at_ = cached_routes;

@@ -31,7 +31,7 @@ public:
   /// that one changed after its last checkpoint is undone.
   virtual bool was_rolled_back() const = 0;
 
-  /// A client of the grain's own cluster.
+  /// A client of the grain's own cluster, through which it is a caller of its own to other grains.
   virtual const gpubridge::cluster& cluster() const = 0;
 
   /// The grain's queue, on the device where it was placed. Ask for it in each call: one that failed
@@ -53,10 +53,21 @@ public:
   /// The buffer that is saved under `name`; if there is none yet, a new one of `count` zeros.
   /// Throws `bad_result` if it holds another type, or fewer than `count`.
   template <device_value T>
-  gpubridge::buffer<T> buffer(const std::string& name, std::size_t count = 0) {
+  gpubridge::buffer<T> buffer(const std::string& name, std::size_t count) {
     auto known = kept(name, dtype_of<T>, sizeof(T), count);
     if (!known) {
       keep(name, known.emplace(queue().allocate<T>(count)));
+    }
+    return gpubridge::buffer<T>(std::move(*known));
+  }
+
+  /// The same, but it makes none. If there is none, it gives an empty one that is not saved and
+  /// that no kernel may be given.
+  template <device_value T>
+  gpubridge::buffer<T> buffer(const std::string& name) {
+    auto known = kept(name, dtype_of<T>, sizeof(T), 0);
+    if (!known) {
+      note_missing(name, known.emplace(queue().allocate<T>(0)));
     }
     return gpubridge::buffer<T>(std::move(*known));
   }
@@ -105,6 +116,7 @@ private:
   virtual any_kernel shared_kernel(const source& code, const std::string& entry) = 0;
   virtual std::optional<any_buffer> kept(const std::string& name, dtype type,
                                          std::size_t element_bytes, std::size_t count) const = 0;
+  virtual void note_missing(const std::string& name, const any_buffer& empty) const = 0;
   virtual void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                          step action) = 0;
 };

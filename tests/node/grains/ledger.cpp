@@ -3,6 +3,8 @@
 #include <cstring>
 #include <thread>
 
+#include <gpubridge/stream.hpp>
+
 #include "client/device_state.hpp"
 #include "client/handle_access.hpp"
 #include "cluster/store/sqlite.hpp"
@@ -105,6 +107,36 @@ std::vector<std::uint8_t> ledger::share(grain_context& self) const {
   std::vector<std::uint8_t> raw(sizeof claim);
   std::memcpy(raw.data(), &claim, raw.size());
   return raw;
+}
+
+future<std::int64_t> ledger::add_to(grain_context& self, const std::string& key,
+                                    std::int64_t amount) const {
+  return self.cluster().grain<ledger>(key).call<&ledger::add>(amount);
+}
+
+future<std::int64_t> ledger::misspell(grain_context& self, const std::string& key) const {
+  self.cluster().grain<ledger>(key).send_by_name("ad", unwrap(cbor_arguments()));
+  return add_to(self, key, 0);
+}
+
+future<void> ledger::flush_to(grain_context& self, const std::string& key) const {
+  return self.cluster().grain<ledger>(key).flush();
+}
+
+task<std::string> ledger::recite(std::size_t size_bytes) {
+  ++count;
+  seen->note("recite");
+  unwrap(co_await seen->hold());
+  co_return std::string(size_bytes, 'x');
+}
+
+void ledger::stream(grain_context& self, int items) const {
+  unwrap(pipeline<int>(self.cluster(), {.max_age = 1h})
+             .into([shared = seen](const std::vector<int>& all) {
+               std::this_thread::sleep_for(1s);
+               std::ranges::for_each(all, [&](int) { shared->note("item"); });
+             })
+             .push(std::vector(items, 0)));
 }
 
 void ledger::blunder(grain_context& self, const std::string& how) {

@@ -36,6 +36,17 @@ struct ledger {
   /// The bytes of a claim on the cells.
   std::vector<std::uint8_t> share(grain_context& self) const;
 
+  /// Calls `add` of the grain `key`.
+  future<std::int64_t> add_to(grain_context& self, const std::string& key,
+                              std::int64_t amount) const;
+  /// Sends the grain `key` a call that fails, and waits for a later one.
+  future<std::int64_t> misspell(grain_context& self, const std::string& key) const;
+  future<void> flush_to(grain_context& self, const std::string& key) const;
+  /// Adds to the count, and answers with `size_bytes` once it is released.
+  task<std::string> recite(std::size_t size_bytes);
+  /// Drops a stream whose slow sink notes "item" for each.
+  void stream(grain_context& self, int items) const;
+
   /// Adds to the count, queues something that is refused, and waits for nothing.
   void blunder(grain_context& self, const std::string& how);
   /// Starts a kernel that runs until `stop_spinning`, which makes it trap.
@@ -55,8 +66,8 @@ struct ledger {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ledger, id, count, text)
 GPUBRIDGE_GRAIN(ledger, "ledger", add, peek, identity, remember, add_later, bump, cells, make_cells,
-                set_last_and_hold, load_weights, weigh, lend, poke, reach, share, blunder, spin,
-                stop_spinning, block, hold, save, leave);
+                set_last_and_hold, load_weights, weigh, lend, poke, reach, share, add_to, misspell,
+                flush_to, recite, stream, blunder, spin, stop_spinning, block, hold, save, leave);
 
 /// One node with the type "ledger", which may stop and start again on the same folders.
 struct ledger_node {

@@ -1,7 +1,9 @@
 // What a mistake in one method costs its grain, and the others.
 
+#include <future>
 #include <thread>
 
+#include "cluster/timers.hpp"
 #include "os/log.hpp"
 #include "tests/node/grains/ledger.hpp"
 
@@ -42,6 +44,41 @@ TEST_CASE_FIXTURE(ledger_node, "a command that the device refuses fails its call
   }
   must(grain().flush().get());
   CHECK(seen->count("rolled back k") == 0);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a refused call leaves nothing of itself in large fields") {
+  options.saving = saving::on_request;
+  must(grain().call<&ledger::bump>(2).get());
+  must(grain().call<&ledger::blunder>("nothing").get());
+  must(grain().call<&ledger::remember>(std::string(100'000, 'x')).get());
+  must(grain().call<&ledger::save>().get());
+  SUBCASE("with all saved, nobody else notices") {
+    check_error(grain().call<&ledger::blunder>("shape").get(), errc::invalid_launch);
+  }
+  SUBCASE("with unsaved calls, their callers are told") {
+    must(grain().call<&ledger::bump>(2).get());
+    check_error(grain().call<&ledger::blunder>("shape").get(), errc::invalid_launch);
+    check_error(grain().call<&ledger::peek>().get(), errc::rolled_back);
+  }
+  CHECK(must(grain().call<&ledger::peek>().get()) == 2);
+  CHECK(must(grain().call<&ledger::cells>(0).get()) == cells{1, 0});
+  // Further refusals cost no other call.
+  must(grain().call<&ledger::bump>(2).get());
+  check_error(grain().call<&ledger::blunder>("shape").get(), errc::invalid_launch);
+  CHECK(must(grain().call<&ledger::peek>().get()) == 3);
+  CHECK(must(grain().call<&ledger::cells>(0).get()) == cells{2, 0});
+}
+
+TEST_CASE_FIXTURE(ledger_node,
+                  "a buffer that was never made is given to no kernel, and not saved") {
+  check_error(grain().call<&ledger::weigh>().get(), errc::argument_mismatch, "no buffer 'weights'");
+  for (const char* through : {"struct", "table"}) {
+    check_error(grain(through).call<&ledger::reach>(through).get(), errc::argument_mismatch,
+                "no buffer 'cells'");
+  }
+  must(grain("later").call<&ledger::blunder>("nothing").get());
+  must(grain("later").call<&ledger::bump>(2).get());
+  CHECK(must(grain("later").call<&ledger::cells>(0).get()) == cells{1, 0});
 }
 
 TEST_CASE_FIXTURE(ledger_node, "a table is not saved, as its addresses would be dead") {
@@ -97,6 +134,85 @@ TEST_CASE_FIXTURE(ledger_node, "each caller whose call a fault has undone is tol
   check_error(late.call<&ledger::add>(1).get(), errc::rolled_back);
   CHECK(must(late.call<&ledger::peek>().get()) == 7);
   CHECK(seen->count("rolled back k") == 1);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "each grain of a node hears what became of its own calls") {
+  options.saving = saving::on_request;
+  const auto add_from = [&](const char* caller, int amount) {
+    return grain(caller).call<&ledger::add_to>("k", amount).get();
+  };
+  must(grain().call<&ledger::add>(1).get());
+  must(grain().call<&ledger::save>().get());
+  must(add_from("safe", 0));
+  must(add_from("first", 10));
+  must(add_from("second", 100));
+  must(grain("second").call<&ledger::leave>().get());
+  must(grain().call<&ledger::spin>().get());
+  must(grain().call<&ledger::stop_spinning>().get());
+  eventually([&] { return !grain().call<&ledger::peek>().get(); });
+  CHECK(must(add_from("safe", 0)) == 1);
+  for (const char* caller : {"first", "second"}) {
+    check_error(add_from(caller, 0), errc::rolled_back);
+    CHECK(must(add_from(caller, 0)) == 1);
+  }
+
+  must(grain("first").call<&ledger::misspell>("k").get());
+  must(grain("second").call<&ledger::flush_to>("k").get());
+  check_error(grain("first").call<&ledger::flush_to>("k").get(), errc::unknown_method);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a client that reads nothing for a while loses no answer") {
+  constexpr std::size_t calls = 560;
+  constexpr std::size_t size_bytes = 1 << 20U;
+  bool is_one_grain = true;
+  SUBCASE("calls that wait for one grain") {}
+  SUBCASE("calls that have all started") {
+    is_one_grain = false;
+  }
+  const auto paused = connect();
+  const auto kept = paused.device().default_queue().upload<int>({7});
+  must(kept.ready().get());
+  const auto key_of = [&](std::size_t call) { return is_one_grain ? "k" : std::to_string(call); };
+  std::vector<future<bool>> answers;
+  answers.reserve(calls);
+  for (std::size_t call = 0; call < calls; ++call) {
+    answers.push_back(paused.grain<ledger>(key_of(call))
+                          .call_by_name("recite", must(cbor_arguments(size_bytes)))
+                          .transform([](const bytes& text) { return text.size() > size_bytes; }));
+  }
+  grain();
+  eventually(
+      [&] { return seen->count("recite") + statistics().devices.front().waiting_calls == calls; });
+  seen->await("recite", is_one_grain ? 1 : calls);
+  std::promise<void> resume;
+  const std::function<void(const result<void>&)> pause =
+      [&, resumed = resume.get_future().share()](const result<void>&) {
+        if (net::may_block()) { // Not yet on the thread that reads.
+          paused.device().ready().on_ready(pause);
+        } else {
+          seen->note("paused");
+          resumed.wait();
+        }
+      };
+  pause({});
+  seen->await("paused");
+  seen->release();
+  for (std::size_t call = 0; call < calls; ++call) {
+    CHECK(grain(key_of(call)).call<&ledger::peek>().get());
+  }
+  if (is_one_grain) {
+    CHECK(seen->count("recite") < calls);
+  }
+  resume.set_value();
+  CHECK(must(when_all(std::move(answers)).get()) == std::vector(calls, true));
+  CHECK(seen->count("recite") == calls);
+  CHECK(must(paused.device().default_queue().download(kept).get()) == cells{7});
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a node that stops waits for the streams that its grains dropped") {
+  must(grain().call<&ledger::stream>(3).get());
+  must(stop());
+  CHECK(seen->count("item") == 3);
 }
 
 TEST_CASE_FIXTURE(ledger_node, "a client that has called many other grains since is told too") {

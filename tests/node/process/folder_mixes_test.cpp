@@ -1,6 +1,8 @@
 // Empty, copied, stale and foreign stores and state folders.
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <thread>
 
 #include "tests/node/process/saving_nodes.hpp"
@@ -12,6 +14,28 @@ namespace fs = std::filesystem;
 
 bool logs(const running_program& node, std::string_view text) {
   return eventually([&] { return node.errors().find(text) != std::string::npos; });
+}
+
+/// The one that a refusal names.
+void accept(const std::string& refusal) {
+  const auto start =
+      refusal.rfind("make the folder ") + std::string_view("make the folder ").size();
+  fs::create_directory(refusal.substr(start, refusal.find('\n', start) - start));
+}
+
+result<int> add_through(const cluster& client, int amount, const std::string& key = "k") {
+  return client.grain("subject", key)
+      .call_by_name("add_to_field", *cbor_arguments(amount))
+      .get()
+      .and_then(from_cbor<int>);
+}
+
+void save_through(const cluster& client) {
+  must(client.grain("subject", "k").call_by_name("save", *cbor_arguments()).get());
+}
+
+cluster connect_to_first() {
+  return connect(saving_nodes::first_address(), {.timeout = patience, .node_timeout = patience});
 }
 
 /// The folders "data" and "state", in which the grain "k" has saved 7.
@@ -83,8 +107,7 @@ TEST_CASE_FIXTURE(stopped_cluster, "an older copy of either is refused, unless i
   check_holds(said, "one of the two is an older copy");
   check_in(folders(), 8);
 
-  const auto start_of_path = said.rfind(at("state").string());
-  fs::create_directory(said.substr(start_of_path, said.find('\n', start_of_path) - start_of_path));
+  accept(said);
   node = start(folders("old data"));
   CHECK(must(call(node, "later", "add_to_field", 0).and_then(from_cbor<int>)) == 0);
 }
@@ -122,6 +145,155 @@ TEST_CASE_FIXTURE(stopped_cluster,
   crash(node);
   check_holds(refusal_of(folders("data", "old state")), "one of the two is an older copy");
   check_in(folders(), 7);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "a copy of the state folder that lacks one save is refused") {
+  auto node = start(folders());
+  copy("state", "old state");
+  add_and_save(node, 1);
+  crash(node);
+  check_holds(refusal_of(folders("data", "old state")), "one of the two is an older copy");
+  check_in(folders(), 8);
+}
+
+TEST_CASE_FIXTURE(saving_nodes, "a backup of only the files is whole") {
+  auto node = start({"--data-dir", at("data")});
+  int expected = 0;
+  SUBCASE("with a large buffer") {
+    add_and_save(node, expected = 7);
+  }
+  SUBCASE("with fields alone") {
+    must(call(node, "k", "add_to_field", expected = 5));
+  }
+  stop(node);
+  const auto copy_files = [&](const std::string& to, std::uintmax_t least_bytes) {
+    for (const auto& entry : fs::recursive_directory_iterator(at("data"))) {
+      if (entry.is_regular_file() && entry.file_size() >= least_bytes) {
+        const auto target = at(to) / entry.path().lexically_relative(at("data"));
+        fs::create_directories(target.parent_path());
+        fs::copy_file(entry, target);
+      }
+    }
+  };
+  copy_files("backup", 0);
+  node = start({"--data-dir", at("backup")});
+  CHECK(must(add_through(connect_to_first(), 0)) == expected);
+  stop(node);
+  if (expected == 7) {
+    copy_files("without empty files", 1);
+    check_holds(refusal(launch({"--data-dir", at("without empty files")})),
+                "had left out empty files");
+  }
+}
+
+TEST_CASE_FIXTURE(stopped_cluster,
+                  "a store that runs out of sight and its copy remove none of each other's files") {
+  auto original = start(folders());
+  copy("data", "copy");
+  fs::rename(at("data"), at("out of sight"));
+  const auto said = refusal(launch(folders("copy"), {}, "127.0.0.1:0"));
+  check_holds(said, "still uses the folder");
+  check_sum(original, 7);
+
+  accept(said);
+  auto second = launch(folders("copy"), {}, "127.0.0.1:0");
+  second.address();
+  must(call(original, "k", "add", 1));
+  check_error(call(original, "k", "save"), errc::superseded, "has since served a copy");
+  check_sum(second, 7);
+}
+
+TEST_CASE_FIXTURE(stopped_cluster,
+                  "a client that has called grains follows no other store, and no older copy") {
+  copy("data", "old data");
+  copy("state", "old state");
+  auto node = start(folders());
+  const auto client = connect_to_first();
+  CHECK(must(add_through(client, 1)) == 8);
+  copy("data", "recent data");
+  copy("state", "recent state");
+  save_through(client);
+  stop(node);
+
+  const char* reason = "is an older copy";
+  std::optional<int> found = 7;
+  SUBCASE("a backup") {
+    node = start(folders("old data", "old state"));
+  }
+  SUBCASE("a copy from just before its last save") {
+    node = start(folders("recent data", "recent state"));
+  }
+  SUBCASE("an empty one") {
+    node = start(folders("empty", "empty state"));
+    reason = "is not the one";
+    found = 0;
+  }
+  SUBCASE("one in memory") {
+    node = start({"--in-memory"});
+    reason = "is not the one";
+    found = 0;
+  }
+  SUBCASE("an empty one, on a node without grains") {
+    node = start({}, without_grains);
+    reason = "is not the one";
+    found.reset();
+  }
+  for (const char* key : {"k", "k", "never called"}) {
+    const auto refused = add_through(client, 100, key);
+    check_error(refused, errc::stale_handle, reason);
+    CHECK(refused.error().work == outcome::not_run);
+  }
+  must(client.device().queue().allocate<int>(1).ready().get());
+  if (found) {
+    CHECK(must(add_through(connect_to_first(), 0)) == *found);
+  }
+  stop(node);
+  node = start(folders());
+  CHECK(must(add_through(client, 0)) == 8);
+}
+
+TEST_CASE_FIXTURE(saving_nodes, "a client hears once that a store in memory has ended") {
+  auto node = start({"--in-memory"});
+  const auto client = connect_to_first();
+  must(add_through(client, 5));
+  save_through(client);
+  stop(node);
+  node = start(folders());
+  CHECK(must(add_through(client, 1, "never called")) == 1);
+  check_error(add_through(client, 1), errc::rolled_back, "kept in the memory");
+  CHECK(must(add_through(client, 1)) == 1);
+  stop(node);
+  node = start(folders("empty", "empty state"));
+  check_error(add_through(client, 1), errc::stale_handle, "is not the one");
+}
+
+TEST_CASE_FIXTURE(saving_nodes, "nodes join and save side by side while others write files") {
+  const etcd_cluster etcd(1);
+  const words flags{"--etcd", etcd.urls(), "--state-dir", at("state"), "--join-time", "1m"};
+  std::vector<running_program> nodes;
+  nodes.reserve(3);
+  std::array<int, 3> sums{};
+  std::atomic<int> failures = 0;
+  {
+    std::vector<std::jthread> savers;
+    for (int& sum : sums) {
+      auto& node = nodes.emplace_back(launch(flags, {}, "127.0.0.1:0"));
+      const auto grain = connect(node.address(), {.timeout = patience, .node_timeout = patience})
+                             .grain("subject", std::to_string(nodes.size()));
+      savers.emplace_back([grain, &sum, &failures](const std::stop_token& stop) {
+        for (; sum < 10 || !stop.stop_requested(); ++sum) {
+          grain.send_by_name("add", *cbor_arguments(1));
+          failures += grain.call_by_name("save", *cbor_arguments()).get() ? 0 : 1;
+        }
+      });
+    }
+  }
+  CHECK(failures == 0);
+  std::ranges::for_each(nodes, stop);
+  auto later = start(flags);
+  for (int key = 0; const int sum : sums) {
+    check_sum(later, sum, std::to_string(++key));
+  }
 }
 
 TEST_CASE_FIXTURE(saving_nodes, "a member waits for its own store, and takes no other") {
