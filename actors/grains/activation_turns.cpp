@@ -199,10 +199,7 @@ task<void> activation::depart() {
     co_return;
   }
   is_active_ = false;
-  result<void> hook;
-  if (const auto on_deactivate = where_.type.behaviour.on_deactivate) {
-    hook = co_await grain_->run_hook(on_deactivate);
-  }
+  auto hook = co_await grain_->run_hook(where_.type.behaviour.on_deactivate);
   co_await strand_->others();
   if (grain_->has_unchecked_commands()) {
     auto checked = co_await grain_->check_commands(!hook);
