@@ -38,6 +38,7 @@ gpubridge_add_library(cpu_translator
     passes/find_live_registers.cpp
     passes/inline_calls.cpp
     passes/lay_out_variables.cpp
+    passes/library_calls.cpp
     passes/link_subroutines.cpp
     passes/merge_checks.cpp
     passes/module_slicer.cpp
@@ -45,6 +46,7 @@ gpubridge_add_library(cpu_translator
     passes/order_blocks.cpp
     passes/rate_accesses.cpp
     passes/shapes.cpp
+    passes/shared_layout.cpp
     passes/simplify.cpp
     passes/split_blocks.cpp
     passes/trace_pointers.cpp

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <map>
 #include <memory>
 
 #include <cxxabi.h>
 
 #include "gpu/cpu/alignment.hpp"
 #include "gpu/cpu/passes/call_graph.hpp"
+#include "gpu/cpu/passes/library_calls.hpp"
 #include "gpu/cpu/passes/passes.hpp"
+#include "gpu/cpu/passes/shared_layout.hpp"
 #include "gpu/cpu/ptx/opcodes.hpp"
 #include "messages/missing_definition.hpp"
 
@@ -27,22 +28,6 @@ constexpr std::size_t max_registers = 200'000;
 constexpr std::size_t max_call_depth = 64;
 /// Past this size, slower calls are worth a shorter translation.
 constexpr std::size_t large_instructions = 20'000;
-
-/// A function of CUDA's library that the runtime provides.
-struct library_function {
-  std::string_view name;
-  abi::service service;
-  /// The widths of the parameters that it needs, and of its result.
-  std::array<unsigned, 3> parameter_bits;
-  unsigned result_bits = 0;
-};
-
-constexpr library_function library[] = {
-    {"__assertfail", abi::service::failed_assertion, {64, 64, 32}},
-    {"vprintf", abi::service::print, {64, 64}, 32},
-    {"malloc", abi::service::allocate, {64}, 64},
-    {"free", abi::service::release, {64}},
-};
 
 std::string demangled(const std::string& symbol) {
   const std::unique_ptr<char, decltype(&std::free)> text(
@@ -90,7 +75,7 @@ public:
     while (kernel_.subroutines.size() < subroutines_.size()) {
       expand_subroutine(*subroutines_[kernel_.subroutines.size()]);
     }
-    place_dynamic_shared();
+    shared_.finish(kernel_);
     if (kernel_.shared_bytes > abi::max_shared_bytes) {
       refuse("more than " + std::to_string(abi::max_shared_bytes) + " bytes of shared memory");
     }
@@ -194,7 +179,7 @@ private:
       }
     }
     for (const auto input : dynamic_inputs) {
-      dynamic_uses_.emplace_back(kernel_.code.size(), input);
+      shared_.note_dynamic_use(kernel_.code.size(), input);
     }
     kernel_.code.push_back(std::move(step));
   }
@@ -209,7 +194,9 @@ private:
     if (call.callee.empty()) {
       append_subroutine_call(caller, call, graph_.candidates(caller.function, call));
     } else if (callee == nullptr) {
-      append_library_call(caller, call);
+      if (!append_library_call(kernel_, call, [&](operand& used) { rename(caller, used); })) {
+        refuse_undefined(call);
+      }
     } else if (depth_ > max_depth_ || graph_.is_recursive(*callee)) {
       append_subroutine_call(caller, call, {callee});
     } else {
@@ -262,39 +249,13 @@ private:
     }
   }
 
-  void append_library_call(const instance& caller, const instruction& call) {
-    const auto* const known = std::ranges::find(library, call.callee, &library_function::name);
-    if (known == std::end(library)) {
-      if (const auto feature = ptx::feature_name(call.callee); feature != call.callee) {
-        refuse(feature);
-      } else if (feature.starts_with("__") || feature.starts_with("cuda")) {
-        refuse("the external function " + feature); // A GPU's driver or runtime may have it.
-      } else {
-        refuse(demangled(feature), call.place, messages::missing_definition_suffix);
-      }
-      return;
-    }
-    const auto access = [&](instruction step, unsigned bits) {
-      step.types[0].bits = bits;
-      rename(caller, step.inputs[0]);
-      kernel_.code.push_back(std::move(step));
-    };
-    const bool is_fatal = known->service == abi::service::failed_assertion;
-    instruction made{.op = is_fatal ? opcode::trap : opcode::library_call,
-                     .service = known->service};
-    made.place = is_fatal ? 0 : call.place; // An assertion names its own.
-    for (std::size_t i = 0; i < known->parameter_bits.size(); ++i) {
-      if (const auto bits = known->parameter_bits[i]; bits > 0 && i < call.inputs.size()) {
-        made.inputs.push_back(kernel_.add_register(bits));
-        access(ptx::make("ld.local.b64", {made.inputs.back()}, {call.inputs[i]}), bits);
-      }
-    }
-    if (known->result_bits > 0 && !call.outputs.empty()) {
-      made.outputs.push_back(kernel_.add_register(known->result_bits));
-    }
-    kernel_.code.push_back(made);
-    if (!made.outputs.empty()) {
-      access(ptx::make("st.local.b64", {}, {call.outputs[0], made.outputs[0]}), known->result_bits);
+  void refuse_undefined(const instruction& call) {
+    if (const auto feature = ptx::feature_name(call.callee); feature != call.callee) {
+      refuse(feature);
+    } else if (feature.starts_with("__") || feature.starts_with("cuda")) {
+      refuse("the external function " + feature); // A GPU's driver or runtime may have it.
+    } else {
+      refuse(demangled(feature), call.place, messages::missing_definition_suffix);
     }
   }
 
@@ -327,7 +288,7 @@ private:
       refuse(std::string(variable.unsupported));
     }
     if (variable.where == space::shared) {
-      return {space::shared, place_shared(variable)};
+      return {space::shared, shared_.offset_of(variable)};
     }
     if (variable.external) {
       refuse(demangled(std::string(variable.name)), 0, messages::missing_definition_suffix);
@@ -337,32 +298,9 @@ private:
     return {space::global, image_offset.value_or(0)};
   }
 
-  std::uint64_t place_shared(const ptx::variable& variable) {
-    if (variable.external) {
-      dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
-      return 0;
-    }
-    const auto [entry, added] = shared_offsets_.try_emplace(&variable);
-    if (added) {
-      entry->second = append_aligned(kernel_.shared_bytes, variable.size_bytes, variable.alignment);
-    }
-    return entry->second;
-  }
-
   bool is_dynamic_shared(const operand& used) const {
     return used.is == operand::form::module_variable && module_.variables[used.id].external &&
            module_.variables[used.id].where == space::shared;
-  }
-
-  /// It follows the static variables, whose size is known only now.
-  void place_dynamic_shared() {
-    if (!dynamic_uses_.empty()) {
-      kernel_.shared_bytes = round_up(kernel_.shared_bytes, dynamic_alignment_);
-    }
-    for (const auto& [step, input] : dynamic_uses_) {
-      auto& address = kernel_.code[step].inputs[input].value;
-      address = static_cast<std::int64_t>(kernel_.shared_bytes + address);
-    }
   }
 
   /// Only the first use of a feature is listed.
@@ -383,9 +321,7 @@ private:
   std::vector<const ptx::function*> subroutines_;
   bool has_stack_ = false;
   std::set<std::string> refused_;
-  std::map<const ptx::variable*, std::uint64_t> shared_offsets_;
-  std::vector<std::pair<std::size_t, std::size_t>> dynamic_uses_;
-  std::uint64_t dynamic_alignment_ = 16;
+  shared_layout shared_;
 };
 
 } // namespace
