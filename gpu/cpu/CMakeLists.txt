@@ -28,9 +28,11 @@ gpubridge_add_library(cpu_translator
     codegen/memory.cpp
     codegen/object_builder.cpp
     codegen/rounding.cpp
+    codegen/routines.cpp
     codegen/segments.cpp
     codegen/value.cpp
     codegen/warp.cpp
+    passes/block_set.cpp
     passes/call_graph.cpp
     passes/choose_layouts.cpp
     passes/cut_segments.cpp

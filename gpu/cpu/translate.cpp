@@ -59,6 +59,9 @@ kernel_entry emit(codegen::object_builder& object, kernel code, const std::strin
   for (const auto pass : passes) {
     pass(code);
   }
+  if (code.is_long()) {
+    object.hurry();
+  }
   entry.pointers = code.pointers;
   for (const auto layout : choose_layouts(code)) {
     // No PTX name has a dot, so none of these hides a function of the C library.

@@ -7,6 +7,8 @@
 
 #include <bit>
 
+#include <fmt/core.h>
+
 namespace gpubridge::gpu::cpu::codegen {
 namespace {
 
@@ -32,18 +34,23 @@ value index_of(const value& distance, unsigned size_bytes) {
   return shifted && shifted->second.is(std::countr_zero(size_bytes)) ? shifted->first : value();
 }
 
+linear_value read_address(warp& lanes, const ptx::instruction& step) {
+  const unsigned bits = step.where > space::global ? 32 : 64;
+  return lanes.shapes().of(step.inputs[0], bits).linear
+             ? lanes.read_linear(step.inputs[0], bits)
+             : linear_value{varying, lanes.read(step.inputs[0], bits).spread()};
+}
+
 } // namespace
 
 access_site::access_site(warp& lanes, const ptx::instruction& step, unsigned elements)
+    : access_site(lanes, step, elements, read_address(lanes, step)) {}
+
+access_site::access_site(warp& lanes, const ptx::instruction& step, unsigned elements,
+                         const linear_value& address)
     : lanes_(&lanes), step_(&step), elements_(elements),
-      size_bytes_(step.types[0].bits / 8 * elements),
+      size_bytes_(step.types[0].bits / 8 * elements), address_(address),
       offset_(ptx::is_near(step.offset) ? step.offset : 0) {
-  const unsigned address_bits = step.where > space::global ? 32 : 64;
-  if (lanes.shapes().of(step.inputs[0], address_bits).linear) {
-    address_ = lanes.read_linear(step.inputs[0], address_bits);
-  } else {
-    address_ = {varying, lanes.read(step.inputs[0], address_bits).spread()};
-  }
   if (offset_ != step.offset) {
     address_.base = address_.base + step.offset;
   }
@@ -83,6 +90,33 @@ pattern access_site::classify() const {
   return std::abs(form.stride) <= max_dense_stride * element_bytes && !needs_fine_mask
              ? pattern::dense
              : pattern::strided;
+}
+
+/// Accesses that share a check agree in this. The runtime's are a call already.
+bool access_site::is_bulky() const {
+  const bool is_one_move = pattern_ == pattern::single || pattern_ == pattern::local_rows ||
+                           (pattern_ == pattern::contiguous && step_->op == opcode::load);
+  return !lanes_->code().checks_bounds && !(is_one_move && is_check_exact());
+}
+
+std::vector<value> access_site::emit(const std::vector<value>& data, const mover& move) const {
+  if (!lanes_->calls_routines() || !is_bulky()) {
+    return move(*lanes_, *step_, *this, data);
+  }
+  const auto& form = address_.form;
+  auto& out = lanes_->out();
+  std::vector arguments{address_.base, out.constant(address_.base.bits(), offset_),
+                        form.wrap_step != 0 ? address_.last_unwrapped : out.constant(32, 0)};
+  arguments.insert(arguments.end(), data.begin(), data.end());
+  auto name = fmt::format("{} {} {} {} {} {}", step_->spelling, static_cast<int>(step_->where),
+                          size_bytes_, step_->outputs.size(), form.stride, form.wrap_step);
+  return lanes_->emit_bulky(std::move(name), arguments, [&](warp& lanes, const auto& given) {
+    auto alone = *step_;
+    alone.offset = 0;
+    alone.checked = ptx::offset_range{};
+    const access_site site(lanes, alone, elements_, {form, given[0] + given[1], given[2]});
+    return move(lanes, alone, site, {given.begin() + 3, given.end()});
+  });
 }
 
 value access_site::each_address() const {

@@ -38,12 +38,21 @@ struct location {
 class access_site {
 public:
   access_site(warp& lanes, const ptx::instruction& step, unsigned elements);
+  /// `address` stands for the instruction's first input.
+  access_site(warp& lanes, const ptx::instruction& step, unsigned elements,
+              const linear_value& address);
 
   pattern layout() const { return pattern_; }
   std::int64_t stride() const { return address_.form.stride; }
   unsigned size_bytes() const { return size_bytes_; }
   /// Whether only the runtime can do it.
   bool must_serve() const { return must_serve_; }
+
+  /// Moves `data`, and gives what it has read.
+  using mover = std::function<std::vector<value>(warp&, const ptx::instruction&, const access_site&,
+                                                 const std::vector<value>& data)>;
+  /// Has `move` emit the access: here, or in a routine for all that are like it.
+  std::vector<value> emit(const std::vector<value>& data, const mover& move) const;
 
   /// Addresses that vary often turn out to be consecutive, as those of `i % width`. This is the
   /// same access on that assumption, which its check then covers.
@@ -66,6 +75,7 @@ private:
   };
 
   pattern classify() const;
+  bool is_bulky() const;
   value each_address() const;
   bool is_check_exact() const;
   region locate(abi::space where, const value& address) const;

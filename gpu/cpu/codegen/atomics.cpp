@@ -60,9 +60,9 @@ void update_inline(warp& lanes, const instruction& step, const abi::request& how
   });
 }
 
-value update(warp& lanes, const instruction& step, const std::vector<value>& data) {
+results update(warp& lanes, const instruction& step, const access_site& site,
+               const std::vector<value>& data) {
   const auto how = request_to_combine(abi::service::atomic, step);
-  const access_site site(lanes, step, 1);
   ir::junction paths(lanes.out());
   if (is_done_inline(step, how) && !site.must_serve()) {
     const auto at = site.check();
@@ -77,7 +77,7 @@ value update(warp& lanes, const instruction& step, const std::vector<value>& dat
   paths.arrive();
   paths.join();
   const auto old = lanes.service_result(data[0].bits());
-  return lanes.shapes().of_result(step).is_uniform() ? old.lane(lanes.first_active()) : old;
+  return {lanes.shapes().of_result(step).is_uniform() ? old.lane(lanes.first_active()) : old};
 }
 
 } // namespace
@@ -92,7 +92,7 @@ void emit_atomic(warp& lanes, const instruction& step) {
     if (step.has("cas")) {
       data.push_back(lanes.read(step.inputs[2], bits));
     }
-    found.push_back(update(lanes, element, data));
+    found.push_back(access_site(lanes, element, 1).emit(data, update)[0]);
   }
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     lanes.write(step.outputs[i], found[i]);

@@ -22,20 +22,53 @@ using abi::warp_state;
 struct whole_function {
   const kernel& code;
   divergence flow;
+  routine_table routines;
   bool is_lockstep = flow.is_lockstep();
   frame_layout frame{code, flow};
 };
+
+/// Takes the resume point, the source line and the reason of a group of the active lanes.
+results add_parked_group(warp& lanes, const results& given) {
+  auto& out = lanes.out();
+  const auto count_address = lanes.warp_field(offsetof(warp_state, group_count));
+  const auto count = out.load(out.integer_type(32), count_address);
+  const auto group =
+      out.offset(lanes.warp_field(offsetof(warp_state, groups)), count * sizeof(parked_group));
+  out.store(lanes.active(), out.offset(group, offsetof(parked_group, lanes)));
+  out.store(given[0], out.offset(group, offsetof(parked_group, resume_point)));
+  out.store(given[1], out.offset(group, offsetof(parked_group, place)));
+  out.store(given[2], out.offset(group, offsetof(parked_group, reason)));
+  out.store(count + 1, count_address);
+  const auto parked = lanes.warp_field(offsetof(warp_state, parked));
+  out.store(out.load(lanes.active().type(), parked) | lanes.active(), parked);
+  return {};
+}
+
+/// Takes the partners of the active lanes, and what those lanes bring to a meeting.
+results publish_offer(warp& lanes, const results& given) {
+  auto& out = lanes.out();
+  const auto publish = [&](std::size_t member, const value& own) {
+    const auto address = lanes.warp_field(member);
+    const auto others = out.load(out.lanes_type(own.bits()), address);
+    out.store(select(lanes.active().to_lanes(), own, others), address);
+  };
+  publish(offsetof(warp_state, partners), given[0]);
+  publish(offsetof(warp_state, offered), given[1].resize(64));
+  return {};
+}
 
 class segment_emitter {
 public:
   segment_emitter(whole_function& whole, segment_table& segments, std::size_t own)
       : code_(whole.code), flow_(whole.flow), is_lockstep_(whole.is_lockstep), frame_(whole.frame),
         segments_(segments), own_(own), first_(code_.segment_starts[own]),
-        end_(own + 1 < code_.segment_starts.size() ? code_.segment_starts[own + 1]
-                                                   : static_cast<block_id>(code_.blocks.size())),
-        lanes_(segments.function(own), code_, flow_, frame_), out_(lanes_.out()),
+        end_(code_.segment_end(own)),
+        lanes_(segments.function(own), code_, flow_, frame_, whole.routines), out_(lanes_.out()),
         mask_type_(out_.integer_type(abi::warp_size)), arriving_(out_.variable(mask_type_)),
         finished_(out_.new_label()) {
+    if (const auto offset = frame_.offset_of_alive()) {
+      alive_ = lanes_.frame_field(*offset);
+    }
     for (auto id = first_; id < end_; ++id) {
       segments.set_entry(id, place_of(id).test);
     }
@@ -44,7 +77,15 @@ public:
   void run() {
     const auto given = lanes_.given_lanes();
     out_.store(flow_.shapes().layout() == abi::warp_layout::single ? 1 << given : given, arriving_);
-    segments_.begin(own_, out_, first_ == 0 ? body_of(0) : finished_);
+    if (first_ == 0 && alive_) {
+      auto* const start = out_.new_label();
+      segments_.begin(own_, out_, start);
+      out_.continue_at(start);
+      out_.store(out_.load(mask_type_, arriving_), alive_);
+      out_.jump(body_of(0));
+    } else {
+      segments_.begin(own_, out_, first_ == 0 ? body_of(0) : finished_);
+    }
     for (auto id = first_; id < end_; ++id) {
       emit_test(id);
       emit_block(id);
@@ -113,13 +154,12 @@ private:
   void add_pending(block_id id, const value& added) {
     if (id != no_block) {
       add_to_mask(place_of(id).pending, added);
+    } else if (alive_) {
+      out_.store(out_.load(mask_type_, alive_) & ~added, alive_);
     }
   }
 
-  block_id first_bystander(block_id id) const {
-    const auto& pending = flow_.around(id).pending;
-    return pending.empty() ? no_block : pending.front();
-  }
+  block_id first_bystander(block_id id) const { return flow_.around(id).pending.first(); }
 
   ir::label test_of(block_id id) { return id == no_block ? finished_ : place_of(id).test; }
 
@@ -135,7 +175,7 @@ private:
     out_.continue_at(body_of(id));
     lanes_.enter(id, out_.load(mask_type_, arriving_));
     for (const auto& step : current.body) {
-      lanes_.set_place(step.place);
+      lanes_.set_place(out_.constant(32, step.place));
       if (!step.is_collective()) {
         emit_instruction(lanes_, step);
       } else if (flow_.wait_after(id) == wait::none) {
@@ -197,64 +237,75 @@ private:
       out_.jump(finished_);
       return;
     }
-    const auto count_address = lanes_.warp_field(offsetof(warp_state, group_count));
-    const auto count = out_.load(out_.integer_type(32), count_address);
-    const auto group =
-        out_.offset(lanes_.warp_field(offsetof(warp_state, groups)), count * sizeof(parked_group));
-    out_.store(lanes_.active(), out_.offset(group, offsetof(parked_group, lanes)));
-    out_.store(point, out_.offset(group, offsetof(parked_group, resume_point)));
-    out_.store(out_.constant(32, code_.blocks[id].wait_place),
-               out_.offset(group, offsetof(parked_group, place)));
-    out_.store(out_.constant(8, static_cast<std::uint8_t>(reason)),
-               out_.offset(group, offsetof(parked_group, reason)));
-    out_.store(count + 1, count_address);
-    add_to_mask(lanes_.warp_field(offsetof(warp_state, parked)), lanes_.active());
+    const results group{point, out_.constant(32, code_.blocks[id].wait_place),
+                        out_.constant(8, static_cast<std::uint8_t>(reason))};
+    lanes_.emit_bulky("park", group, add_parked_group);
     out_.jump(test_of(first_bystander(id)));
   }
 
-  void complete_at_once(const ptx::instruction& step, const value& brought) {
+  void note_meeting(const ptx::instruction& step) {
     if (code_.checks_bounds) {
       lanes_.pass_operand(0, lanes_.read(step.inputs.back(), 32));
       lanes_.serve({.what = abi::service::note_meeting}, lanes_.active());
     }
+  }
+
+  void complete_at_once(const ptx::instruction& step, const value& brought) {
+    note_meeting(step);
     emit_collective(lanes_, step, brought, lanes_.active());
   }
 
-  /// A collective whose members may be elsewhere. If none is, it completes at once.
+  /// Those that are parked, or pending at other blocks.
+  value lanes_elsewhere(block_id id) {
+    if (alive_) {
+      return out_.load(mask_type_, alive_) & ~lanes_.active();
+    }
+    auto found = out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, parked)));
+    const auto& pending = flow_.around(id).pending;
+    for (auto other = pending.first(); other != no_block; other = pending.first(other + 1)) {
+      found = found | out_.load(mask_type_, place_of(other).pending);
+    }
+    return found;
+  }
+
+  /// A collective whose members may be elsewhere. If none is, it completes at once. In a long
+  /// kernel, the lanes that had to wait complete it in the same code.
   void emit_meeting(block_id id) {
     const auto& current = code_.blocks[id];
     const auto& step = current.body.back();
     const auto brought = contribution(lanes_, step);
     const auto partners = lanes_.read(step.inputs.back(), 32);
-    auto elsewhere = out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, parked)));
-    for (const auto other : flow_.around(id).pending) {
-      elsewhere = elsewhere | out_.load(mask_type_, place_of(other).pending);
-    }
+    const auto elsewhere = lanes_elsewhere(id);
     lanes_.enter(id, lanes_.active()); // Both paths need what has been stored so far.
     auto* const apart = out_.new_label();
     out_.expect(equal(nonzero(partners & elsewhere).to_mask() & lanes_.active(), 0), apart);
-    complete_at_once(step, brought);
-    send_all(id, current.next);
+    ir::junction paths(out_);
+    if (code_.is_long()) {
+      note_meeting(step);
+      paths.arrive({lanes_.active(), brought.spread(), lanes_.active()});
+    } else {
+      complete_at_once(step, brought);
+      send_all(id, current.next);
+    }
 
     out_.continue_at(apart);
-    publish(offsetof(warp_state, partners), partners);
-    publish(offsetof(warp_state, offered), brought.resize(64));
+    lanes_.emit_bulky("offer", {partners, brought}, publish_offer);
     auto* const resumed = out_.new_label();
     park(id, wait::meeting, resumed);
 
     out_.continue_at(resumed);
-    lanes_.enter(id, lanes_.given_lanes());
     const auto delivered =
         out_.load(out_.lanes_type(64), lanes_.warp_field(offsetof(warp_state, delivered)));
-    emit_collective(lanes_, step, delivered.resize(brought.bits()),
-                    out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, met))));
-    out_.jump(body_of(current.next));
-  }
-
-  void publish(std::size_t member, const value& own) {
-    const auto address = lanes_.warp_field(member);
-    const auto others = out_.load(out_.lanes_type(own.bits()), address);
-    out_.store(select(lanes_.active().to_lanes(), own, others), address);
+    const auto met = out_.load(mask_type_, lanes_.warp_field(offsetof(warp_state, met)));
+    paths.arrive({lanes_.given_lanes(), delivered.resize(brought.bits()), met});
+    const auto meeting = paths.join();
+    lanes_.enter(id, meeting[0]);
+    emit_collective(lanes_, step, meeting[1], meeting[2]);
+    if (code_.is_long()) {
+      send_all(id, current.next);
+    } else {
+      out_.jump(body_of(current.next));
+    }
   }
 
   const kernel& code_;
@@ -269,6 +320,8 @@ private:
   ir::builder& out_;
   LLVMTypeRef mask_type_;
   value arriving_;
+  /// The address of that mask, if the frame has it.
+  value alive_;
   ir::label finished_;
   /// Of its own blocks, and of the others that it refers to.
   std::map<block_id, place> places_;
@@ -277,10 +330,9 @@ private:
 } // namespace
 
 emitted_function emit_warp_function(LLVMValueRef function, const kernel& code,
-                                    abi::warp_layout layout,
-                                    const std::function<LLVMValueRef()>& add_segment) {
-  whole_function whole{code, divergence(code, layout)};
-  segment_table segments(function, code, add_segment);
+                                    abi::warp_layout layout, const function_maker& add_function) {
+  whole_function whole{code, divergence(code, layout), routine_table(add_function)};
+  segment_table segments(function, code, [&] { return add_function({}); });
   for (std::size_t own = 0; own < code.segment_starts.size(); ++own) {
     segment_emitter(whole, segments, own).run();
   }

@@ -24,10 +24,12 @@ void add_attribute(LLVMValueRef function, LLVMAttributeIndex index, std::string_
 }
 
 /// Both kinds take three pointers, of which the first is the block's, and then `words` words.
-LLVMValueRef add_function(LLVMModuleRef module, const std::string& symbol, unsigned words) {
+LLVMValueRef add_function(LLVMModuleRef module, const std::string& symbol, unsigned words,
+                          const std::vector<LLVMTypeRef>& more = {}) {
   auto* const context = LLVMGetModuleContext(module);
   std::vector parameters(3, LLVMPointerTypeInContext(context, 0));
   parameters.insert(parameters.end(), words, LLVMInt32TypeInContext(context));
+  parameters.insert(parameters.end(), more.begin(), more.end());
   auto* const function =
       LLVMAddFunction(module, symbol.c_str(),
                       LLVMFunctionType(LLVMInt8TypeInContext(context), parameters.data(),
@@ -159,10 +161,10 @@ emitted_function emit_entry_point(LLVMModuleRef module, const std::string& symbo
                                   const kernel& code, abi::warp_layout layout) {
   auto* const of_warp = add_function(module, symbol, 2);
   std::vector functions{of_warp};
-  const auto emitted = emit_warp_function(of_warp, code, layout, [&] {
-    auto* const segment = functions.emplace_back(add_function(module, "", 2));
-    LLVMSetLinkage(segment, LLVMPrivateLinkage);
-    return segment;
+  const auto emitted = emit_warp_function(of_warp, code, layout, [&](const auto& more) {
+    auto* const added = functions.emplace_back(add_function(module, "", 2, more));
+    LLVMSetLinkage(added, LLVMPrivateLinkage);
+    return added;
   });
   for (auto* const function : functions) {
     describe_warp(function, emitted.frame_bytes);

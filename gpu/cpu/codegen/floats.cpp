@@ -131,6 +131,12 @@ value extreme(const instruction& step, ptx::type format, const std::vector<value
                              : found;
 }
 
+value approximation(warp& lanes, const instruction& step, const value& x) {
+  return lanes.emit_bulky(std::string(step.name()), {x}, [&](warp& inner, const results& given) {
+    return results{approximate(inner, step.op, given[0])};
+  })[0];
+}
+
 value compute_element(warp& lanes, const instruction& step, const std::vector<value>& bits) {
   const auto format = step.types[0].element();
   const auto sign = sign_bit(format);
@@ -152,7 +158,7 @@ value compute_element(warp& lanes, const instruction& step, const std::vector<va
   case opcode::max: return extreme(step, format, bits);
   default:
     return step.op >= opcode::rsqrt
-               ? round_to(format, {approximate(lanes, step.op, x[0])}, rounding::nearest)
+               ? round_to(format, {approximation(lanes, step, x[0])}, rounding::nearest)
                : arithmetic(lanes, step, format, x);
   }
 }

@@ -7,25 +7,30 @@
 namespace gpubridge::gpu::cpu::codegen {
 
 frame_layout::frame_layout(const kernel& code, const divergence& flow)
-    : crosses_blocks_(code.register_bits.size()), holds_register_(code.register_bits.size()),
-      holds_pending_(code.blocks.size()) {
-  for (block_id id = 0; id < code.blocks.size(); ++id) {
-    const auto note = [&, own = code.segment_of(id)](block_id other) {
-      if (!holds_pending_[other] && code.segment_of(other) != own) {
-        holds_pending_[other] = true;
+    : code_(&code), holds_register_(code.register_bits.size()), holds_pending_(code.blocks.size()) {
+  for (std::size_t segment = 0; segment < code.segment_starts.size(); ++segment) {
+    const auto end = code.segment_end(segment);
+    block_set pending;
+    for (auto id = code.segment_starts[segment]; id < end; ++id) {
+      pending.merge(flow.around(id).pending);
+      for (const auto next : code.blocks[id].successors()) {
+        holds_pending_[next] = holds_pending_[next] || code.segment_of(next) != segment;
       }
-    };
-    std::ranges::for_each(code.blocks[id].successors(), note);
-    std::ranges::for_each(flow.around(id).pending, note);
-  }
-  for (block_id id = 0; id < code.blocks.size(); ++id) {
-    for (const auto reg : code.live_in[id]) {
-      crosses_blocks_[reg] = true;
-      holds_register_[reg] = holds_register_[reg] || holds_pending_[id];
+    }
+    for (auto id = pending.first(end); id != no_block; id = pending.first(id + 1)) {
+      holds_pending_[id] = true;
     }
   }
+  block_set entries;
+  for (block_id id = 0; id < code.blocks.size(); ++id) {
+    entries = holds_pending_[id] ? entries.with(id) : entries;
+  }
   for (ptx::register_id reg = 0; reg < holds_register_.size(); ++reg) {
-    holds_register_[reg] = holds_register_[reg] || flow.survives_waits(reg);
+    holds_register_[reg] = flow.survives_waits(reg) || entries.meets(code.live_runs[reg]);
+  }
+  // A meeting would otherwise read the mask of every block where lanes may be pending.
+  if (code.is_long() && !flow.is_lockstep()) {
+    alive_ = append(sizeof(abi::lane_mask));
   }
 }
 

@@ -18,21 +18,24 @@ public:
 
   frame_layout(const kernel& code, const divergence& flow);
 
-  bool crosses_blocks(ptx::register_id reg) const { return crosses_blocks_[reg]; }
+  bool crosses_blocks(ptx::register_id reg) const { return !code_->live_runs[reg].empty(); }
   /// Empty if the frame does not hold it.
   std::optional<std::uint64_t> offset_of(ptx::register_id reg, part which, unsigned size_bytes);
   /// Likewise, of the mask of the lanes that are pending at a block. That is zero between runs.
   std::optional<std::uint64_t> offset_of_pending(block_id id);
+  /// Of the mask of the lanes that have not exited, if the warp keeps one.
+  std::optional<std::uint64_t> offset_of_alive() const { return alive_; }
   std::uint32_t size_bytes() const;
 
 private:
   std::uint64_t append(unsigned size_bytes);
 
-  std::vector<bool> crosses_blocks_;
+  const kernel* code_;
   std::vector<bool> holds_register_;
   std::vector<bool> holds_pending_;
   std::map<std::pair<ptx::register_id, part>, std::uint64_t> registers_;
   std::map<block_id, std::uint64_t> masks_;
+  std::optional<std::uint64_t> alive_;
   std::uint64_t size_bytes_ = 0;
 };
 

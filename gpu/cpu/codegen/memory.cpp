@@ -18,9 +18,9 @@ constexpr unsigned row_bytes = word_bytes * abi::warp_size;
 /// Data is either one value for each element, or chunks that lie lane after lane as in memory.
 class transfer {
 public:
-  transfer(warp& lanes, const instruction& step)
+  transfer(warp& lanes, const instruction& step, const access_site& site)
       : lanes_(lanes), out_(lanes.out()), step_(step), bits_(step.types[0].bits),
-        elements_(step.vector_size()), site_(lanes, step, elements_),
+        elements_(step.vector_size()), site_(site),
         in_chunks_(step.where != space::local && site_.layout() != pattern::single &&
                    site_.layout() != pattern::dense) {}
 
@@ -328,9 +328,19 @@ private:
   const instruction& step_;
   unsigned bits_;
   unsigned elements_;
-  access_site site_;
+  const access_site& site_;
   bool in_chunks_;
 };
+
+std::vector<value> move_data(warp& lanes, const instruction& step, const access_site& site,
+                             const std::vector<value>& data) {
+  transfer moving(lanes, step, site);
+  if (step.op == ptx::opcode::load) {
+    return moving.load();
+  }
+  moving.store(data);
+  return {};
+}
 
 } // namespace
 
@@ -363,7 +373,7 @@ void for_each_address(warp& lanes, const value& start, const value& offsets,
 }
 
 void emit_load(warp& lanes, const instruction& step) {
-  const auto loaded = transfer(lanes, step).load();
+  const auto loaded = access_site(lanes, step, step.vector_size()).emit({}, move_data);
   if (step.has("acquire")) {
     lanes.out().fence(LLVMAtomicOrderingAcquire);
   }
@@ -380,7 +390,7 @@ void emit_store(warp& lanes, const instruction& step) {
   for (const auto& input : std::span(step.inputs).subspan(1)) {
     elements.push_back(lanes.read(input, step.types[0].bits));
   }
-  transfer(lanes, step).store(elements);
+  access_site(lanes, step, step.vector_size()).emit(elements, move_data);
 }
 
 } // namespace gpubridge::gpu::cpu::codegen

@@ -20,6 +20,9 @@ namespace {
 // to tidy the masks and checks, which takes a fraction of the time of LLVM's own pipelines. A
 // warp's function is inlined last, as what is known of its parameters would be lost.
 constexpr const char* least_passes = "function(mem2reg,simplifycfg,adce),always-inline";
+constexpr const char* quick_passes =
+    "function(mem2reg,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),gvn,"
+    "adce),always-inline";
 constexpr const char* usual_passes =
     "function(mem2reg,early-cse,simplifycfg,sccp,instcombine<no-verify-fixpoint>,simplifycfg,"
     "early-cse<memssa>,loop-mssa(licm),gvn,dse,instcombine<no-verify-fixpoint>,adce,simplifycfg),"
@@ -72,21 +75,22 @@ result<bytes> object_builder::build(const processor& target, unsigned optimizati
     return fail(errc::unsupported,
                 "cannot compile for " + target.triple + ": " + take_llvm_text(problem));
   }
+  // The default level may schedule again after it has allocated registers. In a long basic block
+  // with many spills, that takes ten times as long as all the rest.
+  const auto level = optimization > 1 && !hurries_ ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelLess;
   const auto machine =
       own(LLVMCreateTargetMachine(architecture, target.triple.c_str(), target.name.c_str(),
-                                  target.features.c_str(),
-                                  optimization > 1 ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelLess,
-                                  LLVMRelocPIC, LLVMCodeModelSmall),
+                                  target.features.c_str(), level, LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine);
   LLVMSetTarget(module_, target.triple.c_str());
   LLVMSetModuleDataLayout(
       module_, own(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
 
   const auto options = own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  const auto optimised =
-      check_llvm(LLVMRunPasses(module_, optimization > 0 ? usual_passes : least_passes,
-                               machine.get(), options.get()),
-                 errc::internal, "cannot optimise for the CPU device");
+  const auto* const passes = hurries_ ? quick_passes : usual_passes;
+  const auto optimised = check_llvm(LLVMRunPasses(module_, optimization > 0 ? passes : least_passes,
+                                                  machine.get(), options.get()),
+                                    errc::internal, "cannot optimise for the CPU device");
   if (!optimised) {
     return fail(optimised.error());
   }

@@ -22,12 +22,15 @@ public:
 
   LLVMModuleRef module() const { return module_; }
   void add_data(const std::string& symbol, std::span<const std::byte> data);
+  /// The module has a long kernel, so `build` leaves out the passes that would be slow.
+  void hurry() { hurries_ = true; }
   /// `optimization` is 0 to 3.
   result<bytes> build(const processor& target, unsigned optimization);
 
 private:
   LLVMContextRef context_;
   LLVMModuleRef module_;
+  bool hurries_ = false;
 };
 
 } // namespace gpubridge::gpu::cpu::codegen

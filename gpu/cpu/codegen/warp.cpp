@@ -26,18 +26,26 @@ value linear_value::expand() const {
   return select(below(last_unwrapped, out.lane_numbers(32)), lanes + form.wrap_step, lanes);
 }
 
-warp::warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame)
+warp::warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame,
+           routine_table& routines)
     : out_(function, abi::lanes_of(flow.shapes().layout())), code_(&code), flow_(&flow),
-      frame_(&frame), stopped_(out_.new_label()) {
+      frame_(&frame), routines_(&routines), stopped_(out_.new_label()),
+      place_(out_.constant(32, 0)) {
   auto* const start = out_.current();
   out_.continue_at(stopped_);
   LLVMBuildRet(out_.ref(), out_.constant(8, 0).ref());
   out_.continue_at(start);
 }
 
+warp::warp(LLVMValueRef function, const warp& caller)
+    : warp(function, *caller.code_, *caller.flow_, *caller.frame_, *caller.routines_) {
+  active_ = given_lanes();
+}
+
 void warp::enter(block_id id, const value& lanes) {
   block_ = id;
   active_ = lanes;
+  calls_routines_ = code_->is_long() && !code_->blocks[id].in_short_loop;
   for (auto* const home : std::exchange(stored_slots_, {})) {
     home->last_store = nullptr;
   }
@@ -100,8 +108,8 @@ void warp::pass_operand(std::size_t index, const value& operand) {
 }
 
 value warp::call_runtime(const abi::request& wanted, const value& lanes) {
-  if (place_ != 0) {
-    out_.store(out_.constant(32, place_), block_field(offsetof(block_state, place)));
+  if (!place_.is(0)) {
+    out_.store(place_, block_field(offsetof(block_state, place)));
   }
   const auto server = block_constant(offsetof(block_state, serve), out_.pointer_type());
   const auto request = out_.constant(64, std::bit_cast<std::uint64_t>(wanted));
@@ -110,7 +118,7 @@ value warp::call_runtime(const abi::request& wanted, const value& lanes) {
 }
 
 void warp::serve(const abi::request& wanted, const value& lanes) {
-  out_.expect(call_runtime(wanted, lanes), stopped_);
+  stop_unless(call_runtime(wanted, lanes));
 }
 
 void warp::give_up(const abi::request& wanted) {
@@ -120,7 +128,13 @@ void warp::give_up(const abi::request& wanted) {
 
 void warp::poll() {
   const auto flag = block_constant(offsetof(block_state, stop), out_.pointer_type());
-  out_.expect(equal(out_.load(out_.integer_type(8), flag, ir::access::signalling), 0), stopped_);
+  stop_unless(equal(out_.load(out_.integer_type(8), flag, ir::access::signalling), 0));
+}
+
+std::vector<value> warp::emit_bulky(std::string name, const std::vector<value>& arguments,
+                                    const routine_table::body& emit) {
+  return calls_routines_ ? routines_->call(*this, std::move(name), arguments, emit)
+                         : emit(*this, arguments);
 }
 
 /// Within a block, reads take the latest value and only the last store stays. LLVM could find that

@@ -5,6 +5,7 @@
 
 #include "gpu/cpu/codegen/frame_layout.hpp"
 #include "gpu/cpu/codegen/ir.hpp"
+#include "gpu/cpu/codegen/routines.hpp"
 #include "gpu/cpu/passes/divergence.hpp"
 
 namespace gpubridge::gpu::cpu::codegen {
@@ -27,7 +28,10 @@ struct linear_value {
 /// to the runtime.
 class warp {
 public:
-  warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame);
+  warp(LLVMValueRef function, const kernel& code, const divergence& flow, frame_layout& frame,
+       routine_table& routines);
+  /// For a routine that `caller` calls.
+  warp(LLVMValueRef function, const warp& caller);
 
   ir::builder& out() { return out_; }
   const kernel& code() const { return *code_; }
@@ -45,7 +49,8 @@ public:
   /// Whether a predicate holds for every active lane.
   value holds_for_all(const value& predicate) const;
   /// Faults from here on name this source line.
-  void set_place(std::uint32_t place) { place_ = place; }
+  void set_place(const value& place) { place_ = place; }
+  const value& place() const { return place_; }
 
   /// An integer: a scalar if the operand is uniform, and otherwise one for each lane.
   value read(const ptx::operand& used, unsigned bits);
@@ -72,6 +77,13 @@ public:
   void give_up(const abi::request& wanted);
   /// Leaves the function if the launch was told to stop.
   void poll();
+  void stop_unless(const value& all_is_well) { out_.expect(all_is_well, stopped_); }
+
+  /// Whether bulky sequences are calls of routines here.
+  bool calls_routines() const { return calls_routines_; }
+  /// Emits such a sequence, in place or as `routine_table::call` does.
+  std::vector<value> emit_bulky(std::string name, const std::vector<value>& arguments,
+                                const routine_table::body& emit);
 
 private:
   /// Holds a value in memory, or else just remembers the latest.
@@ -107,13 +119,15 @@ private:
   const kernel* code_;
   const divergence* flow_;
   frame_layout* frame_;
+  routine_table* routines_;
+  bool calls_routines_ = false;
   std::unordered_map<ptx::register_id, storage> registers_;
   std::vector<slot*> stored_slots_;
 
   ir::label stopped_;
   block_id block_ = 0;
   value active_;
-  std::uint32_t place_ = 0;
+  value place_;
 };
 
 } // namespace gpubridge::gpu::cpu::codegen

@@ -50,6 +50,16 @@ std::vector<int> count_loops(const std::vector<block>& blocks) {
   return loops;
 }
 
+void mark_short_loops(std::vector<block>& blocks, const std::vector<std::size_t>& before) {
+  for (block_id id = 0; id < blocks.size(); ++id) {
+    if (blocks[id].is_latch && before[id + 1] - before[blocks[id].next] <= max_segment_weight) {
+      for (auto member = blocks[id].next; member <= id; ++member) {
+        blocks[member].in_short_loop = true;
+      }
+    }
+  }
+}
+
 } // namespace
 
 void limit_blocks(kernel& code) {
@@ -74,11 +84,14 @@ void limit_blocks(kernel& code) {
 void cut_segments(kernel& code) {
   const auto before = running_weights(code.blocks);
   const auto loops = count_loops(code.blocks);
+  mark_short_loops(code.blocks, before);
   code.segment_starts = {0};
   for (block_id start = 0; before.back() - before[start] > max_segment_weight;) {
     const auto cost = [&](block_id cut) {
       const bool is_early = before[cut] - before[start] < max_segment_weight / 2;
-      return std::tuple(loops[cut], is_early, is_early ? 0 : code.live_in[cut].size());
+      // A small segment is worth its cost only if it keeps the next loop whole.
+      return std::tuple(is_early && !code.blocks[cut].in_short_loop, loops[cut], is_early,
+                        is_early ? 0 : code.live_in[cut].size());
     };
     auto best = start + 1;
     for (auto cut = best; before[cut] - before[start] <= max_segment_weight; ++cut) {

@@ -1,15 +1,14 @@
 #include "gpu/cpu/passes/divergence.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace gpubridge::gpu::cpu {
 namespace {
 
 using abi::wait;
 
-/// For each block, whether lanes there can reach a collective before an aligned barrier.
-std::vector<bool> find_collectives_ahead(const std::vector<block>& blocks) {
+/// The blocks from which lanes can reach a collective before an aligned barrier.
+std::vector<block_run> find_collectives_ahead(const std::vector<block>& blocks) {
   const auto before = predecessors(blocks);
   std::vector<bool> reaches(blocks.size());
   std::vector<block_id> pending;
@@ -26,24 +25,20 @@ std::vector<bool> find_collectives_ahead(const std::vector<block>& blocks) {
       pending.insert(pending.end(), before[id].begin(), before[id].end());
     }
   }
-  return reaches;
-}
-
-std::vector<block_id> joined(std::vector<block_id> blocks, std::initializer_list<block_id> added) {
-  for (const auto id : added) {
-    const auto place = std::ranges::lower_bound(blocks, id);
-    if (id != no_block && (place == blocks.end() || *place != id)) {
-      blocks.insert(place, id);
+  std::vector<block_run> runs;
+  for (block_id id = 0; id < blocks.size(); ++id) {
+    if (reaches[id]) {
+      add_to_runs(runs, id);
     }
   }
-  return blocks;
+  return runs;
 }
 
 } // namespace
 
 divergence::divergence(const kernel& code, abi::warp_layout layout)
     : code_(&code), shapes_(code, layout), around_(code.blocks.size()),
-      reaches_collective_(find_collectives_ahead(code.blocks)),
+      before_collectives_(find_collectives_ahead(code.blocks)),
       survives_(code.register_bits.size()), held_(code.register_bits.size()) {
   do {
     changed_ = false;
@@ -56,10 +51,9 @@ divergence::divergence(const kernel& code, abi::warp_layout layout)
 wait divergence::wait_after(block_id id) const {
   const auto reason = code_->blocks[id].wait;
   const auto& others = around_[id];
-  const bool may_be_joined = others.parked || std::ranges::any_of(others.pending, [&](block_id at) {
-                               return reaches_collective_[at];
-                             });
-  return reason == wait::meeting && !may_be_joined ? wait::none : reason;
+  const bool is_needless =
+      reason == wait::meeting && !others.parked && !others.pending.meets(before_collectives_);
+  return is_needless ? wait::none : reason;
 }
 
 bool divergence::is_lockstep() const {
@@ -78,9 +72,7 @@ bool divergence::is_lockstep() const {
 
 bool divergence::must_blend(block_id id, ptx::register_id reg) const {
   const auto& others = around_[id];
-  return (others.parked && held_[reg]) || std::ranges::any_of(others.pending, [&](block_id at) {
-           return std::ranges::binary_search(code_->live_in[at], reg);
-         });
+  return (others.parked && held_[reg]) || others.pending.meets(code_->live_runs[reg]);
 }
 
 void divergence::visit(block_id id) {
@@ -98,10 +90,10 @@ void divergence::visit(block_id id) {
   if (wait_after(id) != wait::none) {
     visit_wait(id);
   } else if (current.condition && shapes_.of(*current.condition).is_uniform()) {
-    offer(joined(others.pending, {current.next}), others.parked);
-    offer(joined(others.pending, {current.taken}), others.parked);
+    offer(others.pending.with(current.next), others.parked);
+    offer(others.pending.with(current.taken), others.parked);
   } else {
-    offer(joined(others.pending, {current.next, current.taken}), others.parked);
+    offer(others.pending.with(current.next).with(current.taken), others.parked);
   }
 }
 
@@ -117,24 +109,19 @@ void divergence::visit_wait(block_id id) {
   if (current.wait == wait::meeting) {
     // Lanes whose partners are all present go straight on; the rest finish the collective when
     // they resume, while others are still parked.
-    offer(joined(others.pending, {current.next}), true);
-    offer(std::array{id}, true);
+    offer(others.pending.with(current.next), true);
+    offer(block_set().with(id), true);
   } else if (current.wait != wait::aligned_barrier) {
-    offer(std::array{current.next}, true);
+    offer(block_set().with(current.next), true);
   }
 }
 
-void divergence::offer(std::span<const block_id> candidates, bool parked) {
+void divergence::offer(const block_set& candidates, bool parked) {
   if (candidates.empty()) {
     return;
   }
-  auto& others = around_[candidates.front()];
-  if (const auto rest = candidates.subspan(1); !std::ranges::includes(others.pending, rest)) {
-    std::vector<block_id> all;
-    std::ranges::set_union(others.pending, rest, std::back_inserter(all));
-    others.pending = std::move(all);
-    changed_ = true;
-  }
+  auto& others = around_[candidates.first()];
+  changed_ |= others.pending.merge(candidates.without_first());
   changed_ |= parked && !others.parked;
   others.parked |= parked;
 }

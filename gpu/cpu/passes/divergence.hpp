@@ -7,17 +7,17 @@
 // otherwise it may overwrite the whole vector, or be a scalar. So shapes decide which branches
 // diverge, and divergence decides shapes: both are found together, from the most hopeful guess.
 
-#include <span>
 #include <vector>
 
+#include "gpu/cpu/passes/block_set.hpp"
 #include "gpu/cpu/passes/shapes.hpp"
 
 namespace gpubridge::gpu::cpu {
 
 /// Where a warp's other lanes may be while a block runs.
 struct bystanders {
-  /// Pending at these blocks, all of them later ones, in ascending order.
-  std::vector<block_id> pending;
+  /// Pending at these blocks, all of them later ones.
+  block_set pending;
   /// Set aside at some wait.
   bool parked = false;
 
@@ -43,15 +43,15 @@ public:
 private:
   void visit(block_id id);
   void visit_wait(block_id id);
-  /// Spreads lanes to these blocks, in ascending order. Only the first hears of it, and passes it
-  /// on when it is visited.
-  void offer(std::span<const block_id> candidates, bool parked);
+  /// Spreads lanes to these blocks. Only the first hears of it, and passes it on when it is
+  /// visited.
+  void offer(const block_set& candidates, bool parked);
   void mark(std::vector<bool>& registers, block_id waiting);
 
   const kernel* code_;
   shape_table shapes_;
   std::vector<bystanders> around_;
-  std::vector<bool> reaches_collective_;
+  std::vector<block_run> before_collectives_;
   std::vector<bool> survives_;
   /// The registers that parked lanes may need while others run.
   std::vector<bool> held_;

@@ -61,6 +61,12 @@ void find_live_registers(kernel& code) {
                            [&](block_id from) { return written[from] != reg; });
     }
   }
+  code.live_runs.assign(uses.size(), {});
+  for (block_id id = 0; id < code.blocks.size(); ++id) {
+    for (const auto reg : code.live_in[id]) {
+      add_to_runs(code.live_runs[reg], id);
+    }
+  }
 }
 
 } // namespace gpubridge::gpu::cpu

@@ -20,6 +20,21 @@ using block_id = std::uint32_t;
 /// Where lanes go to exit.
 inline constexpr block_id no_block = 0xffffffff;
 
+/// Consecutive blocks.
+struct block_run {
+  block_id first = 0;
+  block_id last = 0;
+};
+
+/// `id` comes after all that the runs have.
+inline void add_to_runs(std::vector<block_run>& runs, block_id id) {
+  if (!runs.empty() && runs.back().last + 1 == id) {
+    runs.back().last = id;
+  } else {
+    runs.push_back({id, id});
+  }
+}
+
 struct block {
   std::vector<ptx::instruction> body{};
   /// Lanes for which it holds go to `taken`, and the others to `next`.
@@ -33,6 +48,8 @@ struct block {
   std::uint32_t wait_place = 0;
   /// It is the one way back to the top of a loop.
   bool is_latch = false;
+  /// It lies in a loop that one segment can hold, where a kernel may well spend its time.
+  bool in_short_loop = false;
 
   std::vector<block_id> successors() const {
     std::vector<block_id> found;
@@ -70,6 +87,8 @@ struct kernel {
   std::vector<block> blocks;
   /// For each block, the registers whose values it or a later one reads, in ascending order.
   std::vector<std::vector<ptx::register_id>> live_in;
+  /// The same the other way round: for each register, those blocks.
+  std::vector<std::vector<block_run>> live_runs;
   /// The first block of each run that becomes a function of its own, in ascending order.
   std::vector<block_id> segment_starts{0};
 
@@ -87,8 +106,16 @@ struct kernel {
   std::vector<pointer_argument> pointers;
   std::set<std::string> unsupported;
 
+  /// The translation of such a kernel gives up a little speed to save much time.
+  bool is_long() const { return segment_starts.size() > 1; }
+
   std::size_t segment_of(block_id id) const {
     return std::ranges::upper_bound(segment_starts, id) - segment_starts.begin() - 1;
+  }
+
+  block_id segment_end(std::size_t segment) const {
+    return segment + 1 < segment_starts.size() ? segment_starts[segment + 1]
+                                               : static_cast<block_id>(blocks.size());
   }
 
   ptx::operand add_register(unsigned bits) {

@@ -48,10 +48,11 @@ void limit_blocks(kernel& code);
 /// and comes before its exits. Running the earliest block first then brings lanes back together.
 void order_blocks(kernel& code);
 
-/// Fills in `live_in`.
+/// Fills in `live_in` and `live_runs`.
 void find_live_registers(kernel& code);
 
-/// Fills in `segment_starts`. It cuts outside loops where it can, and where few registers are live.
+/// Fills in `segment_starts` and `in_short_loop`. It cuts outside loops where it can, and where few
+/// registers are live.
 void cut_segments(kernel& code);
 
 /// Has one bounds check cover the accesses of a block that differ only in their offsets.

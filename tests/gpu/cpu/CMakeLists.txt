@@ -1,5 +1,6 @@
 gpubridge_add_test(cpu_device WITHOUT_CAF
   SOURCES
+    block_set_test.cpp
     control_flow_test.cpp
     cooperation_test.cpp
     cpu_rig.cpp

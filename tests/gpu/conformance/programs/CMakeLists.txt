@@ -35,6 +35,10 @@ set_tests_properties(conformance_programs_nvcc PROPERTIES ENVIRONMENT GPUBRIDGE_
 add_test(NAME conformance_programs_checked
          COMMAND conformance_programs_test --test-suite=algorithms,copies,matrices)
 set_tests_properties(conformance_programs_checked PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=check)
+# The CPU device translates long kernels in another way.
+add_test(NAME conformance_programs_long
+         COMMAND conformance_programs_test --test-suite=language,random,algorithms)
+set_tests_properties(conformance_programs_long PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=long)
 set_tests_properties(conformance_programs conformance_programs_cuda conformance_programs_nvcc
-                     conformance_programs_checked
+                     conformance_programs_checked conformance_programs_long
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -65,10 +65,23 @@ std::string chosen_compiler() {
   return chosen != nullptr ? chosen : "";
 }
 
+/// Starts each kernel with idle instructions, so that the CPU device takes it for a long one.
+std::string lengthened(std::string ptx) {
+  std::string idle = "{ .reg .f32 idle;";
+  for (int count = 0; count < 1200; ++count) {
+    idle += "rcp.rn.f32 idle, idle;";
+  }
+  for (auto at = ptx.find(".entry "); at != std::string::npos; at = ptx.find(".entry ", at + 1)) {
+    ptx.insert(ptx.find('{', at) + 1, idle + '}');
+  }
+  return ptx;
+}
+
 /// `name` is as in GPUBRIDGE_TEST_PTX, or empty.
 program_on_device load_through(rig& on, std::string_view text, const std::string& name) {
   const bool checks = chosen_compiler() == "check";
-  if (name.empty() && !checks) {
+  const bool lengthens = chosen_compiler() == "long";
+  if (name.empty() && !checks && !lengthens) {
     return on.load(text);
   }
   static std::map<std::string, std::shared_ptr<const compiled_code>> built;
@@ -79,6 +92,10 @@ program_on_device load_through(rig& on, std::string_view text, const std::string
       const auto number = name.substr(colon + 1);
       given = {name.starts_with("nvcc:") ? ptx_from_nvcc(text, "compute_" + number)
                                          : ptx_from_nvrtc(text, "sm_" + number),
+               "kernels.ptx", language::ptx};
+    }
+    if (lengthens) {
+      given = {lengthened(name.starts_with("nvrtc:") ? given.text : ptx_from_nvrtc(text, "sm_80")),
                "kernels.ptx", language::ptx};
     }
     given.options.check_bounds = checks;
