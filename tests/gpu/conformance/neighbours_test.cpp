@@ -190,6 +190,28 @@ TEST_CASE("behind a long kernel, only a load waits") {
   must(loaded.get());
 }
 
+TEST_CASE("a cancel while a load waits costs only its stream") {
+  rig on(open_back_end);
+  const auto program = on.load();
+  const memory_ptr long_latch = on.new_latch();
+  const memory_ptr latch = on.new_latch();
+  const auto stream = on.device().open_stream();
+  auto held = submit(*on.device().open_stream(), {program.launch("hold", {}, {}, long_latch)});
+  auto cancelled = submit(*stream, {program.launch("hold", {}, {}, latch)});
+  on.await_held(long_latch);
+  on.await_held(latch);
+  answer<std::shared_ptr<gpu::loaded_code>> loaded;
+  on.device().load(on.build(on.controls()), loaded.callback());
+  std::this_thread::sleep_for(100ms);
+  stream->cancel(cancellation());
+  on.release(latch);
+  check_error(cancelled.get(), errc::cancelled);
+  on.release(long_latch);
+  must(held.get());
+  must(loaded.get());
+  CHECK_FALSE(on.loss().arrived());
+}
+
 TEST_CASE("a load gets its turn among kernels that always overlap") {
   rig on(open_back_end);
   const auto program = on.load();

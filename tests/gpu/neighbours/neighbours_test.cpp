@@ -21,7 +21,8 @@ constexpr std::uint64_t mib = 1U << 20U;
 
 struct shared_node {
   void start(const std::string& flags) {
-    process.emplace(words{built_program("keeper_node"), "--data-dir", folder.path() / "data",
+    process.emplace(wrapper +
+                    words{built_program("keeper_node"), "--data-dir", folder.path() / "data",
                           "--state-dir", folder.path() / "state"} +
                     split("--listen 127.0.0.1:0 --node-timeout 60s " + flags));
     address = process->address();
@@ -50,6 +51,8 @@ struct shared_node {
 
   std::uint64_t resident_bytes() const { return usage_of(process->id()).resident_bytes; }
 
+  /// A command that runs the node.
+  words wrapper;
   scratch_dir folder;
   std::optional<running_program> process;
   std::string address;
@@ -76,13 +79,14 @@ TEST_CASE_FIXTURE(shared_node, "a client's overrun reaches neither a grain nor a
     must(grain.call<&keeper::add>(7).get());
     must(grain.call<&keeper::save>().get());
     const auto bystander = client().device().queue();
-    const auto theirs = bystander.upload(cells(100, 5));
+    // Longer than the overrun, which would otherwise end in a fault if the three lay side by side.
+    const auto theirs = bystander.upload(cells(8192, 5));
     must(bystander.flush().get());
 
     commands.launch(culprit.compile(unruly_source).kernel<int*>("smear"),
                     {.grid = {4}, .block = {1024}}, own);
     must(commands.flush().get());
-    CHECK(must(bystander.download(theirs).get()) == cells(100, 5));
+    CHECK(must(bystander.download(theirs).get()) == cells(8192, 5));
     CHECK(must(grain.call<&keeper::cells>().get()) == cells(100, 7));
   }
   restart();
@@ -193,6 +197,21 @@ TEST_CASE_FIXTURE(shared_node, "what a client leaves behind goes back to the sys
     CHECK(resident_bytes() > before + 90 * mib);
   }
   CHECK(eventually([&] { return is_sanitized || resident_bytes() < before + 16 * mib; }));
+}
+
+// AddressSanitizer needs terabytes of addresses.
+TEST_CASE_FIXTURE(shared_node, "under a limit on address space, a node serves a smaller device" *
+                                   doctest::skip(is_sanitized)) {
+  wrapper = {"sh", "-c", R"(ulimit -v 16777216 && exec "$@")", "sh"};
+  start("--devices cpu --cache-dir " + (folder.path() / "cache").string());
+  const auto owner = client();
+  const auto commands = owner.device().queue();
+  CHECK(commands.device().info().memory_bytes <= 4096 * mib);
+  const auto all = commands.allocate<int>(256);
+  commands.launch(owner.compile(unruly_source).kernel<int*>("smear"), {.grid = {1}, .block = {256}},
+                  all);
+  CHECK(must(commands.download(all).get()) == cells(256, -1));
+  CHECK(must(owner.grain<keeper>("k").call<&keeper::add>(5).get()) == 5);
 }
 
 TEST_CASE("past the limit, an embedded node saves its grains before it gives up the GPU") {

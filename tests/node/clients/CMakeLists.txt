@@ -7,7 +7,7 @@ target_compile_options(scripted_client PRIVATE -O0)
 gpubridge_add_test(client_process
   SOURCES process_test.cpp
   LINK gpubridge_node gpubridge_test_processes
-  NEEDS scripted_client)
+  NEEDS scripted_client test_node)
 if(GPUBRIDGE_WITH_UCX)
   target_compile_definitions(client_process_test PRIVATE WITH_UCX)
 endif()

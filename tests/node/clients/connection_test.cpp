@@ -13,7 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 struct two_nodes {
-  /// Runs `handler` on the first node's I/O thread, as the answer of the second node's device.
+  /// Runs `handler` on the I/O thread of `client`, as the answer of the second node's device. That
+  /// is the first node's thread, unless `client` has been replaced.
   void on_io_thread(const std::function<void()>& handler) const {
     const auto device = client.device({.node = second->address()});
     for (bool is_there = false; !is_there;) {
@@ -51,7 +52,11 @@ struct two_nodes {
   cluster client = first->open_client();
 };
 
-TEST_CASE_FIXTURE(two_nodes, "a handler that throws on a node's I/O thread costs no connection") {
+TEST_CASE_FIXTURE(two_nodes, "a handler that throws on an I/O thread costs no connection") {
+  SUBCASE("a node's") {}
+  SUBCASE("a client's") {
+    client = connect(first->address());
+  }
   const auto commands = client.device({.node = second->address()}).queue();
   const auto kept = commands.upload<int>({7});
   on_io_thread([] { throw std::runtime_error("the application's"); });

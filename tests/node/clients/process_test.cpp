@@ -3,6 +3,9 @@
 #include <csignal>
 #include <thread>
 
+#include <fcntl.h>
+#include <sys/wait.h>
+
 #include "cluster/tls/authority.hpp"
 #include "tests/node/clients/one_node.hpp"
 #include "tests/support/processes.hpp"
@@ -15,6 +18,11 @@ using namespace std::chrono_literals;
 
 words script(const std::string& name, const std::string& address) {
   return {built_program("scripted_client"), name, address};
+}
+
+words node_command() {
+  return words{built_program("test_node")} +
+         split("--listen 127.0.0.1:0 --devices cpu --node-timeout 2m");
 }
 
 void check_succeeds(running_program& client) {
@@ -79,6 +87,26 @@ TEST_CASE("a drain does not wait for the kernel of a client that is paused") {
   CHECK(std::chrono::steady_clock::now() - began < patience / 2);
 }
 
+TEST_CASE("a frozen first node costs the client of another only its list of the members") {
+  running_program first(node_command());
+  const auto second = start_node([&](node::server_options& wanted) {
+    wanted.node_timeout = patience;
+    wanted.join = first.address();
+  });
+  const auto client = connect(second->address(), {.timeout = 2s, .node_timeout = patience});
+  const auto commands = client.device({.node = second->address()}).queue();
+  const auto kept = commands.upload<int>({7});
+  must(commands.flush().within(patience).get());
+  first.signal(SIGSTOP);
+  siginfo_t stopped{};
+  REQUIRE(::waitid(P_PID, first.id(), &stopped, WSTOPPED) == 0);
+  const auto members = client.nodes().within(patience).get();
+  const auto values = commands.download(kept).within(patience).get();
+  first.signal(SIGCONT);
+  CHECK(must(values).at(0) == 7);
+  check_error(members, errc::timed_out, "2000 ms");
+}
+
 TEST_CASE("a forked child leaves its parent alone, fails on old handles, and can connect anew") {
   const auto node = start_node([](node::server_options& wanted) { wanted.node_timeout = 30s; });
   auto address = node->address();
@@ -118,6 +146,23 @@ TEST_CASE("a standard output that blocks holds up only the text") {
   }
   CHECK((read_all(output.read) == expected + "the application's own\n"));
   check_succeeds(client);
+}
+
+TEST_CASE("a node whose standard error blocks goes on serving") {
+  auto log = must(os::make_pipe());
+  const std::string filling(static_cast<std::size_t>(::fcntl(log.write.get(), F_GETPIPE_SZ)), '.');
+  REQUIRE(::write(log.write.get(), filling.data(), filling.size()) == std::ssize(filling));
+  running_program node(node_command(), {-1, captured, log.write.get()},
+                       {"GPUBRIDGE_LOG_LEVEL=debug"});
+  log.write.reset();
+  // The end of each connection is logged.
+  for (int round = 0; round < 3; ++round) {
+    const auto commands = connect(node.address(), {.timeout = patience}).device().queue();
+    CHECK(must(commands.download(commands.upload<int>({round})).get()).at(0) == round);
+  }
+  node.signal(SIGTERM);
+  check_holds(read_all(log.read).substr(filling.size()), " ended: ");
+  check_succeeds(node);
 }
 
 TEST_CASE("a log that blocks drops and counts lines, and the exit waits for the rest") {

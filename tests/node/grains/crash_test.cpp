@@ -1,6 +1,7 @@
 // What real processes keep when they are killed, frozen or stopped.
 
 #include <csignal>
+#include <deque>
 
 #include <gpubridge/cbor.hpp>
 
@@ -36,17 +37,22 @@ struct counter_nodes : journal_cluster {
     REQUIRE(eventually([&] { return must(client.nodes().get()).size() == count; }));
   }
 
+  /// Of the type "checkpoints".
+  messages::grain_statistics counts(const cluster& asker) const {
+    const auto device = asker.device({.node = address(1)});
+    const auto sheet =
+        must(client::handle_access::state(device)
+                 ->node->ask_for<messages::node_statistics>(messages::query_statistics{})
+                 .get());
+    const auto found =
+        std::ranges::find(sheet.grains, "checkpoints", &messages::grain_statistics::type);
+    REQUIRE((found != sheet.grains.end()));
+    return *found;
+  }
+
   void await_checkpoints() const {
-    const auto device = connect_patiently().device({.node = address(1)});
-    REQUIRE(eventually([&] {
-      const auto sheet =
-          must(client::handle_access::state(device)
-                   ->node->ask_for<messages::node_statistics>(messages::query_statistics{})
-                   .get());
-      return std::ranges::any_of(sheet.grains, [](const auto& type) {
-        return type.type == "checkpoints" && type.unsaved == 0;
-      });
-    }));
+    const auto client = connect_patiently();
+    REQUIRE(eventually([&] { return counts(client).unsaved == 0; }));
   }
 };
 
@@ -85,6 +91,42 @@ TEST_CASE_FIXTURE(counter_nodes, "kill -9 undoes what the policy allows, and nev
   CHECK(must(call(unsaved, "add")) == 1);
   check_error(call(late_client.grain("on_request", "k"), "add"), errc::rolled_back);
   CHECK(must(call(late_client.grain("on_request", "k"), "add")) == 2);
+}
+
+TEST_CASE_FIXTURE(counter_nodes, "a grain that is called all the time has checkpoints too") {
+  const auto client = start_both();
+  const auto busy = client.grain("checkpoints", "k");
+  std::deque<future<bytes>> under_way;
+  // Returns the last answer. Seconds of calls are waiting for the grain all the while.
+  const auto call_until_saves = [&](std::uint64_t more) {
+    const auto wanted = counts(client).saves + more;
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    std::int64_t answered = 0;
+    do {
+      REQUIRE_MESSAGE((std::chrono::steady_clock::now() < deadline), "no checkpoint came");
+      while (under_way.size() < 500) {
+        under_way.push_back(busy.call_by_name("add_slowly", *cbor_arguments()));
+      }
+      for (; under_way.size() > 490; under_way.pop_front()) {
+        answered = must(under_way.front().get().and_then(from_cbor<std::int64_t>));
+      }
+    } while (counts(client).saves < wanted);
+    return answered;
+  };
+  const auto safe = call_until_saves(1);
+  // The first of these may have begun before that answer.
+  auto answered = call_until_saves(3);
+  kill(1);
+  await_members(1);
+  start_counters();
+  for (auto& each : under_way) {
+    answered = each.get().and_then(from_cbor<std::int64_t>).value_or(answered);
+  }
+  const auto kept = must(call(connect_patiently().grain("checkpoints", "k"), "count"));
+  CHECK(kept >= safe);
+  if (kept < answered) {
+    check_error(call(busy, "count"), errc::rolled_back);
+  }
 }
 
 TEST_CASE_FIXTURE(counter_nodes, "a node that stalls keeps each grain that nobody took over") {

@@ -2,6 +2,7 @@
 // second name, and JOURNAL_COUNTERS adds a counter by the name of each saving policy.
 
 #include <cstdlib>
+#include <thread>
 
 #include <gpubridge/gpubridge.hpp>
 
@@ -65,6 +66,11 @@ struct counter {
     return total;
   }
 
+  std::int64_t add_slowly(gb::grain_context& self) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return add(self);
+  }
+
   /// -1 if they differ.
   gb::task<std::int64_t> count(gb::grain_context& self) const {
     const auto cells =
@@ -76,7 +82,7 @@ struct counter {
   bool was_rolled_back = false;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(counter, total)
-GPUBRIDGE_GRAIN(counter, "counter", rollbacks, add, count);
+GPUBRIDGE_GRAIN(counter, "counter", rollbacks, add, add_slowly, count);
 
 } // namespace
 

@@ -255,6 +255,11 @@ TEST_CASE_FIXTURE(ledger_node, "a node whose every thread is blocked fails its h
   CHECK(counts().calls == 1100);
 }
 
+TEST_CASE_FIXTURE(ledger_node, "a grain's own one-way call that fails is logged while it lives") {
+  must(grain().call<&ledger::misspell>("unheard").get());
+  eventually([] { return is_logged("a one-way call to ledger/unheard"); });
+}
+
 TEST_CASE_FIXTURE(ledger_node, "a one-way call that fails is logged with no flush") {
   const auto nothing = must(cbor_arguments());
   grain().send_by_name("first typo", nothing);

@@ -333,6 +333,39 @@ TEST_CASE_FIXTURE(saving_nodes, "a member waits for its own store, and takes no 
   check_sum(member, 9);
 }
 
+TEST_CASE_FIXTURE(saving_nodes, "calls to a member beside an empty store fail, and touch no file") {
+  const auto files = [&] {
+    auto found = listing("state");
+    std::erase_if(found, [](const std::string& path) { return fs::is_directory(path); });
+    return found;
+  };
+  auto first = start(folders(), without_grains);
+  auto member = join({"--state-dir", at("state")});
+  add_and_save(member, 7);
+  stop(member);
+  member = join({"--state-dir", at("state")});
+  const auto grain =
+      connect(member.address(), {.timeout = patience, .grain_patience = std::chrono::seconds(1)})
+          .grain("subject", "k");
+  stop(first);
+  const auto before = files();
+  REQUIRE_FALSE(before.empty());
+
+  first = start(folders("empty"), without_grains);
+  const auto other_store = connect(first.address());
+  REQUIRE(eventually([&] {
+    return member.errors().find("is not the one of this node's cluster") != std::string::npos ||
+           must(other_store.nodes().get()).size() > 1;
+  }));
+  CHECK_FALSE(grain.call_by_name("add_to_field", *cbor_arguments(0)).get());
+  CHECK_FALSE(grain.call_by_name("save", *cbor_arguments()).get());
+  stop(member);
+  stop(first);
+  CHECK(files() == before);
+  first = start(folders());
+  check_sum(first, 7);
+}
+
 TEST_CASE_FIXTURE(saving_nodes,
                   "an etcd that is emptied or put back is refused, as is another prefix") {
   etcd_cluster etcd(1);
