@@ -1,4 +1,5 @@
-gpubridge_add_benchmark(cpu against_native.cpp against_pocl.cpp latencies.cpp main.cpp workloads.cpp)
+gpubridge_add_benchmark(cpu against_native.cpp against_pocl.cpp latencies.cpp long_kernels.cpp
+                        main.cpp workloads.cpp)
 target_link_libraries(bench_cpu PRIVATE gpubridge_cpu gpubridge_cpu_translator
                       gpubridge_opencl_platform)
 set_source_files_properties(against_native.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native")

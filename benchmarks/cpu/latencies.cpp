@@ -21,63 +21,37 @@ std::shared_ptr<const compiled_code> build(const cluster& client, std::string te
   return must(client.compile(std::move(text)).ready().within(10min).get()).code;
 }
 
+template <class T>
+result<T> wait_for(const std::function<void(gpu::callback<T>)>& start) {
+  const auto answer = std::make_shared<std::promise<result<T>>>();
+  start([answer](result<T> outcome) { answer->set_value(std::move(outcome)); });
+  return answer->get_future().get();
+}
+
+} // namespace
+
 round translating(compiled_code code) {
   return timed([code = std::move(code)]() mutable { must(gpu::cpu::translate(code)); });
 }
 
-/// Each stage has loads, a divergent branch, a loop, a call of the math library and a barrier.
-std::string kernel_of_stages(int stages) {
-  std::string text = R"(__global__ void stages(float* data, int n) {
-    __shared__ float tile[256];
-    const int own = threadIdx.x;
-    float sum = 0;)";
-  for (int stage = 0; stage < stages; ++stage) {
-    text += fmt::format(R"(
-      tile[own] = data[{0} * n + own] + sum;
-      __syncthreads();
-      if (tile[255 - own] > {0}) sum += expf(tile[own / 2]);
-      _Pragma("unroll 1") for (int k = 0; k < n; ++k) sum = sum * tile[k] + {0};
-      __syncthreads();)",
-                        stage);
-  }
-  return text + "data[own] = sum; }";
-}
-
-/// Each step has two divergent branches and a reduction by shuffles, as in a triangular solver.
-std::string kernel_of_shuffles(int steps) {
-  std::string text = R"(__global__ void solve(float* data, const float* matrix) {
-    const int lane = threadIdx.x;
-    float own = data[lane];)";
-  for (int step = 0; step < steps; ++step) {
-    text += fmt::format(R"({{
-      float sum = lane < {0} % 32 ? matrix[{0} * 32 + lane] * own : 0;
-      for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
-      if (lane == {0} % 32) own = (own - sum) / matrix[{0}];
-    }})",
-                        step);
-  }
-  return text + "data[lane] = own; }";
-}
-
 double count_instructions(const compiled_code& code) {
-  // Besides those, only a few declarations end in one.
   return static_cast<double>(std::ranges::count(code.ptx, ';'));
 }
 
-void measure_growth(const cluster& client, std::string_view name, std::string (*kernel_of)(int)) {
-  constexpr int few = 16;
-  constexpr double wanted_instructions = 50'000;
-  const auto brief = build(client, kernel_of(few));
-  const double each =
-      (count_instructions(*build(client, kernel_of(4 * few))) - count_instructions(*brief)) /
-      (3 * few);
-  const auto lengthy = build(client, kernel_of(static_cast<int>(wanted_instructions / each)));
-  const auto took = compare(translating(*lengthy), translating(*brief), 1);
-  const double factor = count_instructions(*lengthy) / count_instructions(*brief);
-  report(fmt::format("translating {} instructions with {}: time for each ÷ that among {}",
-                     count_instructions(*lengthy), name, count_instructions(*brief)),
-         time_text(took.ours), time_text(took.baseline), took.ours / took.baseline / factor,
-         at_most(2));
+void measure_translation(const cluster& client) {
+  const auto all = build(client, std::string(cuda_kernels()));
+  std::vector<std::pair<double, std::string>> times;
+  for (const auto& kernel : all->kernels) {
+    auto one = *all;
+    one.kernels = {kernel};
+    times.emplace_back(compare(translating(one), [] { return 0.0; }, 3).ours, kernel.name);
+  }
+  std::ranges::sort(times);
+  for (const auto& [name, which] :
+       {std::pair{"median", times[times.size() / 2]}, {"slowest", times.back()}}) {
+    report(fmt::format("translating the {} of the ten kernels ({}), ms", name, which.second),
+           time_text(which.first), "", which.first * 1e3, at_most(300));
+  }
 }
 
 /// Each round has a node with an empty cache. The time is from the PTX to the end of a launch.
@@ -112,34 +86,6 @@ void measure_first_use(const cluster& client) {
   report(fmt::format("from the PTX of {} kernels, {} instructions, to a small one's result, ms",
                      all->kernels.size(), count_instructions(*all)),
          time_text(took), "", took * 1e3, at_most(1000));
-}
-
-template <class T>
-result<T> wait_for(const std::function<void(gpu::callback<T>)>& start) {
-  const auto answer = std::make_shared<std::promise<result<T>>>();
-  start([answer](result<T> outcome) { answer->set_value(std::move(outcome)); });
-  return answer->get_future().get();
-}
-
-} // namespace
-
-void measure_translation(const cluster& client) {
-  const auto all = build(client, std::string(cuda_kernels()));
-  std::vector<std::pair<double, std::string>> times;
-  for (const auto& kernel : all->kernels) {
-    auto one = *all;
-    one.kernels = {kernel};
-    times.emplace_back(compare(translating(one), [] { return 0.0; }, 3).ours, kernel.name);
-  }
-  std::ranges::sort(times);
-  for (const auto& [name, which] :
-       {std::pair{"median", times[times.size() / 2]}, {"slowest", times.back()}}) {
-    report(fmt::format("translating the {} of the ten kernels ({}), ms", name, which.second),
-           time_text(which.first), "", which.first * 1e3, at_most(300));
-  }
-  measure_first_use(client);
-  measure_growth(client, "barriers and loops", kernel_of_stages);
-  measure_growth(client, "shuffles and divergence", kernel_of_shuffles);
 }
 
 void measure_cancelling(const cluster& client) {

@@ -5,6 +5,8 @@
 
 #include <gpubridge/node.hpp>
 
+#include "benchmarks/harness.hpp"
+
 namespace gpubridge::bench {
 
 /// The text of kernels.cu, kernels.cl and streams.cu.
@@ -31,7 +33,21 @@ std::vector<workload (*)()> workloads();
 /// Runs the kernel that `wanted` names, or all of them for "pocl".
 void compare_with_pocl(const cluster& client, std::string_view wanted);
 void compare_with_native_loops(const cluster& client);
+
+round translating(compiled_code code);
+/// A few declarations count too.
+double count_instructions(const compiled_code& code);
+
+/// A part of `latency` that can be run by its name.
+struct row {
+  std::string_view name;
+  std::function<void(const cluster&)> measure;
+};
+
 void measure_translation(const cluster& client);
+void measure_first_use(const cluster& client);
 void measure_cancelling(const cluster& client);
+/// One for each shape of a long kernel.
+std::vector<row> growth_rows();
 
 } // namespace gpubridge::bench
