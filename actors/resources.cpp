@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "actors/step_binding.hpp"
+#include "messages/argument_check.hpp"
 #include "messages/deferred_kernels.hpp"
 #include "messages/entry_lookup.hpp"
 
@@ -17,6 +18,18 @@ constexpr std::uint64_t spare_records = 16'384;
 
 tl::unexpected<error> unknown(const std::string& kind) {
   return fail(errc::stale_handle, "the " + kind + " is not one of this client's on this device");
+}
+
+result<std::size_t> find_as_viewed(const compiled_code& code, const buffer_record& buffer) {
+  const auto index = messages::find_variable(code, buffer.variable);
+  if (!index || messages::accepts_view_or_bits(code.variables[*index].element, buffer.view)) {
+    return index;
+  }
+  return fail(errc::argument_mismatch,
+              fmt::format("{}, but is used as {}; if that is meant, ask for its own type and "
+                          "reinterpret() that",
+                          messages::describe(code.variables[*index]),
+                          messages::describe(buffer.view)));
 }
 
 } // namespace
@@ -158,8 +171,8 @@ void resource_table::define(messages::define_kernel command) {
 
 void resource_table::define(messages::define_variable command) {
   if (auto program = find<program_record>(command.program)) {
-    records_[command.buffer] = std::make_shared<buffer_record>(
-        buffer_record{.program = std::move(program), .variable = std::move(command.name)});
+    records_[command.buffer] = std::make_shared<buffer_record>(buffer_record{
+        .program = std::move(program), .variable = std::move(command.name), .view = command.view});
   }
 }
 
@@ -242,8 +255,9 @@ resource_table::resolve_variable(const buffer_record& buffer) {
     return std::nullopt;
   }
   return code->and_then([&](const auto& loaded) {
-    return messages::find_variable(*(*buffer.program->built)->code, buffer.variable)
-        .map([&](std::size_t index) { return loaded->variable(index); });
+    return find_as_viewed(*(*buffer.program->built)->code, buffer).map([&](std::size_t index) {
+      return loaded->variable(index);
+    });
   });
 }
 

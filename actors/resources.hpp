@@ -114,9 +114,10 @@ struct kernel_record {
 
 struct buffer_record {
   std::uint64_t size_bytes = 0;
-  /// For a variable, its program and name.
+  /// For a variable, its program, its name and the type that the client takes it for.
   std::shared_ptr<program_record> program{};
   std::string variable{};
+  messages::launch_argument view{};
   /// It gets no memory of its own, as that comes from another client or has been refused for good.
   bool is_never_allocated = false;
   bool requested = false;

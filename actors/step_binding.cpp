@@ -11,6 +11,7 @@
 #include "actors/launch_check.hpp"
 #include "messages/argument_check.hpp"
 #include "messages/chunk_memory.hpp"
+#include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {
 
@@ -180,6 +181,19 @@ prepared prepare_fill(fill_step& fill, memories& memory) {
                              std::move(fill.pattern)};
 }
 
+/// `to` is a variable that has been resolved.
+result<void> check_target_types(const assign_step& assign, const buffer_record& to) {
+  const auto& code = *(*to.program->built)->code;
+  const auto& variable = code.variables[*find_variable(code, to.variable)];
+  for (const auto& target : assign.target_types) {
+    if (!accepts_address(variable.element, target)) {
+      return fail(errc::argument_mismatch, fmt::format("{}, but is given the address of {}",
+                                                       describe(variable), describe(target)));
+    }
+  }
+  return {};
+}
+
 prepared prepare_assign(assign_step& assign, bound_step& bound, memories& memory) {
   const auto size = assign.values.size();
   const auto& to = *bound.buffers.front();
@@ -201,6 +215,9 @@ prepared prepare_assign(assign_step& assign, bound_step& bound, memories& memory
     return std::nullopt;
   }
   if (to.program) {
+    if (auto typed = check_target_types(assign, to); !typed) {
+      return fail(std::move(typed.error()));
+    }
     const auto number = to.program->targets.begin(memory[0]->address() + assign.to.offset, size,
                                                   {memory.begin() + 1, memory.end()});
     bound.on_end = [program = to.program, number](bool has_succeeded) {

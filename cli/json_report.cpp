@@ -97,11 +97,13 @@ json describe(const kernel_info& kernel) {
 }
 
 json describe(const variable_info& variable) {
-  return {{"name", variable.name},
-          {"symbol", variable.symbol},
-          {"size_bytes", variable.size_bytes},
-          {"type", to_string(variable.type)},
-          {"used", variable.is_used}};
+  return {
+      {"name", variable.name},
+      {"symbol", variable.symbol},
+      {"size_bytes", variable.size_bytes},
+      {"type", to_string(variable.element.kind == parameter_kind::pointer ? dtype::u64
+                                                                          : variable.element.type)},
+      {"used", variable.is_used}};
 }
 
 json describe(const diagnostic& message) {

@@ -5,6 +5,7 @@
 #include <gpubridge/device.hpp>
 
 #include "cli/transfers.hpp"
+#include "messages/argument_check.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::cli {
@@ -84,25 +85,29 @@ std::uint64_t size_bytes_of(const operand& value) {
   }
 }
 
-/// Compiled code has no type for an array or a struct, so there the size has to tell.
+/// The node checks what the addresses in a value lead to.
 result<void> check_variable(const variable_info& variable, const operand& value) {
   const auto& given = *value.given;
   const auto size_bytes = size_bytes_of(value);
-  const bool is_address =
-      given.is == form::null || given.is == form::table || !given.members.empty();
-  const auto type = is_address ? dtype::u64 : part_of(given.read_as.value_or(value.type));
   if (size_bytes > variable.size_bytes || (size_bytes < variable.size_bytes && !given.read_as)) {
     return fail(errc::argument_mismatch,
                 fmt::format("the variable {} has {} bytes, but its value has {}", variable.name,
                             variable.size_bytes, size_bytes));
   }
-  if (variable.type != type && variable.type != dtype::opaque && type != dtype::opaque &&
-      (is_floating(variable.type) || is_floating(type))) {
-    return fail(errc::argument_mismatch,
-                fmt::format("the variable {} is {}, but its value is {}", variable.name,
-                            is_floating(variable.type) ? to_string(variable.type)
-                                                       : "an integer or a pointer",
-                            is_address ? "a pointer" : to_string(type)));
+  const auto& element = variable.element;
+  const bool is_address = given.is == form::null || given.is == form::table;
+  const auto type = is_address ? dtype::opaque : given.read_as.value_or(value.type);
+  // Values that are written out stand for raw bits only where floats have 16.
+  const bool lacks_floats = given.is != form::buffer && !is_floating(part_of(type)) &&
+                            element.kind != parameter_kind::pointer && size_of(type) != 2 &&
+                            (is_floating(element.type) || is_floating(element.scalar));
+  if (lacks_floats || !messages::accepts_view(element, {.type = type, .range = {}})) {
+    const auto* untyped = is_address ? "a pointer" : "a struct of other things";
+    return fail(
+        errc::argument_mismatch,
+        fmt::format("{}, but its value is {}{}", messages::describe(variable),
+                    type == dtype::opaque ? untyped : to_string(type),
+                    given.is == form::buffer ? "; if that is meant, say so with as:TYPE:" : ""));
   }
   return {};
 }

@@ -56,9 +56,11 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
 
 void recorder::copy(const any_buffer& from, const any_buffer& to) const {
   client::handle_access::state(to)->lend();
+  if (auto allowed = client::bar_addresses(from, "copied"); !allowed) {
+    target_->builder.refuse(std::move(allowed.error()));
+  }
   target_->add(
-      {messages::copy_step{target_->builder.source_of(from), target_->builder.range_of(to)}, {}},
-      0);
+      {messages::copy_step{target_->builder.range_of(from), target_->builder.range_of(to)}, {}}, 0);
 }
 
 void recorder::fill_with(const any_buffer& to, const argument& value) const {

@@ -54,7 +54,7 @@ compile_route::plan compile_route::plan_for(const shared_job& job) {
     bare.code.original.reset();
     first = std::make_shared<const compile_job>(std::move(bare));
   }
-  if (!use_nvcc_ || !(job->target.is_cpu() || is_gpu_architecture(job->target.architecture))) {
+  if (!job->target.is_cpu() && !is_gpu_architecture(job->target.architecture)) {
     return {first, nullptr};
   }
   if (original_) {
@@ -167,8 +167,10 @@ compile_route::after_nvcc(const shared_job& job, compile_failure first, std::uin
 void compile_route::start(const std::shared_ptr<run>& own, const shared_job& job,
                           compile_failure first, std::uint64_t limit_bytes) {
   const auto outcome = std::make_shared<second_job>();
-  auto work = [outcome, job, limit_bytes, first = std::move(first), stop = own->stop.get_token()] {
-    *outcome = second_attempt(*job, first, stop).and_then([&](compile_job second) -> second_job {
+  auto work = [outcome, job, limit_bytes, first = std::move(first), stop = own->stop.get_token(),
+               use_nvcc = use_nvcc_] {
+    auto next = use_nvcc ? second_attempt(*job, first, stop) : last_resort(*job, first);
+    *outcome = std::move(next).and_then([&](compile_job second) -> second_job {
       // A source over the limit on messages would cost the connection.
       if (const auto fits = messages::check_source_size(second.code, limit_bytes); !fits) {
         return refusal({fits.error().code, "as nvcc's PTX, " + fits.error().message, {}});

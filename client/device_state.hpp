@@ -47,6 +47,14 @@ private:
   std::shared_ptr<queue_flow> default_queue_;
 };
 
+/// What all handles of one variable on one device share. An address is valid only while the program
+/// keeps its buffer, so at most one of these is ever set.
+struct variable_use {
+  std::atomic<bool> has_addresses = false;
+  /// Its later values go elsewhere too: it is shared, kept by a grain, or copied by a command list.
+  std::atomic<bool> is_exported = false;
+};
+
 /// A buffer, program, kernel or command list. Its node releases it when this is destroyed.
 class remote_resource {
 public:
@@ -93,9 +101,10 @@ public:
   /// The buffers that a table leads to, and through how many tables at most.
   std::vector<std::shared_ptr<remote_resource>> held;
   unsigned table_depth = 0;
-  bool is_variable = false;
   /// Of an empty buffer that stands for one that does not exist.
   std::unique_ptr<const error> refusal_in_kernels;
+  /// Null unless it is a variable.
+  std::shared_ptr<variable_use> variable;
 
 private:
   std::shared_ptr<device_state> device_;

@@ -33,14 +33,19 @@ any_kernel program::entry(std::string name) const {
        keep()});
 }
 
-any_buffer program::variable(const device& where, std::string name, dtype type, std::uint64_t count,
-                             std::size_t element_bytes) const {
+any_buffer program::variable(const device& where, std::string name, dtype type, dtype scalar,
+                             std::uint64_t count, std::size_t element_bytes) const {
   auto& device = *handle_access::state(where);
   const auto defined = state()->define_on(device);
   auto memory = defined ? device.new_resource() : client::failed_resource(defined.error());
-  memory->is_variable = true;
+  memory->variable =
+      defined ? state()->use_of(**defined, name) : std::make_shared<client::variable_use>();
   if (defined) {
-    memory->send(messages::define_variable{memory->id(), (*defined)->id(), std::move(name)});
+    memory->send(messages::define_variable{
+        memory->id(),
+        (*defined)->id(),
+        std::move(name),
+        {.type = type, .range = {.size_bytes = element_bytes}, .scalar = scalar}});
   }
   return {{std::move(memory), handle_access::anchor(where)},
           type,

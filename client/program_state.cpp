@@ -141,6 +141,18 @@ result<std::shared_ptr<remote_resource>> program_state::define_on(device_state& 
   });
 }
 
+std::shared_ptr<variable_use> program_state::use_of(const remote_resource& defined,
+                                                    std::string variable) {
+  std::erase(variable, ' ');
+  variable.erase(0, variable.find_first_not_of(':'));
+  const std::scoped_lock lock(mutex_);
+  auto& use = variables_[{defined.id(), std::move(variable)}];
+  if (!use) {
+    use = std::make_shared<variable_use>();
+  }
+  return use;
+}
+
 std::shared_ptr<program_state> program_state::holder_of(const std::string& entry) {
   if (!messages::is_template_instance(entry) || std::ranges::binary_search(instances_, entry) ||
       !route_->can_generate(entry)) {

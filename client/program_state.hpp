@@ -48,6 +48,8 @@ public:
 
   result<std::shared_ptr<remote_resource>> define_on(device_state& device);
 
+  std::shared_ptr<variable_use> use_of(const remote_resource& defined, std::string variable);
+
   /// This program, or for a template instance that it was not asked to generate, a second build
   /// of its source. A wrong instance fails its whole compile, so it is not added to this one.
   std::shared_ptr<program_state> holder_of(const std::string& entry);
@@ -67,6 +69,7 @@ private:
   std::optional<compilation> built_;
   std::vector<std::shared_ptr<const messages::compile_job>> jobs_;
   std::map<std::string, std::shared_ptr<program_state>> separate_builds_;
+  std::map<std::pair<messages::resource_id, std::string>, std::shared_ptr<variable_use>> variables_;
   placements defined_;
 };
 

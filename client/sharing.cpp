@@ -70,7 +70,7 @@ node_step::node_step(const std::vector<any_buffer>& buffers, const request_maker
   for (const auto& each : buffers) {
     memories_.push_back(handle_access::state(each));
     claims_.push_back(new_claim_on(each));
-    if (auto allowed = check_not_table(each, "copied between devices"); !allowed) {
+    if (auto allowed = check_no_addresses(each, "copied between devices"); !allowed) {
       stopped_by_ = std::move(allowed.error());
     }
   }
@@ -192,7 +192,7 @@ shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds k
   const client::offered_buffer offered{client::handle_access::state(memory),
                                        client::new_claim_on(memory)};
   offered.offer(keep_for, net::urgency::immediate);
-  if (const auto allowed = client::check_not_table(memory, "shared"); !allowed) {
+  if (const auto allowed = client::bar_addresses(memory, "shared"); !allowed) {
     offered.settle(allowed);
     return offered.claim;
   }

@@ -17,22 +17,6 @@ namespace {
 using messages::argument_form;
 using messages::pointer_bytes;
 
-messages::launch_argument as_argument(const any_buffer& memory, messages::buffer_range range) {
-  return {memory.type(), range, handle_access::scalar(memory),
-          handle_access::has_pointers(memory) ? argument_form::has_pointers : argument_form::plain};
-}
-
-messages::launch_argument as_argument(const argument& value) {
-  if (handle_access::is_null(value)) {
-    return {dtype::opaque, {.size_bytes = pointer_bytes}, dtype::opaque, argument_form::null};
-  }
-  return {handle_access::type(value),
-          {.size_bytes = handle_access::value(value).size()},
-          handle_access::scalar(value),
-          handle_access::pointers(value).empty() ? argument_form::plain
-                                                 : argument_form::has_pointers};
-}
-
 /// A queue holds a step back while a failed transfer may still write to what it uses.
 void use_held_buffers(const remote_resource& table, std::vector<std::shared_ptr<const void>>& uses,
                       std::unordered_set<const remote_resource*>& opened) {
@@ -52,6 +36,22 @@ void use_held_buffers(const any_buffer& memory, std::vector<std::shared_ptr<cons
 }
 
 } // namespace
+
+messages::launch_argument as_argument(const any_buffer& memory, messages::buffer_range range) {
+  return {memory.type(), range, handle_access::scalar(memory),
+          handle_access::has_pointers(memory) ? argument_form::has_pointers : argument_form::plain};
+}
+
+messages::launch_argument as_argument(const argument& value) {
+  if (handle_access::is_null(value)) {
+    return {dtype::opaque, {.size_bytes = pointer_bytes}, dtype::opaque, argument_form::null};
+  }
+  return {handle_access::type(value),
+          {.size_bytes = handle_access::value(value).size()},
+          handle_access::scalar(value),
+          handle_access::pointers(value).empty() ? argument_form::plain
+                                                 : argument_form::has_pointers};
+}
 
 messages::resource_id step_builder::id_of(const std::shared_ptr<remote_resource>& resource,
                                           const char* kind) {
@@ -85,7 +85,7 @@ messages::buffer_range step_builder::range_of(const any_buffer& buffer, std::uin
 }
 
 messages::buffer_range step_builder::source_of(const any_buffer& buffer) {
-  if (auto allowed = check_not_table(buffer, "copied"); !allowed) {
+  if (auto allowed = check_no_addresses(buffer, "copied"); !allowed) {
     refuse(std::move(allowed.error()));
   }
   return range_of(buffer);
@@ -227,14 +227,29 @@ void step_builder::enqueue(const queue_state& queue, messages::queue_step step) 
                write != nullptr && write->data.size() > 0);
 }
 
-result<void> check_not_table(const any_buffer& buffer, const char* treated) {
-  if (handle_access::state(buffer)->held.empty()) {
+result<void> check_no_addresses(const any_buffer& buffer, const char* treated) {
+  const auto& memory = *handle_access::state(buffer);
+  if (memory.variable && memory.variable->has_addresses) {
+    return fail(errc::invalid_argument,
+                fmt::format("a variable that was given an address cannot be {}, since the address "
+                            "would outlive its buffer; assign it again from that buffer",
+                            treated));
+  }
+  if (memory.held.empty()) {
     return {};
   }
   return fail(errc::invalid_argument,
               fmt::format("a table cannot be {}, since its addresses would outlive their buffers; "
                           "make it again from those buffers",
                           treated));
+}
+
+result<void> bar_addresses(const any_buffer& buffer, const char* treated) {
+  return check_no_addresses(buffer, treated).map([&] {
+    if (const auto& use = handle_access::state(buffer)->variable) {
+      use->is_exported = true;
+    }
+  });
 }
 
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes) {

@@ -60,8 +60,15 @@ private:
 /// Whether `size_bytes` can be transferred to or from the start of `buffer`.
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes);
 
-/// Fails for a table, whose addresses would outlive their buffers if it were `treated` so:
-/// "copied".
-result<void> check_not_table(const any_buffer& buffer, const char* treated);
+/// Fails for a table, and for a variable that has been given an address, since addresses would
+/// outlive their buffers if it were `treated` so: "copied".
+result<void> check_no_addresses(const any_buffer& buffer, const char* treated);
+
+/// The same for a treatment that lasts, after which a variable takes no address.
+result<void> bar_addresses(const any_buffer& buffer, const char* treated);
+
+/// What the checks are told of a buffer, and of a value.
+messages::launch_argument as_argument(const any_buffer& memory, messages::buffer_range range);
+messages::launch_argument as_argument(const argument& value);
 
 } // namespace gpubridge::client

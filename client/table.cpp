@@ -41,6 +41,9 @@ void enqueue_in_pieces(const client::queue_state& queue, const any_buffer& to,
       end = std::max(end, pointer->offset + pointer_bytes);
       piece.pointers.push_back({pointer->offset - start, pointer->target});
     }
+    if (start == 0) {
+      piece.target_types = whole.target_types;
+    }
     if (end == whole.values.size()) {
       for (const auto& each : targets) {
         builder.id_of(each, "buffer");
@@ -138,6 +141,51 @@ result<std::shared_ptr<client::remote_resource>> allocate_table(client::device_s
   return table;
 }
 
+/// The different types among the buffers that `value` leads to.
+std::vector<messages::launch_argument> target_types_of(const argument& value) {
+  std::vector<messages::launch_argument> types;
+  const auto add = [&](const any_buffer& target) {
+    const auto type = client::as_argument(target, {.buffer = handle_access::state(target)->id()});
+    const auto is_same = [&](const messages::launch_argument& each) {
+      return each.type == type.type && each.scalar == type.scalar && each.form == type.form;
+    };
+    if (!target.is_null() && std::ranges::none_of(types, is_same)) {
+      types.push_back(type);
+    }
+  };
+  if (const auto* target = handle_access::buffer(value)) {
+    add(*target);
+  }
+  std::ranges::for_each(handle_access::pointers(value), add, &pointer_member::target);
+  return types;
+}
+
+/// What the client can tell. The node compares the handle's type and the targets' with the code's.
+result<void> check_assignment(const any_buffer& variable, const argument& value,
+                              bool has_addresses) {
+  const auto& use = handle_access::state(variable)->variable;
+  if (!use) {
+    return fail(errc::invalid_argument,
+                "assign takes a program's variable; for a buffer, use write or table");
+  }
+  if (has_addresses && use->is_exported) {
+    return fail(errc::invalid_argument,
+                "a variable that was shared, kept by a grain or copied by a command list cannot be "
+                "given an address, since that would outlive its buffer");
+  }
+  const auto held = client::as_argument(variable, {});
+  const auto given = client::as_argument(value);
+  if (!is_pointer(value) &&
+      !messages::accepts_view({.type = held.type, .scalar = held.scalar}, given)) {
+    return fail(errc::argument_mismatch,
+                fmt::format("a variable of {} cannot be assigned {}; if that is meant, "
+                            "reinterpret() the variable",
+                            to_string(held.type != dtype::opaque ? held.type : held.scalar),
+                            messages::describe(given)));
+  }
+  return {};
+}
+
 } // namespace
 
 any_buffer any_buffer::null() {
@@ -179,16 +227,18 @@ void queue::assign(const any_buffer& variable, const argument& value) const {
   assign_step whole;
   builder.append(whole, value);
   builder.range_of(variable, whole.values.size());
-  if (!handle_access::state(variable)->is_variable) {
-    builder.refuse({errc::invalid_argument,
-                    "assign takes a program's variable; for a buffer, use write or table",
-                    {}});
+  whole.target_types = target_types_of(value);
+  if (auto allowed = check_assignment(variable, value, !whole.pointers.empty()); !allowed) {
+    builder.refuse(std::move(allowed.error()));
   }
   if (builder.flaw()) {
     state()->refuse(*builder.flaw());
     return;
   }
   state()->note_write(*handle_access::state(variable));
+  if (!whole.pointers.empty()) {
+    handle_access::state(variable)->variable->has_addresses = true;
+  }
   for (const auto& each : builder.targets()) {
     each->expose(); // The program's kernels reach it from any queue.
   }

@@ -10,7 +10,6 @@ gpubridge_add_library(messages
     entry_lookup.cpp
     error.cpp
     grains.cpp
-    foreign_layout.cpp
     linked_files.cpp
     npy_header.cpp
     protocol.cpp

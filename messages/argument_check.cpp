@@ -140,6 +140,33 @@ bool accepts_value(const parameter& wanted, const launch_argument& given,
          is_short_float_as_bits(read, held, of_kernel);
 }
 
+bool accepts_view(const parameter& element, const launch_argument& given) {
+  if (element.kind == parameter_kind::pointer) {
+    return !is_floating(numbers_in(given));
+  }
+  return accepts_buffer({pointer_bytes, parameter_kind::pointer, element.type, element.scalar},
+                        given, linkage::cpp);
+}
+
+bool accepts_view_or_bits(const parameter& element, const launch_argument& given) {
+  return accepts_view(element, given) || is_byte(given.type) ||
+         (is_unsigned(given.type) && size_of(given.type) == size_of(numbers_in(element)));
+}
+
+bool accepts_address(const parameter& element, const launch_argument& target) {
+  return element.kind == parameter_kind::pointer ? accepts_buffer(element, target, linkage::cpp)
+                                                 : !is_floating(numbers_in(element));
+}
+
+std::string describe(const variable_info& variable) {
+  const auto& element = variable.element;
+  return fmt::format("the variable {} holds {}", variable.name,
+                     element.kind == parameter_kind::pointer ? "the address of " + describe(element)
+                     : is_integer(numbers_in(element))
+                         ? fmt::format("integers of {} bytes", size_of(numbers_in(element)))
+                         : std::string(to_string(numbers_in(element))));
+}
+
 bool changes_meaning(const parameter& wanted, dtype type, std::span<const std::byte> value) {
   return is_integer(wanted.type) && is_integer(type) &&
          is_signed_integer(wanted.type) != is_signed_integer(type) &&

@@ -25,6 +25,18 @@ bool accepts_buffer(const parameter& wanted, const launch_argument& given, linka
 bool accepts_value(const parameter& wanted, const launch_argument& given,
                    std::span<const std::byte> value, linkage of_kernel);
 
+/// Whether memory with elements like `element` may be read and written as `given`.
+bool accepts_view(const parameter& element, const launch_argument& given);
+
+/// The same, where bytes and unsigned integers of the numbers' size also stand for their bits.
+bool accepts_view_or_bits(const parameter& element, const launch_argument& given);
+
+/// Whether such an element may hold the address of the buffer `target`.
+bool accepts_address(const parameter& element, const launch_argument& target);
+
+/// As in "the variable w holds f32".
+std::string describe(const variable_info& variable);
+
 /// An integer of the other signedness will do as long as it means the same number.
 bool changes_meaning(const parameter& wanted, dtype type, std::span<const std::byte> value);
 

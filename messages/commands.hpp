@@ -114,6 +114,8 @@ struct assign_step {
   buffer_range to;
   bytes values;
   std::vector<pointer_use> pointers;
+  /// For a variable, the types of the buffers that `pointers` lead to.
+  std::vector<launch_argument> target_types{};
 };
 
 using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
@@ -191,6 +193,8 @@ struct define_variable {
   resource_id buffer = 0;
   resource_id program = 0;
   std::string name;
+  /// The type that the client takes it for.
+  launch_argument view{};
 };
 
 /// Gives up a resource. Steps that were sent before still have it.

@@ -20,12 +20,16 @@ struct compile_job {
   bool may_defer = false;
   /// The symbol of such a kernel, if the job is to translate just that. Only nodes make these jobs.
   std::string deferred_symbol{};
+  /// The client has no nvcc that takes the source, so NVRTC may read it otherwise than nvcc would.
+  bool is_last_resort = false;
 };
 
 /// Why a job gave no code.
 struct compile_failure {
   error cause;
   std::vector<diagnostic> diagnostics{};
+  /// The same job would compile as a last resort.
+  bool has_last_resort = false;
 };
 
 } // namespace gpubridge::messages

@@ -165,6 +165,7 @@ compile_result<std::vector<source>> compile_files(const compile_job& job,
       continue;
     }
     compile_job part{file, missing, job.target};
+    part.is_last_resort = job.is_last_resort;
     if (files.size() > 1) {
       std::erase_if(part.instances,
                     [&](const auto& instance) { return !mentions(file, template_name(instance)); });

@@ -17,8 +17,8 @@ template <>
 inline constexpr auto wire_members<pointer_use> =
     std::tuple{&pointer_use::offset, &pointer_use::target};
 template <>
-inline constexpr auto wire_members<assign_step> =
-    std::tuple{&assign_step::to, &assign_step::values, &assign_step::pointers};
+inline constexpr auto wire_members<assign_step> = std::tuple{
+    &assign_step::to, &assign_step::values, &assign_step::pointers, &assign_step::target_types};
 template <>
 inline constexpr auto wire_members<write_step> = std::tuple{&write_step::to, &write_step::data};
 template <>
@@ -60,7 +60,8 @@ inline constexpr auto wire_members<define_kernel> =
                &define_kernel::separate_build};
 template <>
 inline constexpr auto wire_members<define_variable> =
-    std::tuple{&define_variable::buffer, &define_variable::program, &define_variable::name};
+    std::tuple{&define_variable::buffer, &define_variable::program, &define_variable::name,
+               &define_variable::view};
 template <>
 inline constexpr auto wire_members<release> = std::tuple{&release::resource};
 template <>

@@ -90,7 +90,7 @@ inline constexpr auto wire_members<kernel_info> =
 template <>
 inline constexpr auto wire_members<variable_info> =
     std::tuple{&variable_info::name, &variable_info::symbol, &variable_info::size_bytes,
-               &variable_info::is_used, &variable_info::type};
+               &variable_info::is_used, &variable_info::element};
 
 template <>
 inline constexpr auto wire_members<diagnostic> =
@@ -119,13 +119,13 @@ inline constexpr auto wire_members<compilation> =
     std::tuple{&compilation::code, &compilation::cache};
 
 template <>
-inline constexpr auto wire_members<compile_job> =
-    std::tuple{&compile_job::code, &compile_job::instances, &compile_job::target,
-               &compile_job::may_defer, &compile_job::deferred_symbol};
+inline constexpr auto wire_members<compile_job> = std::tuple{
+    &compile_job::code,      &compile_job::instances,       &compile_job::target,
+    &compile_job::may_defer, &compile_job::deferred_symbol, &compile_job::is_last_resort};
 
 template <>
-inline constexpr auto wire_members<compile_failure> =
-    std::tuple{&compile_failure::cause, &compile_failure::diagnostics};
+inline constexpr auto wire_members<compile_failure> = std::tuple{
+    &compile_failure::cause, &compile_failure::diagnostics, &compile_failure::has_last_resort};
 
 template <>
 inline constexpr auto wire_members<device_info> = std::tuple{&device_info::name,

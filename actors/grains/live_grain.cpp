@@ -348,7 +348,7 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
                       fmt::format("the buffer '{}' is not on the grain's device", name),
                       {}});
   }
-  unwrap(client::check_not_table(memory, "saved"));
+  unwrap(client::bar_addresses(memory, "saved"));
   note_device_use();
   buffers_.keep(name, memory, was_called_);
 }

@@ -5,8 +5,8 @@ gpubridge_add_library(source
     nvcc.cpp
     nvcc_log.cpp
     nvcc_run.cpp
-    nvcc_signatures.cpp
     nvcc_threads.cpp
+    nvcc_types.cpp
     nvcc_workspace.cpp
     original.cpp
     outline.cpp

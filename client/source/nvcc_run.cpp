@@ -16,7 +16,7 @@
 #include "client/source/gather.hpp"
 #include "client/source/header_search.hpp"
 #include "client/source/nvcc_log.hpp"
-#include "client/source/nvcc_signatures.hpp"
+#include "client/source/nvcc_types.hpp"
 #include "client/source/nvcc_workspace.hpp"
 #include "messages/value_layouts.hpp"
 #include "os/child_process.hpp"
@@ -51,7 +51,7 @@ namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
-constexpr os::file_format output_format{"nvcc", 2};
+constexpr os::file_format output_format{"nvcc", 3};
 constexpr std::uint64_t cache_capacity_bytes = std::uint64_t{256} << 20U;
 constexpr std::size_t max_log_bytes = std::size_t{16} << 20U;
 constexpr std::size_t max_shown_bytes = 64 * 1024;
@@ -184,7 +184,7 @@ public:
     if (!log.text.empty()) {
       os::log_info("nvcc on " + name_ + ":\n" + log.text);
     }
-    *ptx += signature_notes(stub_file, *ptx) + notes_for_warnings(log.diagnostics);
+    *ptx += type_notes(stub_file, *ptx) + notes_for_warnings(log.diagnostics);
     // Line information would otherwise make the PTX depend on where it was compiled.
     std::error_code unknown;
     for (const auto& folder : {workspace_.main_file().parent_path(), fs::current_path(unknown)}) {

@@ -4,7 +4,6 @@
 
 #include "client/source/nvcc.hpp"
 #include "client/source/outline.hpp"
-#include "messages/foreign_layout.hpp"
 
 namespace gpubridge::client {
 
@@ -52,11 +51,9 @@ compile_failure better_of(compile_failure by_nvrtc, compile_failure by_nvcc) {
   return by_nvcc;
 }
 
-bool has_plain_host_code(const source& code) {
-  return is_plain_host_code(code.text, code.written_in) ||
-         std::ranges::any_of(code.linked, [](const source_file& file) {
-           return is_plain_host_code(file.text, file.written_in);
-         });
+messages::compile_job as_last_resort(messages::compile_job job) {
+  job.is_last_resort = true;
+  return job;
 }
 
 /// The files that NVRTC compiled. One that uses `std` is left out: a function that takes one of its
@@ -81,7 +78,10 @@ std::vector<std::string> files_to_spare(const source& code, const compile_failur
 } // namespace
 
 bool starts_with_nvcc(const source& code) {
-  return has_plain_host_code(code) || messages::foreign_layout_in(code);
+  return is_plain_host_code(code.text, code.written_in) ||
+         std::ranges::any_of(code.linked, [](const source_file& file) {
+           return is_plain_host_code(file.text, file.written_in);
+         });
 }
 
 bool may_suit_nvcc(const compile_failure& by_nvrtc) {
@@ -93,9 +93,20 @@ bool may_suit_nvcc(const compile_failure& by_nvrtc) {
     return contains(problem.message, "open source file \"/") ||
            contains(problem.message, "open source file \"../");
   };
+  if (by_nvrtc.has_last_resort) {
+    return true;
+  }
   return by_nvrtc.cause.code == errc::compile_failed &&
          std::ranges::any_of(by_nvrtc.diagnostics, is_in_a_file) &&
          std::ranges::none_of(by_nvrtc.diagnostics, leaves_its_headers);
+}
+
+messages::compile_result<messages::compile_job> last_resort(const messages::compile_job& job,
+                                                            compile_failure first) {
+  if (first.has_last_resort || first.diagnostics.empty()) {
+    return as_last_resort(job);
+  }
+  return tl::unexpected(std::move(first));
 }
 
 messages::compile_result<messages::compile_job>
@@ -103,8 +114,7 @@ second_attempt(const messages::compile_job& job, compile_failure first, std::sto
   const bool nvrtc_tried = !first.diagnostics.empty();
   const auto nvcc = find_nvcc();
   if (!nvcc) {
-    return nvrtc_tried ? tl::unexpected(without_nvcc(std::move(first)))
-                       : messages::compile_result<messages::compile_job>(job);
+    return last_resort(job, std::move(first)).map_error(without_nvcc);
   }
   auto made = compile_with_nvcc(
       job, {.program = *nvcc, .known_errors = first.diagnostics, .stop = std::move(stop)},
@@ -115,15 +125,13 @@ second_attempt(const messages::compile_job& job, compile_failure first, std::sto
     second.instances.clear();
     return second;
   }
-  // NVRTC's own classes may still serve, and it warns of their layout.
-  if (!nvrtc_tried && !has_plain_host_code(job.code) && messages::foreign_layout_in(job.code) &&
-      made.error().cause.code == errc::compile_failed) {
-    return job;
+  if (first.has_last_resort && made.error().cause.code == errc::compile_failed) {
+    return as_last_resort(job);
   }
   // To NVRTC a function without an annotation is device code, and its launch that of a child.
   if (!nvrtc_tried && !messages::mentions(job.code, "main") &&
       contains(made.error().cause.message, "calling a __host__ function")) {
-    return job;
+    return as_last_resort(job);
   }
   return tl::unexpected(better_of(std::move(first), std::move(made.error())));
 }

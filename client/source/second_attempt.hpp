@@ -6,8 +6,7 @@
 
 namespace gpubridge::client {
 
-/// Whether a file of the program has `main()`, or a launch outside device code, or names a class
-/// that only nvcc lays out as the host does.
+/// Whether a file of the program has `main()`, or a launch outside device code.
 bool starts_with_nvcc(const source& code);
 
 /// Whether NVRTC's failure could be one that nvcc does not have.
@@ -18,5 +17,9 @@ bool may_suit_nvcc(const messages::compile_failure& by_nvrtc);
 messages::compile_result<messages::compile_job> second_attempt(const messages::compile_job& job,
                                                                messages::compile_failure first,
                                                                std::stop_token stop);
+
+/// The same without nvcc.
+messages::compile_result<messages::compile_job> last_resort(const messages::compile_job& job,
+                                                            messages::compile_failure first);
 
 } // namespace gpubridge::client

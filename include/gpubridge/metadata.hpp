@@ -90,8 +90,9 @@ struct variable_info {
   std::uint64_t size_bytes = 0;
   /// False where no function refers to it, as for a `constexpr` whose value was folded in.
   bool is_used = true;
-  /// Recorded for a single number. An integer counts as unsigned.
-  dtype type = dtype::opaque;
+  /// Its type, or that of an array's elements, without a size. PTX from elsewhere records it only
+  /// for a single number, and calls every integer unsigned.
+  parameter element{};
 
   /// Leaves the type out, which the same variable lacks in a cubin without PTX.
   friend bool operator==(const variable_info& one, const variable_info& other) {

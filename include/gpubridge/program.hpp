@@ -46,15 +46,17 @@ public:
   }
 
   /// The first `count` elements of a `__device__` or `__constant__` variable. Each program has
-  /// its own copy on each device.
+  /// its own copy on each device. Its uses fail with `errc::argument_mismatch` if it holds another
+  /// type of number than `T`; see `any_buffer::reinterpret`.
   template <device_value T>
   buffer<T> variable(const device& where, std::string name, std::size_t count = 1) const {
-    return buffer<T>(variable(where, std::move(name), dtype_of<T>, count, sizeof(T)));
+    return buffer<T>(
+        variable(where, std::move(name), dtype_of<T>, detail::scalar_in<T>(), count, sizeof(T)));
   }
 
 private:
-  any_buffer variable(const device& where, std::string name, dtype type, std::uint64_t count,
-                      std::size_t element_bytes) const;
+  any_buffer variable(const device& where, std::string name, dtype type, dtype scalar,
+                      std::uint64_t count, std::size_t element_bytes) const;
 };
 
 } // namespace gpubridge

@@ -37,6 +37,7 @@ struct part { int count; const float* data; };
 __constant__ float offset;
 __constant__ float weights[2];
 __device__ part spare;
+__device__ const float* row;
 __device__ int runs = 5;
 extern "C" __global__ void total(float* out, uint3 v, part one, const part* parts,
                                  const float4* const* rows, const float2* absent) {
@@ -85,7 +86,13 @@ TEST_CASE_FIXTURE(kernel_workspace, "null, structs, tables and variables") {
                      rest);
   };
   check_failure(total("in:d.npy"), 1, "must be a buffer of f32, but is a buffer of f64");
-  check_failure(total("null --variable offset=i32:1"), 1, "offset is f32, but its value is i32");
+  check_failure(total("null --variable offset=i32:1"), 1, "offset holds f32, but its value is i32");
+  for (const std::string value : {"in:d.npy", "f64:1", "{f64:1}", "{f32:1,i32:1}", "{in:x.npy}"}) {
+    check_failure(total("null --variable weights=" + value), 1, "weights holds f32, but its value");
+  }
+  check_failure(total("null --variable row={in:d.npy}"), 1, "address of a buffer of f64");
+  output_of(total("null --variable weights=as:f32:in:d.npy --variable row={as:f32:in:d.npy}"));
+  python("assert np.load('o.npy') == 4214");
   check_failure(total("null --variable offset=f16:1"), 1, "has 4 bytes, but its value has 2");
   check_failure(total("null --variable ofset=f32:1"), 1, "has no variable 'ofset'");
   check_failure(total("null --variable offset"), 2, "NAME=ARG");

@@ -17,13 +17,15 @@ file(CONFIGURE OUTPUT shims.inc CONTENT "@rows@" @ONLY)
 
 gpubridge_add_library(toolchain
   SOURCES
+    attributes.cpp
     build.cpp
     build_steps.cpp
-    c_signatures.cpp
     compiler_log.cpp
+    cpp_tokens.cpp
     cubin.cpp
     cuda_source.cpp
     describe.cpp
+    directives.cpp
     elf_file.cpp
     fatbin.cpp
     file_guard.cpp
@@ -31,11 +33,13 @@ gpubridge_add_library(toolchain
     landlock.cpp
     linker.cpp
     link_files.cpp
+    literals.cpp
     names.cpp
     node_link.cpp
     nvrtc.cpp
     occupancy.cpp
     options.cpp
+    platform.cpp
     prebuilt.cpp
     ptx_lines.cpp
     ptx_merge.cpp
@@ -43,6 +47,7 @@ gpubridge_add_library(toolchain
     recipe.cpp
     serve.cpp
     standard_headers.cpp
+    type_notes.cpp
   PUBLIC gpubridge_messages
   PRIVATE gpubridge_cuda_headers ${GPUBRIDGE_elf_LIBRARY} ${GPUBRIDGE_lz4_LIBRARY}
           ${GPUBRIDGE_zstd_LIBRARY} ${CMAKE_DL_LIBS})

@@ -5,13 +5,15 @@
 
 #include <fmt/format.h>
 
+#include "gpu/compiler/toolchain/attributes.hpp"
 #include "gpu/compiler/toolchain/compiler_log.hpp"
 #include "gpu/compiler/toolchain/describe.hpp"
+#include "gpu/compiler/toolchain/options.hpp"
+#include "gpu/compiler/toolchain/platform.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 #include "gpu/compiler/toolchain/recipe.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
-#include "messages/foreign_layout.hpp"
 #include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -24,18 +26,11 @@ using messages::name_expression;
 /// The file that NVRTC's diagnostics name for a name expression.
 constexpr std::string_view name_expression_file = "__nv_name_map";
 
-constexpr auto host_headers = std::to_array<std::string_view>(
-    {"chrono",   "ctime",  "exception", "filesystem",    "fstream", "iomanip",
-     "iostream", "map",    "memory",    "mutex",         "ostream", "pthread.h",
-     "random",   "set",    "sstream",   "stdexcept",     "string",  "sys/time.h",
-     "thread",   "time.h", "unistd.h",  "unordered_map", "vector"});
-
 /// What an error shows to be host code; empty for any other.
 std::string host_code_in(const diagnostic& problem, const source& code) {
   const auto name = missing_name(problem);
   if (const auto file = last_quoted(problem.message);
-      problem.message.starts_with("cannot open source file") &&
-      std::ranges::count(host_headers, file) != 0) {
+      problem.message.starts_with("cannot open source file") && is_system_header(file)) {
     return fmt::format("the header <{}>", file);
   }
   if (name.starts_with("cuda") || contains(problem.message, "__host__ function")) {
@@ -200,6 +195,16 @@ attempt compile_somehow(const compile_job& job, const nvrtc& front_end, recipe& 
   return second;
 }
 
+/// Of a compile that succeeded. One that needs NVRTC's own types does not count: nvcc refuses it.
+bool may_differ_from_nvcc(const source& code, const nvrtc& front_end, const recipe& how,
+                          const compiler_log& log) {
+  return !how.spoken.nvcc_macros || !how.spoken.nvcc_functions ||
+         std::ranges::any_of(log.diagnostics, shows_ignored_meaning) ||
+         (contains(log.complaints, "unrecognized #pragma") &&
+          messages::mentions(code, "pop_macro")) ||
+         seeks_unknown_header(code, front_end.search_path());
+}
+
 } // namespace
 
 step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end,
@@ -216,8 +221,13 @@ step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front
   if (!tried.made.succeeded) {
     return tl::unexpected(explain(std::move(tried), job, front_end, how));
   }
-  if (auto warning = messages::foreign_layout_in(job.code)) {
-    tried.log.diagnostics.push_back(std::move(*warning));
+  if (!job.is_last_resort && may_differ_from_nvcc(job.code, front_end, how, tried.log)) {
+    return tl::unexpected(messages::compile_failure{
+        .cause = {errc::compile_failed, job.code.name + " did not compile with nvcc's meaning", {}},
+        .has_last_resort = true});
+  }
+  if (asks_for_silence(job.code.options)) {
+    tried.log.diagnostics.clear();
   }
   device_code code{.ptx = std::move(tried.made.ptx),
                    .cubin = std::move(tried.made.cubin),

@@ -1,7 +1,6 @@
 #include "gpu/compiler/toolchain/describe.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
@@ -19,22 +18,11 @@ namespace gpubridge::gpu::compiler {
 
 namespace {
 
-/// Including CUB defines hundreds of variables, and cuRAND its tables. None is the user's business.
-bool is_toolkit_symbol(std::string_view symbol) {
-  static constexpr auto namespaces =
-      std::to_array<std::string_view>({"cooperative_groups", "cub", "cuda", "nv", "thrust"});
-  static constexpr auto prefixes = std::to_array<std::string_view>(
-      {"$", "__", "_ZT", "cudartError", "mrg32k3aM", "precalc_xorwow_"});
-  const auto outermost = outermost_name(symbol);
-  return contains(symbol, device_runtime_unit) || std::ranges::count(namespaces, outermost) != 0 ||
-         std::ranges::any_of(prefixes, [&](auto prefix) { return outermost.starts_with(prefix); });
-}
-
 void add_variable(compiled_code& code, std::string_view symbol, std::uint64_t size_bytes,
                   bool is_used, dtype type = dtype::opaque) {
   if (!is_toolkit_symbol(symbol) && size_bytes > 0) {
     code.variables.push_back(
-        {readable_name(symbol), std::string(symbol), size_bytes, is_used, type});
+        {readable_name(symbol), std::string(symbol), size_bytes, is_used, {.type = type}});
   }
 }
 
@@ -84,6 +72,20 @@ void add_noted_types(compiled_code& code) {
   }
 }
 
+void add_noted_elements(compiled_code& code) {
+  std::map<std::string_view, std::string_view> types;
+  for (auto rest = after(code.ptx, messages::variable_note); !rest.empty();
+       rest = after(rest, messages::variable_note)) {
+    const auto symbol = take_until(rest, ' ');
+    types.emplace(symbol, trimmed(take_until(rest, '\n')));
+  }
+  for (auto& variable : code.variables) {
+    if (const auto noted = types.find(variable.symbol); noted != types.end()) {
+      variable.element = parameter_named(noted->second);
+    }
+  }
+}
+
 void list_from_cubin(compiled_code& code, const cubin_contents& cubin) {
   for (const auto& [symbol, size_bytes] : cubin.variable_bytes) {
     add_variable(code, symbol, size_bytes, true);
@@ -127,6 +129,7 @@ void add_resources(compiled_code& code, const cubin_contents& cubin) {
 result<void> list_contents(compiled_code& code) {
   list_from_ptx(code);
   add_noted_types(code);
+  add_noted_elements(code);
   if (code.binary.empty()) {
     return {};
   }

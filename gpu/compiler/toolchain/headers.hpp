@@ -17,7 +17,7 @@ struct dialect {
   bool nvcc_types = true;
   /// The math functions have C++'s overloads.
   bool nvcc_functions = true;
-  /// A test for a macro such as `M_PI` or `__linux__` finds it.
+  /// A test for a macro such as `M_PI` or `__linux__`, or for a system header, finds it.
   bool nvcc_macros = true;
   /// Whether `std` sees all of libcu++, or just its common names.
   bool whole_library = true;
@@ -32,6 +32,10 @@ std::vector<header> headers_for(const source& code, const dialect& spoken,
 
 /// Whether `dialect::nvcc_macros` makes a difference to a source.
 bool tests_nvcc_macros(const source& code);
+
+/// Whether a source asks `__has_include` for a header that only nvcc's machine can tell about.
+bool seeks_unknown_header(const source& code,
+                          const std::vector<std::filesystem::path>& search_path);
 
 /// Whether a define, such as NDEBUG, is meant for the toolkit's headers. Others are kept from them.
 bool is_for_toolkit(std::string_view define);

@@ -123,8 +123,9 @@ std::string link_errors(const std::vector<source>& files, const std::vector<std:
 }
 
 messages::compile_failure joined(const std::map<std::string, messages::compile_failure>& by_file) {
-  messages::compile_failure all{{errc::compile_failed, "", {}}};
+  messages::compile_failure all{{errc::compile_failed, "", {}}, {}, true};
   for (const auto& [name, failure] : by_file) {
+    all.has_last_resort &= failure.has_last_resort;
     all.cause.message += (all.cause.message.empty() ? "" : "\n") + failure.cause.message;
     std::ranges::copy(failure.diagnostics, std::back_inserter(all.diagnostics));
   }

@@ -7,6 +7,7 @@
 
 #include <cxxabi.h>
 
+#include "gpu/compiler/toolchain/cubin.hpp"
 #include "gpu/compiler/toolchain/standard_headers.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
@@ -183,9 +184,27 @@ std::string_view outermost_name(std::string_view symbol) {
   return symbol;
 }
 
+bool is_toolkit_symbol(std::string_view symbol) {
+  static constexpr auto namespaces =
+      std::to_array<std::string_view>({"cooperative_groups", "cub", "cuda", "nv", "thrust"});
+  static constexpr auto prefixes = std::to_array<std::string_view>(
+      {"$", "__", "_ZT", "cudartError", "mrg32k3aM", "precalc_xorwow_"});
+  const auto outermost = outermost_name(symbol);
+  return contains(symbol, device_runtime_unit) || std::ranges::count(namespaces, outermost) != 0 ||
+         std::ranges::any_of(prefixes, [&](auto prefix) { return outermost.starts_with(prefix); });
+}
+
 std::string_view unqualified_name(std::string_view signature) {
   const auto name = signature.substr(0, signature.find_first_of("<("));
   return name.substr(name.rfind(':') + 1);
+}
+
+parameter parameter_named(std::string_view type) {
+  const auto name = type.substr(0, type.find('*'));
+  parameter described;
+  add_type(described, unqualified(readable_name(name).append(type.substr(name.size()))));
+  described.size_bytes = described.kind == parameter_kind::pointer ? sizeof(std::uint64_t) : 0;
+  return described;
 }
 
 void add_parameter_types(std::vector<parameter>& parameters, std::string_view signature) {

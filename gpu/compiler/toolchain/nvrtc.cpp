@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <nvrtc.h>
 
+#include "gpu/compiler/toolchain/attributes.hpp"
+#include "gpu/compiler/toolchain/literals.hpp"
 #include "gpu/compiler/toolchain/shared_library.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
@@ -26,14 +28,9 @@ struct nvrtc::functions {
 
 namespace {
 
-/// NVRTC stumbles over a byte order mark, and takes the byte 0xff for the end of the file.
+/// What means to NVRTC what `text` does to nvcc.
 std::string digestible(std::string_view text) {
-  std::string made;
-  made.reserve(text.size());
-  for (text = messages::without_byte_order_mark(text); contains(text, "\xff");) {
-    made.append(take_until(text, '\xff')) += "\\377";
-  }
-  return made.append(text);
+  return with_leading_attributes(with_plain_literals(messages::without_byte_order_mark(text)));
 }
 
 } // namespace

@@ -104,6 +104,10 @@ result<void> check_range(std::string_view name, std::uint32_t value, std::uint32
   return {};
 }
 
+bool is_silencing(std::string_view flag) {
+  return without_dashes(flag) == "w" || without_dashes(flag) == "disable-warnings";
+}
+
 } // namespace
 
 result<void> check_options(const compile_options& options) {
@@ -129,6 +133,10 @@ result<void> check_options(const compile_options& options) {
   return checked;
 }
 
+bool asks_for_silence(const compile_options& options) {
+  return std::ranges::any_of(options.flags, is_silencing);
+}
+
 std::vector<std::string> front_end_flags(const compile_options& options, bool for_cpu) {
   // Without this, a `constexpr` function or a lambda counts as host code.
   std::vector<std::string> flags{"-default-device", "--device-int128"};
@@ -142,9 +150,9 @@ std::vector<std::string> front_end_flags(const compile_options& options, bool fo
   }
   for (const auto& flag : options.flags) {
     const auto bare = without_dashes(flag);
-    const bool is_short = bare == "w" || bare.starts_with("rdc=");
+    const bool is_short = bare.starts_with("rdc=");
     const bool is_given = bare == "device-int128" || (options.fast_math && bare == "use_fast_math");
-    if (!bare.starts_with(for_assembler) && !is_given) {
+    if (!bare.starts_with(for_assembler) && !is_given && !is_silencing(flag)) {
       flags.push_back(fmt::format("{}{}", is_short ? "-" : "--", bare));
     }
   }

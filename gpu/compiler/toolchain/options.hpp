@@ -20,4 +20,7 @@ std::vector<std::string> assembler_flags(const compile_options& options);
 
 bool asks_for_relocatable_code(const compile_options& options);
 
+/// Whether warnings are to be dropped. NVRTC is not told, as some show that nvcc is needed.
+bool asks_for_silence(const compile_options& options);
+
 } // namespace gpubridge::gpu::compiler

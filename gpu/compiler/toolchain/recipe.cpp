@@ -5,10 +5,11 @@
 
 #include <fmt/core.h>
 
-#include "gpu/compiler/toolchain/c_signatures.hpp"
+#include "gpu/compiler/toolchain/literals.hpp"
 #include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/standard_headers.hpp"
 #include "gpu/compiler/toolchain/text.hpp"
+#include "gpu/compiler/toolchain/type_notes.hpp"
 #include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -60,8 +61,8 @@ attempt run(const messages::compile_job& job, const nvrtc& front_end, const reci
                            messages::name_expression);
   }
   auto made = front_end.compile(work);
-  made.ptx += c_signature_notes(front_end, work, made.ptx);
-  auto shown = made.log;
+  made.ptx += type_notes(front_end, work, made.ptx);
+  auto shown = with_literal_errors(made.log);
   erase_all(shown, front_end.include_dir().string() + '/');
   erase_all(shown, replaced_function_prefix);
   auto log = read_log(shown);
@@ -101,7 +102,7 @@ recipe amended(recipe how, const messages::compile_job& job, const attempt& fail
     how.relocatable |=
         (is_launch(problem) || name.starts_with("cudaStream")) && !has_main(job.code.text);
     if (is_ambiguity(problem) && (contains(failed.log.complaints, "cuda::std::") ||
-                                  last_quoted(problem.message) == "complex")) {
+                                  problem.message.ends_with("\" is ambiguous"))) {
       how.spoken.whole_library = false;
     }
   }
@@ -131,7 +132,7 @@ std::vector<std::string_view> departures_of(const dialect& spoken) {
        {std::pair{spoken.nvcc_types, "with int64_t as long long, which for nvcc is long"},
         {spoken.nvcc_functions, "with NVRTC's own math overloads, which are fewer than nvcc's"},
         {spoken.nvcc_macros,
-         "without the macros that nvcc predefines, such as M_PI or __linux__"}}) {
+         "without the macros and headers that nvcc has, such as M_PI, __linux__ or <vector>"}}) {
     if (!kept) {
       phrases.emplace_back(phrase);
     }

@@ -30,21 +30,27 @@ struct library_header {
   std::string_view name;
   /// Its common names. Each also stands for its forms with _t and _v.
   std::string_view exports{};
+  /// The stand-in for those of its classes that libcu++ lays out otherwise than the host.
+  std::string_view own_classes{};
 };
 
 constexpr auto library_headers = std::to_array<library_header>({
-    {"array", "array begin end get size tuple_element tuple_size"},
-    {"atomic", "atomic atomic_flag atomic_ref atomic_thread_fence memory_order "
-               "memory_order_acq_rel memory_order_acquire memory_order_relaxed "
-               "memory_order_release memory_order_seq_cst"},
+    {"array", "size tuple_element tuple_size", "gpubridge_array.h"},
+    {"atomic",
+     "atomic_ref atomic_thread_fence memory_order "
+     "memory_order_acq_rel memory_order_acquire memory_order_relaxed "
+     "memory_order_release memory_order_seq_cst",
+     "gpubridge_atomic.h"},
     {"bit", "bit_ceil bit_floor bit_width countl_one countl_zero countr_one countr_zero "
             "has_single_bit popcount rotl rotr"},
-    {"complex"},
+    {"complex", "", "gpubridge_complex.h"},
     {"concepts", "convertible_to derived_from floating_point integral same_as signed_integral "
                  "unsigned_integral"},
-    {"functional", "bit_and bit_or bit_xor cref divides equal_to greater greater_equal invoke less "
-                   "less_equal logical_and logical_not logical_or minus modulus multiplies negate "
-                   "not_equal_to plus ref reference_wrapper"},
+    {"functional",
+     "bit_and bit_or bit_xor cref divides equal_to greater greater_equal invoke less "
+     "less_equal logical_and logical_not logical_or minus modulus multiplies negate "
+     "not_equal_to plus ref reference_wrapper",
+     "gpubridge_tuple.h"},
     {"initializer_list"},
     {"iterator", "advance begin distance end iterator_traits next prev reverse_iterator size"},
     {"limits", "numeric_limits"},
@@ -52,9 +58,8 @@ constexpr auto library_headers = std::to_array<library_header>({
     {"numeric", "accumulate gcd inner_product iota lcm partial_sum reduce"},
     {"optional", "make_optional nullopt optional"},
     {"ratio", "kilo mega micro milli nano ratio ratio_add ratio_divide ratio_multiply"},
-    {"span", "dynamic_extent span"},
-    {"tuple", "apply forward_as_tuple get ignore make_tuple tie tuple tuple_cat tuple_element "
-              "tuple_size"},
+    {"span", "dynamic_extent span", "gpubridge_span.h"},
+    {"tuple", "ignore tuple_element tuple_size", "gpubridge_tuple.h"},
     {"type_traits",
      "add_const add_pointer alignment_of bool_constant common_type conditional conjunction decay "
      "disjunction enable_if extent false_type integral_constant invoke_result is_arithmetic "
@@ -138,7 +143,8 @@ std::string declarations_for(std::string_view exports, const source& code) {
   while (!exports.empty()) {
     const std::string stem(take_until(exports, ' '));
     for (const auto& name : {stem, stem + "_t", stem + "_v"}) {
-      if (messages::mentions(code, name)) {
+      // libcu++ declares these two in `std` itself.
+      if (name != "tuple_element" && name != "tuple_size" && messages::mentions(code, name)) {
         declarations += fmt::format("using ::cuda::std::{}; ", name);
       }
     }
@@ -147,12 +153,19 @@ std::string declarations_for(std::string_view exports, const source& code) {
 }
 
 std::string text_of(const library_header& library, const source* only_names_in) {
-  return fmt::format("#include <cuda/std/{}>\n#include <gpubridge_std_math.h>\n"
-                     "namespace std {{ {} }}\n{}",
-                     library.name,
-                     only_names_in != nullptr ? declarations_for(library.exports, *only_names_in)
-                                              : "using namespace ::cuda::std;",
-                     library.name == "complex" ? "#include <gpubridge_complex.h>\n" : "");
+  auto text =
+      fmt::format("#include <cuda/std/{}>\n#include <gpubridge_std_math.h>\n", library.name);
+  if (only_names_in != nullptr) {
+    text +=
+        fmt::format("namespace std {{ {} }}\n", declarations_for(library.exports, *only_names_in));
+  } else {
+    // Where a stand-in declares `get`, that hides the overloads which come later.
+    text += fmt::format("#include <gpubridge_classes.h>\n"
+                        "namespace std {{ using namespace ::cuda::std; {} }}\n",
+                        after_word(library.exports, "get") ? "using ::cuda::std::get;" : "");
+  }
+  return library.own_classes.empty() ? text
+                                     : fmt::format("{}#include <{}>\n", text, library.own_classes);
 }
 
 } // namespace

@@ -240,8 +240,10 @@ TEST_CASE("the supplied headers agree in either order, also after using namespac
 TEST_CASE("a source that needs NVRTC's own ways gets them, with a warning") {
   const auto check_warned = [](const char* text, std::uint32_t line, std::string_view warning) {
     CAPTURE(text);
-    CHECK(has_diagnostic(compile(text, sm_75)->diagnostics, severity::warning, "kernel.cu", line,
-                         warning));
+    const auto code =
+        run_job({.code = {text}, .instances = {}, .target = sm_75, .is_last_resort = true});
+    REQUIRE(code.has_value());
+    CHECK(has_diagnostic((*code)->diagnostics, severity::warning, "kernel.cu", line, warning));
   };
   check_warned("#include <cstdint>\n__global__ void k(uint64_t* x) { atomicAdd(x, 1); }", 2,
                "only with int64_t as long long");
@@ -257,7 +259,7 @@ TEST_CASE("a source that needs NVRTC's own ways gets them, with a warning") {
 TEST_CASE("no byte ends a source early") {
   const auto code =
       compile("\xef\xbb\xbf#include \"a.h\"\n// \xe9\xff\n__global__ void k() {}", sm_75, {},
-              {.headers = {{"a.h", "/* \xff */ __device__ char s[] = \"\xe9\xff\";"}}});
+              {.headers = {{"a.h", "/* \xff */ __device__ char s[] = \"\\xe9\\xff\";"}}});
   CHECK(names_of(code->kernels) == "k");
   CHECK(holds(code->ptx, "s[3] = {233, 255"));
 }

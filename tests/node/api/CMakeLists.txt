@@ -4,7 +4,8 @@ target_compile_options(gpubridge_test_nodes PRIVATE -O0)
 gpubridge_add_test(queue SOURCES queue_test.cpp LINK gpubridge_test_nodes)
 gpubridge_add_test(commands SOURCES argument_test.cpp commands_test.cpp LINK gpubridge_test_nodes)
 gpubridge_add_test(memory SOURCES memory_test.cpp LINK gpubridge_test_nodes)
-gpubridge_add_test(program SOURCES program_test.cpp routes_test.cpp LINK gpubridge_test_nodes)
+gpubridge_add_test(program SOURCES program_test.cpp routes_test.cpp variable_test.cpp
+                   LINK gpubridge_test_nodes)
 gpubridge_embed_text(program_test ${CMAKE_CURRENT_SOURCE_DIR}/idioms.cu gpubridge::test idioms)
 gpubridge_add_test(compile_service SOURCES compile_service_test.cpp
                    LINK gpubridge_test_nodes gpubridge_test_processes)

@@ -11,7 +11,28 @@ using address = unsigned long;
 using address = unsigned;
 #endif
 
+#define COMPILER_VERSION (__GNUC__ * 100 + __GNUC_MINOR__)
+#if defined(_WIN32) || \
+    (defined(__gnu_linux__) && defined(__ELF__) && defined(__GLIBC__) && COMPILER_VERSION >= 408)
+using system_word = long;
+#else
+using system_word = short;
+#endif
+#if __WORDSIZE == 64 && __LONG_MAX__ > __INT_MAX__ && __SIZE_WIDTH__ == 64 && LONG_BIT == 64 && \
+    __DBL_MANT_DIG__ == 53 && __PDP_ENDIAN != __BYTE_ORDER
+using machine_word = long;
+#else
+using machine_word = int;
+#endif
+#if __has_include(<vector>) && __has_include(<unistd.h>) && __has_include(<cuda_fp16.h>)
+constexpr bool is_hosted = true;
+#else
+constexpr bool is_hosted = false;
+#endif
+
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cfloat>
 #include <climits>
 #include <cmath>
@@ -19,6 +40,7 @@ using address = unsigned;
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <tuple>
 
 template <class T> constexpr int type_code = 0;
 template <> constexpr int type_code<bool> = 1;
@@ -82,6 +104,20 @@ __device__ inline int64_t atomicMin(int64_t* at, int64_t value) {
 }
 
 struct padded { char tag; int64_t count; };
+#define PACKED std::tuple
+namespace library = std;
+using tiny = char;
+template <class T> constexpr long layout_of = sizeof(T) * 100 + alignof(T);
+template <class T> __device__ long bits_of(const T& value) {
+  long bits = 0;
+  memcpy(&bits, &value, sizeof value < sizeof bits ? sizeof value : sizeof bits);
+  return bits;
+}
+struct tight { char tag; int count; } __attribute__((packed));
+typedef struct { float x, y, z; struct { char c = '}'; } in; char d; } __align__(16) __attribute__((unused)) point;
+struct nothing {};
+struct three { char bytes[3]; };
+struct two_ints { int x, y; };
 __device__ int64_t least = 9;
 
 // It is launched with 9 and 1.1f.
@@ -113,4 +149,23 @@ __global__ void idioms(long* out, int n, float x) {
   IDIOM(HUGE_VAL); IDIOM(std::numeric_limits<int64_t>::max());
   IDIOM(sizeof(char[offsetof(padded, count)]));
   IDIOM(long((__int128(n) << 70) >> 68));
+  IDIOM(system_word(n)); IDIOM(machine_word(n)); IDIOM(is_hosted); IDIOM((__SIZE_TYPE__)n);
+  IDIOM(__INT_MAX__); IDIOM(__FLT_MAX__); IDIOM(__DBL_EPSILON__); IDIOM(__WORDSIZE);
+
+  IDIOM(bits_of(PACKED<int, float>(n, x))); IDIOM(bits_of(library::make_tuple('a', 'b', short(n))));
+  IDIOM(layout_of<PACKED<char, char, double>>); IDIOM(layout_of<PACKED<char, int, nothing>>);
+  IDIOM(layout_of<PACKED<char, PACKED<char, int>, short>>); IDIOM(layout_of<PACKED<>>);
+  IDIOM(layout_of<tight>); IDIOM(layout_of<point>); IDIOM(sizeof(NULL));
+  IDIOM(layout_of<std::array<double, 0>>); IDIOM(layout_of<std::array<short, 3>>);
+  IDIOM(layout_of<library::atomic<tiny>>); IDIOM(layout_of<library::atomic_short>);
+  IDIOM(layout_of<library::atomic_flag>); IDIOM(layout_of<std::atomic<three>>);
+  IDIOM(layout_of<std::atomic<two_ints>>); IDIOM(layout_of<std::atomic<padded>>);
+  const auto [whole, part] = std::tuple_cat(std::tuple(n), std::make_pair(x, 0) < std::pair(x, 1) ? std::tuple(x) : std::tuple(0.f));
+  IDIOM(whole); IDIOM(part); IDIOM(std::tie(n, x) < std::make_tuple(9, 2.0));
+  IDIOM(std::apply([](auto a, auto b) { return a - b; }, std::array{n, 2}));
+  IDIOM(std::get<float>(PACKED<int, float>(std::pair(x, n)))); IDIOM(std::tuple_size_v<PACKED<int, int>>);
+  IDIOM(std::array{1, n}.back()); IDIOM(std::get<1>(std::array{1, n}));
+
+  IDIOM(bits_of("é\u00e9€")); IDIOM(bits_of(u8"é")); IDIOM(bits_of(L"é")); IDIOM(bits_of(u"€😀"));
+  IDIOM(int(U'é')); IDIOM(bits_of(uR"(é\u)")); IDIOM(bits_of("\\u00e9")); IDIOM(1'000 + sizeof(L"é"));
 }

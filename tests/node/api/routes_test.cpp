@@ -29,7 +29,7 @@ struct with_a_node {
 
   std::vector<std::int64_t> idioms_by(const program& code) const {
     const auto queue = client.device().queue();
-    const auto out = queue.allocate<std::int64_t>(3 * 256);
+    const auto out = queue.allocate<std::int64_t>(3 * 512);
     queue.launch(code.kernel<std::int64_t*, int, float>("idioms(int64_t*, int, float)"), {}, out, 9,
                  1.1F);
     CHECK(must(code.ready().get()).code->diagnostics.empty());
@@ -153,6 +153,38 @@ TEST_CASE_FIXTURE(with_a_node, "std::complex has the host's layout and arithmeti
   CHECK(std::abs(number(made[1], made[2]) - expected) < 1e-5F);
 }
 
+TEST_CASE_FIXTURE(with_a_node, "std's tuples, arrays and atomics work in NVRTC, also unqualified") {
+  const std::string text = R"(
+    #include <array>
+    #include <atomic>
+    #include <functional>
+    #include <tuple>
+    #include <variant>
+    USING
+    struct counters { STD atomic<unsigned char> low, high; STD atomic<short> rest; };
+    __device__ STD atomic<int> total;
+    __global__ void k(int* out) {
+      STD array<int, 3> values{1, 2, 3};
+      auto one = STD tie(values[0]);
+      auto other = STD make_tuple(STD ref(values[2]));
+      STD swap(one, other);
+      STD tie(values[1], STD ignore) = STD make_pair(STD get<0>(values) + 1, 0);
+      auto& shared = *reinterpret_cast<counters*>(out);
+      shared.low = 255;
+      shared.low += values[1];
+      unsigned char seen = 1;
+      while (!shared.high.compare_exchange_weak(seen, seen + values[0])) {}
+      total = STD get<int>(STD variant<float, int>(values[2]));
+      shared.rest.fetch_add(++total);
+    })";
+  for (const compile_options& style :
+       {compile_options{.defines = {"USING=", "STD=std::"}},
+        compile_options{.defines = {"USING=using namespace std;", "STD="}}}) {
+    const source code{.text = text, .options = style};
+    CHECK(must(run(client.compile(code, {.use_nvcc = false}).entry("k"))) == 0x00020303);
+  }
+}
+
 TEST_CASE_FIXTURE(with_a_node, "a compile does not wait for nvcc, and a cancel ends that") {
   const scratch_dir toolkit;
   permissions(toolkit.write("nvcc", "#!/bin/sh\nexec sleep 600\n"),
@@ -224,19 +256,50 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
     }
   }
 
-  TEST_CASE_FIXTURE(with_a_node, "a std::tuple has the host's layout, or there is a warning") {
-    const source code{R"(#include <tuple>
-      __global__ void k(int* out) {
-        const std::tuple<int, int> both{1, 2};
-        memcpy(out, &both, sizeof(int));
-      })"};
-    const std::tuple both{1, 2};
-    CHECK(must(run(client.compile(code).entry("k"))) ==
-          (&std::get<0>(both) < &std::get<1>(both) ? 1 : 2));
-    const auto made = must(client.compile(code, {.use_nvcc = false}).ready().get()).code;
-    REQUIRE(made->diagnostics.size() == 1);
-    CHECK(made->diagnostics[0].line == 3);
-    CHECK(made->diagnostics[0].message.find("another layout") != std::string::npos);
+  TEST_CASE_FIXTURE(with_a_node, "a branch for the host's system is taken, wherever nvcc can") {
+    const auto branch = [&](const std::string& test, const std::string& header, bool use_nvcc) {
+      const source code{"#if " + test + "\n#include <" + header +
+                        ">\n#define TAKEN 1\n#else\n#define TAKEN 2\n#endif\n"
+                        "__global__ void k(int* out) { *out = TAKEN; }"};
+      return must(run(client.compile(code, {.use_nvcc = use_nvcc}).entry("k")));
+    };
+    CHECK(branch("__has_include(<vector>)", "vector", true) == 1);
+    CHECK(branch("__has_include(<vector>)", "vector", false) == 2);
+    CHECK(branch("__has_include(<sys/utsname.h>)", "sys/utsname.h", true) == 1);
+    CHECK(branch("__has_include(<windows.h>)", "windows.h", true) == 2);
+    CHECK(branch("__has_include(<windows.h>)", "windows.h", false) == 2);
+    CHECK(branch("defined(__linux__)", "unistd.h", true) == 1);
+    CHECK(branch("defined(__linux__)", "absent.h", true) == 2);
+  }
+
+  TEST_CASE_FIXTURE(with_a_node, "what NVRTC would pass over goes to nvcc, also without warnings") {
+    for (const std::string five :
+         {"#define PACKED __attribute__((packed))\nstruct s { char c; int i; } PACKED;",
+          "struct [[gnu::packed]] s { char c; int i; };", R"(using s = char['\e' - 22];)",
+          "#define N 5\n#pragma push_macro(\"N\")\n#undef N\n#define N 1\n"
+          "#pragma pop_macro(\"N\")\nusing s = char[N];"}) {
+      CAPTURE(five);
+      const source code{.text = five + "\n__global__ void k(int* out) { *out = sizeof(s); }",
+                        .options = {.flags = {"-w"}}};
+      CHECK(must(run(client.compile(code).entry("k"))) == 5);
+    }
+  }
+
+  TEST_CASE_FIXTURE(with_a_node, "Latin-1 passes in a comment, and not in a literal") {
+    const std::string start = "// \xe9\xff\n#if 0\n\"\xe9\" isn't used\n#endif\n"
+                              "__global__ void k(int* out) { *out = ";
+    for (const bool by_nvcc : {false, true}) {
+      const auto value_of = [&](const std::string& literal) {
+        const source code{start + literal + "; }" + (by_nvcc ? with_main : "")};
+        return run(client.compile(code, {.use_nvcc = by_nvcc}).entry("k"));
+      };
+      CHECK(must(value_of("sizeof \"é\"")) == 3);
+      for (const char* literal : {"'\xe9'", "*R\"(\xff)\""}) {
+        check_error(value_of(literal), errc::compile_failed,
+                    by_nvcc ? "kernel.cu(5): error: invalid multibyte"
+                            : "kernel.cu(5): error: a literal holds bytes that are not UTF-8");
+      }
+    }
   }
 
   TEST_CASE_FIXTURE(with_a_node, "of linked files, only those that need nvcc go to it") {

@@ -170,6 +170,12 @@ void ledger::blunder(grain_context& self, const std::string& how) {
     self.keep("last", all.slice(1, 1));
   } else if (how == "table") {
     self.keep("table", commands.table<int>({all}));
+  } else if (how == "variable") {
+    const auto pointer = self.cluster()
+                             .compile(source{"__device__ int* p;"})
+                             .variable<reference>(commands.device(), "p");
+    commands.assign(pointer, all);
+    self.keep("variable", pointer);
   } else if (how == "pointee") {
     commands.launch_with(self.kernel<int**>(kernels, "by_table"), {},
                          std::array{argument(commands.table<int>({all.slice(all.size(), 1)}))});

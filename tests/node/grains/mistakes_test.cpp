@@ -85,6 +85,8 @@ TEST_CASE_FIXTURE(ledger_node, "a table is not saved, as its addresses would be 
   must(grain().call<&ledger::bump>(2).get());
   check_error(grain().call<&ledger::blunder>("table").get(), errc::invalid_argument,
               "a table cannot be saved");
+  check_error(grain().call<&ledger::blunder>("variable").get(), errc::invalid_argument,
+              "a variable that was given an address cannot be saved");
 }
 
 TEST_CASE_FIXTURE(ledger_node, "a buffer that is shorter than asked for is refused") {

@@ -4,13 +4,9 @@
 // libcu++ aligns a complex number to its size, and the host to its part's. This class has the
 // host's layout, and leaves the arithmetic to libcu++.
 
-// clang-format off
-#if __cplusplus >= 201402L
-#define __gpubridge_constexpr constexpr
-#else
-#define __gpubridge_constexpr
-#endif
+#include <gpubridge_classes.h>
 
+// clang-format off
 namespace std {
 
 template <class _Part>
@@ -141,7 +137,6 @@ pow(const _Number& __x, const complex<_Part>& __y) {
 
 } // namespace std
 
-#undef __gpubridge_constexpr
 // clang-format on
 
 #endif

@@ -6,12 +6,13 @@
 #include <vector>
 
 /// The symbol of an `extern "C"` kernel has no types, but that of the host's stub for it has.
+/// The types of variables are in the device code, which nvcc writes out as C along with the stubs.
 namespace gpubridge::client {
 
 /// Has `nvcc --ptx` write the stubs too.
 void ask_for_stubs(std::vector<std::string>& command, const std::filesystem::path& stub_file);
 
-/// Lines to add to `ptx`, which record the types of its `extern "C"` kernels.
-std::string signature_notes(const std::filesystem::path& stub_file, std::string_view ptx);
+/// Lines to add to `ptx`, which record the types of its `extern "C"` kernels and its variables.
+std::string type_notes(const std::filesystem::path& stub_file, std::string_view ptx);
 
 } // namespace gpubridge::client
