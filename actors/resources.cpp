@@ -21,7 +21,7 @@ tl::unexpected<error> unknown(const std::string& kind) {
 }
 
 result<std::size_t> find_as_viewed(const compiled_code& code, const buffer_record& buffer) {
-  const auto index = messages::find_variable(code, buffer.variable);
+  auto index = messages::find_variable(code, buffer.variable);
   if (!index || messages::accepts_view_or_bits(code.variables[*index].element, buffer.view)) {
     return index;
   }
