@@ -1,3 +1,6 @@
+gpubridge_add_library(test_nodes SOURCES api/nodes.cpp PUBLIC gpubridge_node gpubridge_test_support)
+target_compile_options(gpubridge_test_nodes PRIVATE -O0)
+
 add_subdirectory(process)
 if(GPUBRIDGE_WITH_CUDA)
   add_subdirectory(gpu_check)

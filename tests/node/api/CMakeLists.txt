@@ -1,6 +1,3 @@
-gpubridge_add_library(test_nodes SOURCES nodes.cpp PUBLIC gpubridge_node gpubridge_test_support)
-target_compile_options(gpubridge_test_nodes PRIVATE -O0)
-
 gpubridge_add_test(queue SOURCES queue_test.cpp LINK gpubridge_test_nodes)
 gpubridge_add_test(commands SOURCES argument_test.cpp commands_test.cpp LINK gpubridge_test_nodes)
 gpubridge_add_test(memory SOURCES memory_test.cpp LINK gpubridge_test_nodes)

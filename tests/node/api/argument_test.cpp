@@ -94,6 +94,8 @@ struct with_kernels {
   buffer<float> out = floats({0});
 };
 
+TEST_SUITE_BEGIN("arguments");
+
 TEST_CASE_FIXTURE(with_kernels, "a pointer may be null") {
   const auto first_or = code.kernel<float*, const float*, float>("first_or");
   queue.launch(first_or, over_one, out, nullptr, 7);
@@ -241,7 +243,8 @@ TEST_CASE_FIXTURE(with_kernels, "a program keeps the buffers that its variables 
   eventually([&] { return buffer_count() == 1; });
 }
 
-TEST_CASE_FIXTURE(with_kernels, "bounds are checked for buffers in structs and tables") {
+TEST_CASE_FIXTURE(with_kernels, "bounds are checked for buffers in structs and tables" *
+                                    doctest::skip(runs_on_gpu())) {
   code = client.compile(source{.text = kernels, .options = {.check_bounds = true}});
   auto overlong = span_of(floats({1, 2}));
   const auto spans = [&] { return queue.table(std::vector{overlong, overlong}); };

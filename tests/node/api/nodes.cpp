@@ -1,5 +1,6 @@
 #include "tests/node/api/nodes.hpp"
 
+#include <cstdlib>
 #include <thread>
 
 namespace gpubridge::test {
@@ -11,7 +12,18 @@ namespace {
 /// A hang fails its test, instead of the whole program at CTest's limit.
 const client_options impatient{.timeout = 2min, .node_timeout = 30s};
 
+/// The stand-in driver finds code only in the default cache.
+embedded_options resources_with(const std::filesystem::path& cache_dir) {
+  return runs_on_gpu() ? embedded_options{.devices = {"cuda:0"}}
+                       : embedded_options{.devices = {"cpu"}, .cache_dir = cache_dir};
+}
+
 } // namespace
+
+bool runs_on_gpu() {
+  const char* const back_end = std::getenv("GPUBRIDGE_TEST_BACK_END");
+  return back_end != nullptr && std::string_view(back_end) == "cuda";
+}
 
 test_nodes::test_nodes(std::size_t count, const tweak& change) {
   while (servers_.size() < count) {
@@ -27,7 +39,8 @@ test_nodes::~test_nodes() {
 
 void test_nodes::add(const tweak& change) {
   node::server_options options;
-  options.resources = {.devices = {"cpu"}, .cache_dir = cache_dir(servers_.size()), .compilers = 2};
+  options.resources = resources_with(cache_dir(servers_.size()));
+  options.resources.compilers = 2;
   options.listen = "127.0.0.1:0";
   options.join = servers_.empty() ? "" : address(servers_.size() - 1);
   options.node_timeout = impatient.node_timeout;
@@ -51,8 +64,7 @@ cluster test_nodes::connect(std::size_t index) const {
 }
 
 cluster test_nodes::embedded() const {
-  auto client = gpubridge::embedded({.devices = {"cpu"}, .cache_dir = folder_.path() / "embedded"},
-                                    impatient);
+  auto client = gpubridge::embedded(resources_with(folder_.path() / "embedded"), impatient);
   must(client.ready().get());
   return client;
 }

@@ -12,6 +12,9 @@
 
 namespace gpubridge::test {
 
+/// Whether test nodes take the first GPU, as in the GPU check.
+bool runs_on_gpu();
+
 /// Nodes in this process, joined over loopback. Each has the CPU device and a cache of its own.
 class test_nodes {
 public:

@@ -49,6 +49,8 @@ result<scalar> streamed(const cluster& client, const shared_bytes& data, std::si
 
 } // namespace
 
+TEST_SUITE_BEGIN("reductions");
+
 TEST_CASE_TEMPLATE("integers reduce exactly, with sums in 64 bits", T, std::int8_t, std::int16_t,
                    std::int32_t, std::int64_t, std::uint8_t, std::uint16_t, std::uint32_t,
                    std::uint64_t) {

@@ -40,6 +40,8 @@ std::vector<T> all_reduced(const cluster& client, const std::vector<T>& values, 
   return unwrap(members[1].queue.download(buffer<T>(members[1].data)).get());
 }
 
+TEST_SUITE_BEGIN("numbers");
+
 TEST_CASE_FIXTURE(array_nodes, "a map's integers behave as in a kernel") {
   const auto pixels = client.scatter<std::uint8_t>({0, 100, 200});
   CHECK(text_of(pixels, reduce_op::sum, "(x - 128) * 0.5") == "-42");

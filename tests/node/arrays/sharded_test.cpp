@@ -52,6 +52,8 @@ std::uint64_t bits_of_sum(const any_sharded& array) {
   return std::bit_cast<std::uint64_t>(must(array.reduce(reduce_op::sum).get()).as<double>());
 }
 
+TEST_SUITE_BEGIN("arrays");
+
 TEST_CASE_FIXTURE(array_nodes,
                   "rows stay whole, and the sum's bits do not depend on where they are cut") {
   const auto values = ragged(7 * 60'003);

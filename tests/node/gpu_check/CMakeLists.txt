@@ -3,14 +3,24 @@ gpubridge_add_test(gpu_nodes
   SOURCES gpu_nodes_test.cpp
   LINK gpubridge_client gpubridge_test_processes
   NEEDS gpubridge_cli sample_reduction sample_tally)
+# The public API's own tests of answers, with that GPU in place of the CPU device.
+gpubridge_add_test(gpu_api
+  SOURCES
+    ../api/argument_test.cpp
+    ../api/reduction_test.cpp
+    ../arrays/numbers_test.cpp
+    ../arrays/sharded_test.cpp
+  LINK gpubridge_test_nodes)
 if(NOT TARGET stand_in_driver)
-  set_tests_properties(gpu_nodes PROPERTIES DISABLED TRUE)
+  set_tests_properties(gpu_nodes gpu_api PROPERTIES DISABLED TRUE)
   return()
 endif()
 
 add_dependencies(gpu_nodes_test stand_in_driver)
+add_dependencies(gpu_api_test stand_in_driver)
 set(stand_in LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>)
 set_tests_properties(gpu_nodes PROPERTIES ENVIRONMENT ${stand_in})
+set_tests_properties(gpu_api PROPERTIES ENVIRONMENT "${stand_in};GPUBRIDGE_TEST_BACK_END=cuda")
 
 # A sanitizer's runtime is not for carrying.
 if(GPUBRIDGE_BUILD_BENCHMARKS AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
