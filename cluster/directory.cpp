@@ -6,21 +6,6 @@
 #include "cluster/store/values.hpp"
 #include "messages/grains.hpp"
 
-namespace gpubridge::messages {
-
-template <>
-inline constexpr auto wire_members<net::grain_owner> =
-    std::tuple{&net::grain_owner::address, &net::grain_owner::incarnation};
-template <>
-inline constexpr auto wire_members<net::device_load> =
-    std::tuple{&net::device_load::grains, &net::device_load::waiting_calls,
-               &net::device_load::reserved_bytes, &net::device_load::warm_types};
-template <>
-inline constexpr auto wire_members<net::node_load> =
-    std::tuple{&net::node_load::incarnation, &net::node_load::devices};
-
-} // namespace gpubridge::messages
-
 namespace gpubridge::net {
 
 namespace {

@@ -5,7 +5,7 @@
 #include "cluster/store/keys.hpp"
 #include "cluster/store/values.hpp"
 #include "cluster/timers.hpp"
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::net {

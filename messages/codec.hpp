@@ -9,10 +9,12 @@
 //   array          the elements
 //   optional       a bool, then the value if there is one; so too shared_ptr
 //   variant        the index in one byte, then the alternative
-//   struct         a 32-bit length, then the members listed in `wire_members`
+//   struct         a 32-bit length, then its members in the order of their declaration
 //
 // A reader skips the members that it does not know and leaves at their defaults those that were
-// not sent, so a struct may grow at its end and a variant may gain alternatives at its end.
+// not sent, so a struct may grow at its end and a variant may gain alternatives at its end. Stored
+// structs must change in no other way. A struct whose last members stay within their process says
+// how many come before those, as `static constexpr std::size_t sent_members`.
 
 #include <array>
 #include <bit>
@@ -31,23 +33,35 @@
 #include <gpubridge/bytes.hpp>
 #include <gpubridge/error.hpp>
 
+#include "messages/members.hpp"
+
 namespace gpubridge::messages {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// Specialise as a tuple of member pointers, in wire order, to make a struct encodable.
+/// Specialise it for a struct that has constructors.
 template <class T>
-inline constexpr std::nullptr_t wire_members = nullptr;
+inline constexpr bool is_wire_struct = std::is_aggregate_v<T> && std::is_class_v<T>;
 
-/// Specialise for a struct whose released encoding must stay as it is, byte for byte: how many of
-/// a value's members are written. The rest must have their defaults.
 template <class T>
-std::size_t members_written(const T& /*value*/) {
-  return SIZE_MAX;
+concept wire_struct = is_wire_struct<T>;
+
+template <class T>
+constexpr std::size_t sent_count() {
+  if constexpr (requires { T::sent_members; }) {
+    return T::sent_members;
+  } else {
+    return member_count<T>;
+  }
 }
 
-template <class T>
-concept wire_struct = !std::is_null_pointer_v<std::remove_cv_t<decltype(wire_members<T>)>>;
+template <class T, class Visit>
+void for_each_sent(T& value, Visit visit) {
+  [[maybe_unused]] const auto members = tie_members(value);
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    (visit(std::get<Index>(members)), ...);
+  }(std::make_index_sequence<sent_count<std::remove_const_t<T>>()>());
+}
 
 template <class T>
 concept wire_number = (std::is_arithmetic_v<T> || std::is_enum_v<T>) && !std::is_same_v<T, bool>;
@@ -118,10 +132,7 @@ public:
   template <wire_struct T>
   void put(const T& value) {
     const auto length_at = begin_length();
-    std::size_t left = members_written(value);
-    std::apply(
-        [&](auto... member) { (void)((left-- > 0 && (this->put(value.*member), true)) && ...); },
-        wire_members<T>);
+    for_each_sent(value, [&](const auto& member) { this->put(member); });
     end_length(length_at);
   }
 
@@ -215,7 +226,7 @@ public:
   template <wire_struct T>
   void get(T& value) {
     const auto outer_end = enter_struct();
-    std::apply([&](auto... member) { (this->get_if_sent(value.*member), ...); }, wire_members<T>);
+    for_each_sent(value, [&](auto& member) { this->get_if_sent(member); });
     position_ = std::exchange(end_, outer_end);
   }
 

@@ -70,9 +70,11 @@ struct read_step {
   buffer_range from;
   /// Reads the 8 bytes of the device's clock instead of a buffer.
   bool clock = false;
-  /// Within one process, where the device puts the data instead of sending it. Never encoded.
+  /// Within one process, where the device puts the data instead of sending it.
   std::span<std::byte> destination{};
   std::shared_ptr<void> destination_owner{};
+
+  static constexpr std::size_t sent_members = 2;
 };
 
 struct copy_step {
@@ -105,8 +107,9 @@ struct replay_step {
 
 struct native_step {
   std::vector<buffer_range> buffers;
-  /// Never encoded.
   std::function<result<void>(void*, std::span<void* const>)> work{};
+
+  static constexpr std::size_t sent_members = 1;
 };
 
 /// Writes values with addresses in them to a variable, or to a table that holds their buffers.
@@ -206,8 +209,10 @@ struct release {
 struct await_resource {
   request_id request = 0;
   resource_id resource = 0;
-  /// Keeps a kernel loaded, and asks for its native handle. Never encoded.
+  /// Keeps a kernel loaded, and asks for its native handle. Only a client in the process may.
   bool pin = false;
+
+  static constexpr std::size_t sent_members = 2;
 };
 
 /// A part of a replay's scalars, and its place in a launch's values or a fill's pattern.

@@ -107,9 +107,11 @@ struct cache_listing {
   std::vector<listed_code> entries;
 };
 
-/// The answer to a pinning `await_resource`. The pointer is never encoded.
+/// The answer to a pinning `await_resource`.
 struct native_kernel {
   void* handle = nullptr;
+
+  static constexpr std::size_t sent_members = 0;
 };
 
 /// Any request may be answered with an `error`.

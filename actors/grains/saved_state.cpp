@@ -3,33 +3,9 @@
 #include <algorithm>
 
 #include "cluster/store/values.hpp"
-#include "messages/cluster_layouts.hpp"
+#include "messages/codec.hpp"
 #include "os/sealed.hpp"
 #include "os/sha256.hpp"
-
-namespace gpubridge::messages {
-
-using actors::saved_buffer;
-using actors::saved_history;
-using actors::saved_state;
-using actors::undone_range;
-
-template <>
-inline constexpr auto wire_members<saved_buffer> =
-    std::tuple{&saved_buffer::name,       &saved_buffer::type,  &saved_buffer::size_bytes,
-               &saved_buffer::part_bytes, &saved_buffer::parts, &saved_buffer::content};
-template <>
-inline constexpr auto wire_members<undone_range> =
-    std::tuple{&undone_range::after, &undone_range::before};
-template <>
-inline constexpr auto wire_members<saved_history> =
-    std::tuple{&saved_history::reached, &saved_history::undone};
-template <>
-inline constexpr auto wire_members<saved_state> =
-    std::tuple{&saved_state::fields, &saved_state::large_fields, &saved_state::buffers,
-               &saved_state::folder, &saved_state::history};
-
-} // namespace gpubridge::messages
 
 namespace gpubridge::actors {
 

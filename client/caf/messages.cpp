@@ -1,61 +1,14 @@
 #include <gpubridge/caf/messages.hpp>
 
 #include "cluster/seam/caf_version.hpp"
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 
 namespace gpubridge::messages {
 
 template <>
-inline constexpr auto wire_members<msg::done> = std::tuple{};
+inline constexpr bool is_wire_struct<msg::argument> = true;
 template <>
-inline constexpr auto wire_members<msg::kernel_handle> =
-    std::tuple{&msg::kernel_handle::id, &msg::kernel_handle::info};
-template <>
-inline constexpr auto wire_members<msg::buffer_handle> =
-    std::tuple{&msg::buffer_handle::id, &msg::buffer_handle::type, &msg::buffer_handle::size_bytes};
-template <>
-inline constexpr auto wire_members<msg::data> = std::tuple{&msg::data::type, &msg::data::bits};
-template <>
-inline constexpr auto wire_members<msg::claim> = std::tuple{&msg::claim::buffer};
-template <>
-inline constexpr auto wire_members<msg::failure> = std::tuple{&msg::failure::cause};
-template <>
-inline constexpr auto wire_members<msg::compile> =
-    std::tuple{&msg::compile::code, &msg::compile::entry};
-template <>
-inline constexpr auto wire_members<msg::allocate> =
-    std::tuple{&msg::allocate::type, &msg::allocate::count};
-template <>
-inline constexpr auto wire_members<msg::upload> = std::tuple{&msg::upload::values};
-template <>
-inline constexpr auto wire_members<msg::write> =
-    std::tuple{&msg::write::to, &msg::write::offset_bytes, &msg::write::values};
-template <>
-inline constexpr auto wire_members<msg::argument> =
-    std::tuple{&msg::argument::buffer, &msg::argument::value};
-template <>
-inline constexpr auto wire_members<msg::launch> =
-    std::tuple{&msg::launch::kernel, &msg::launch::shape, &msg::launch::arguments};
-template <>
-inline constexpr auto wire_members<msg::download> =
-    std::tuple{&msg::download::from, &msg::download::offset_bytes, &msg::download::max_bytes};
-template <>
-inline constexpr auto wire_members<msg::share> =
-    std::tuple{&msg::share::buffer, &msg::share::keep_for};
-template <>
-inline constexpr auto wire_members<msg::adopt> = std::tuple{&msg::adopt::given};
-template <>
-inline constexpr auto wire_members<msg::release> = std::tuple{&msg::release::id};
-template <>
-inline constexpr auto wire_members<msg::new_queue> = std::tuple{};
-template <>
-inline constexpr auto wire_members<msg::answer> = std::tuple{&msg::answer::value};
-template <>
-inline constexpr auto wire_members<msg::call> =
-    std::tuple{&msg::call::method, &msg::call::arguments};
-
-template <>
-inline constexpr auto wire_members<msg::items> = std::tuple{&msg::items::values};
+inline constexpr std::size_t member_count<msg::argument> = 2;
 
 } // namespace gpubridge::messages
 

@@ -18,7 +18,7 @@
 #include "client/source/nvcc_log.hpp"
 #include "client/source/nvcc_types.hpp"
 #include "client/source/nvcc_workspace.hpp"
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 #include "os/child_process.hpp"
 #include "os/file_cache.hpp"
 #include "os/files.hpp"
@@ -37,11 +37,6 @@ struct nvcc_output {
 };
 
 } // namespace gpubridge::client
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::client::nvcc_output> =
-    std::tuple{&client::nvcc_output::ptx, &client::nvcc_output::files_read,
-               &client::nvcc_output::their_state, &client::nvcc_output::search_folders};
 
 namespace gpubridge::client {
 

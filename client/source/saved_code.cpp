@@ -6,8 +6,8 @@
 
 #include <gpubridge/code_file.hpp>
 
+#include "messages/codec.hpp"
 #include "messages/linked_files.hpp"
-#include "messages/value_layouts.hpp"
 #include "os/files.hpp"
 #include "os/sealed.hpp"
 
@@ -29,13 +29,20 @@ std::string ptx_with_names(const compiled_code& code) {
   return ptx;
 }
 
+/// The stored form, which is read as the first members of a `source`.
+struct saved_program {
+  std::string text;
+  std::string name;
+  language written_in = language::ptx;
+  compile_options options;
+};
+
 } // namespace
 
 result<std::string> client::saved_form(const compiled_code& code) {
-  source portable{.text = {}, .name = code.name, .options = code.options};
+  saved_program portable{.text = {}, .name = code.name, .options = code.options};
   portable.options.headers.clear();
   if (!code.ptx.empty()) {
-    portable.written_in = language::ptx;
     portable.text = ptx_with_names(code);
   } else if (!code.target.is_cpu() && !code.target.is_opencl() && !code.binary.empty()) {
     portable.written_in = language::binary;

@@ -5,19 +5,6 @@
 #include "cluster/store/values.hpp"
 #include "os/log.hpp"
 
-namespace gpubridge::messages {
-
-using net::store_history;
-
-template <>
-inline constexpr auto wire_members<store_history::gap> =
-    std::tuple{&store_history::gap::ended, &store_history::gap::resumed};
-template <>
-inline constexpr auto wire_members<store_history> =
-    std::tuple{&store_history::id, &store_history::gaps};
-
-} // namespace gpubridge::messages
-
 namespace gpubridge::net {
 
 namespace {

@@ -14,7 +14,7 @@
 #include <string>
 #include <variant>
 
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -39,8 +39,3 @@ bytes make_frame(const Message& message) {
 }
 
 } // namespace gpubridge::gpu::compiler
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::gpu::compiler::greeting> =
-    std::tuple{&gpubridge::gpu::compiler::greeting::failure,
-               &gpubridge::gpu::compiler::greeting::sandbox_problem};

@@ -18,8 +18,3 @@ struct program_image {
 };
 
 } // namespace gpubridge::gpu::opencl
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::gpu::opencl::program_image> =
-    std::tuple{&gpubridge::gpu::opencl::program_image::driver_binary,
-               &gpubridge::gpu::opencl::program_image::local_parameters};

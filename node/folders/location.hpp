@@ -48,16 +48,3 @@ struct store_location {
 };
 
 } // namespace gpubridge::node
-
-namespace gpubridge::messages {
-
-template <>
-inline constexpr auto wire_members<node::folder_id> =
-    std::tuple{&node::folder_id::inode, &node::folder_id::born_ns};
-template <>
-inline constexpr auto wire_members<node::store_location> =
-    std::tuple{&node::store_location::kind, &node::store_location::name,
-               &node::store_location::host, &node::store_location::folder,
-               &node::store_location::program};
-
-} // namespace gpubridge::messages

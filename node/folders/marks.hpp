@@ -86,8 +86,3 @@ private:
 };
 
 } // namespace gpubridge::node
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::node::state_mark> =
-    std::tuple{&gpubridge::node::state_mark::name, &gpubridge::node::state_mark::store,
-               &gpubridge::node::state_mark::folder, &gpubridge::node::state_mark::root};

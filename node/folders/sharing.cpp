@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "cluster/store/keys.hpp"
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 #include "node/folders/marks.hpp"
 #include "node/folders/paths.hpp"
 #include "node/folders/store_calls.hpp"

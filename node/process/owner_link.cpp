@@ -5,13 +5,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 #include "os/system_error.hpp"
-
-template <>
-inline constexpr auto gpubridge::messages::wire_members<gpubridge::node::report> =
-    std::tuple{&gpubridge::node::report::address, &gpubridge::node::report::gpus,
-               &gpubridge::node::report::http_address, &gpubridge::node::report::is_progress};
 
 namespace gpubridge::node {
 

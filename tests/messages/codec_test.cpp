@@ -37,18 +37,6 @@ struct everything {
 
 namespace gpubridge::messages {
 
-template <>
-inline constexpr auto wire_members<point_v1> = std::tuple{&point_v1::x};
-
-template <>
-inline constexpr auto wire_members<point> = std::tuple{&point::x, &point::label};
-
-template <>
-inline constexpr auto wire_members<everything> =
-    std::tuple{&everything::flag,   &everything::code,   &everything::number,
-               &everything::blob,   &everything::points, &everything::maybe,
-               &everything::either, &everything::span,   &everything::time};
-
 namespace {
 
 using test::check_error;

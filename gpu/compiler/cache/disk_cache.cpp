@@ -1,6 +1,6 @@
 #include "gpu/compiler/cache/disk_cache.hpp"
 
-#include "messages/value_layouts.hpp"
+#include "messages/codec.hpp"
 
 namespace gpubridge::gpu::compiler {
 
