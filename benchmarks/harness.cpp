@@ -10,6 +10,8 @@
 
 #include <fmt/core.h>
 
+#include "os/temporary_folder.hpp"
+
 namespace gpubridge::bench {
 
 namespace {
@@ -105,19 +107,8 @@ std::string time_text(double seconds) {
 }
 
 std::filesystem::path make_scratch_folder() {
-  static struct removed_at_exit : std::vector<std::string> {
-    ~removed_at_exit() {
-      for (std::error_code ignored; const auto& folder : *this) {
-        std::filesystem::remove_all(folder, ignored);
-      }
-    }
-  } folders;
-  auto& name =
-      folders.emplace_back(std::filesystem::temp_directory_path() / "gpubridge-bench-XXXXXX");
-  if (::mkdtemp(name.data()) == nullptr) {
-    die("cannot make " + name);
-  }
-  return name;
+  static std::vector<os::temporary_folder> removed_at_exit;
+  return removed_at_exit.emplace_back(must(os::temporary_folder::make("bench"))).path();
 }
 
 void die(std::string_view reason) {

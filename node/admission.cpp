@@ -9,6 +9,7 @@
 #include "node/folders/format.hpp"
 #include "node/folders/marks.hpp"
 #include "node/folders/own_store.hpp"
+#include "node/folders/paths.hpp"
 #include "node/folders/sharing.hpp"
 #include "os/log.hpp"
 

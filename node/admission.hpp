@@ -10,9 +10,9 @@
 #include "cluster/store/embedded_store.hpp"
 #include "cluster/store/remote_store.hpp"
 #include "node/folders/location.hpp"
-#include "node/folders/paths.hpp"
 #include "node/folders/store_calls.hpp"
 #include "node/server.hpp"
+#include "os/temporary_folder.hpp"
 
 namespace gpubridge::node {
 
@@ -25,7 +25,7 @@ struct admission {
   store_location location{};
   actors::state_folder folder{};
   /// What ends with a store that this node holds in memory.
-  std::vector<temporary_folder> scratch{};
+  std::vector<os::temporary_folder> scratch{};
 };
 
 /// Opens or finds the store, proves that the state folder goes with it and is the others', brings

@@ -355,7 +355,7 @@ private:
   std::string bound_address_;
 
   // Each part uses those above it, and ends before them.
-  std::vector<temporary_folder> scratch_;
+  std::vector<os::temporary_folder> scratch_;
   const std::shared_ptr<actors::trace_desk> traces_ = std::make_shared<actors::trace_desk>();
   const std::unique_ptr<net::runtime> runtime_;
   const std::unique_ptr<net::store> store_;

@@ -7,5 +7,6 @@ gpubridge_add_library(os
     log.cpp
     sealed.cpp
     sha256.cpp
+    temporary_folder.cpp
     text_output.cpp
   PRIVATE OpenSSL::Crypto)

@@ -25,6 +25,7 @@
 #include "os/log.hpp"
 #include "os/sha256.hpp"
 #include "os/system_error.hpp"
+#include "os/toolkit_places.hpp"
 
 namespace gpubridge::client {
 
@@ -244,13 +245,16 @@ private:
 } // namespace
 
 std::optional<fs::path> find_nvcc() {
-  if (const fs::path root = variable("GPUBRIDGE_CUDA_ROOT"); !root.empty()) {
-    std::error_code unknown;
-    return find_program("nvcc", {fs::absolute(root / "bin", unknown)});
+  const os::toolkit_places places;
+  if (std::error_code unknown; places.only) {
+    return find_program("nvcc", {fs::absolute(*places.only / "bin", unknown)});
   }
   auto folders = search_path();
-  folders.insert(folders.end(), {fs::path(variable("CUDA_HOME")) / "bin",
-                                 fs::path(variable("CUDA_PATH")) / "bin", "/usr/local/cuda/bin"});
+  for (const auto& roots : {places.named, places.usual}) {
+    for (const auto& root : roots) {
+      folders.push_back(root / "bin");
+    }
+  }
   return find_program("nvcc", folders);
 }
 

@@ -11,8 +11,7 @@
 
 namespace gpubridge::client {
 
-/// The first nvcc on PATH, under CUDA_HOME or CUDA_PATH, or in /usr/local/cuda. Where
-/// GPUBRIDGE_CUDA_ROOT is set, only that toolkit counts.
+/// The first nvcc on PATH, or in one of the `os::toolkit_places`.
 std::optional<std::filesystem::path> find_nvcc();
 
 /// What holds for all the runs of one compile.

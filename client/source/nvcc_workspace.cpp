@@ -9,7 +9,6 @@
 
 #include "messages/linked_files.hpp"
 #include "os/files.hpp"
-#include "os/system_error.hpp"
 
 namespace gpubridge::client {
 
@@ -106,26 +105,18 @@ result<void> put_headers(const fs::path& folder, const fs::path& include_folder,
 
 } // namespace
 
-void nvcc_workspace::remove_folder::operator()(const fs::path* folder) const {
-  std::error_code ignored;
-  fs::remove_all(*folder, ignored);
-  delete folder;
-}
-
 result<nvcc_workspace> nvcc_workspace::create(const source& code) {
   const auto defines = define_directives(code.options.defines);
   if (!defines) {
     return fail(defines.error());
   }
-  std::error_code unusable;
-  const auto temporary = fs::canonical(fs::temp_directory_path(unusable), unusable);
-  auto folder = ((unusable ? "/tmp" : temporary) / "gpubridge-nvcc-XXXXXX").string();
-  if (::mkdtemp(folder.data()) == nullptr) {
-    return os::system_failure("cannot make " + folder);
+  auto folder = os::temporary_folder::make("nvcc");
+  if (!folder) {
+    return fail(folder.error());
   }
   nvcc_workspace workspace;
-  workspace.folder_.reset(new fs::path(folder));
-  const auto texts = text_folder(folder, code.options.headers);
+  workspace.folder_ = std::move(*folder);
+  const auto texts = text_folder(workspace.folder(), code.options.headers);
   workspace.main_file_ = texts / "gpubridge_main.cu";
   return put(workspace.main_file_, *defines + attributed_to(code.name, code.text))
       .and_then([&] {

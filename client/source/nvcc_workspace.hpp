@@ -1,9 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 
 #include <gpubridge/source.hpp>
+
+#include "os/temporary_folder.hpp"
 
 namespace gpubridge::client {
 
@@ -18,7 +19,7 @@ public:
 
   static result<nvcc_workspace> create(const source& code);
 
-  const std::filesystem::path& folder() const { return *folder_; }
+  const std::filesystem::path& folder() const { return folder_.path(); }
 
   /// The file to compile, which starts with the source's defines.
   const std::filesystem::path& main_file() const { return main_file_; }
@@ -27,13 +28,9 @@ public:
   std::filesystem::path include_folder() const { return folder() / "include"; }
 
 private:
-  struct remove_folder {
-    void operator()(const std::filesystem::path* folder) const;
-  };
-
   nvcc_workspace() = default;
 
-  std::unique_ptr<const std::filesystem::path, remove_folder> folder_;
+  os::temporary_folder folder_;
   std::filesystem::path main_file_;
 };
 

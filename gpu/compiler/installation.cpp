@@ -12,6 +12,7 @@
 
 #include "gpu/compiler/worker.hpp"
 #include "os/child_process.hpp"
+#include "os/toolkit_places.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -23,11 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view program_name = "gpubridge-compiler";
-
-std::optional<fs::path> path_from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<fs::path>(value) : std::nullopt;
-}
 
 /// The real path of the first candidate that exists.
 std::optional<fs::path> first_present(const std::vector<fs::path>& candidates) {
@@ -59,7 +55,7 @@ const fs::path& own_folder() {
 [[maybe_unused]] const fs::path& own_folder_at_load = own_folder();
 
 result<fs::path> find_program() {
-  if (const auto chosen = path_from_environment("GPUBRIDGE_COMPILER")) {
+  if (const auto chosen = os::path_from_environment("GPUBRIDGE_COMPILER")) {
     if (auto found = first_present({*chosen})) {
       return *found;
     }
@@ -104,24 +100,30 @@ std::optional<installation> toolkit_under(const fs::path& root) {
   return std::nullopt;
 }
 
+std::optional<installation> first_toolkit(const std::vector<fs::path>& roots) {
+  for (const auto& root : roots) {
+    if (auto found = toolkit_under(root)) {
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
 result<installation> find_toolkit() {
-  if (const auto root = path_from_environment("GPUBRIDGE_CUDA_ROOT")) {
-    if (auto found = toolkit_under(*root)) {
+  const os::toolkit_places places;
+  if (places.only) {
+    if (auto found = toolkit_under(*places.only)) {
       return *found;
     }
     return fail(errc::no_compiler,
                 fmt::format("GPUBRIDGE_CUDA_ROOT is {}, which holds no CUDA Toolkit 12 or 13 "
                             "(NVRTC and the runtime's headers)",
-                            root->string()));
+                            places.only->string()));
   }
-  const auto under_variable = [](const char* name) {
-    const auto root = path_from_environment(name);
-    return root ? toolkit_under(*root) : std::nullopt;
-  };
-  for (const auto& found : {under_variable("CUDA_HOME"), under_variable("CUDA_PATH"),
+  for (const auto& found : {first_toolkit(places.named),
                             toolkit_in(fs::path(GPUBRIDGE_BUILD_NVRTC_LIBRARY).parent_path(),
                                        GPUBRIDGE_BUILD_CUDA_INCLUDE_DIR),
-                            toolkit_under("/usr/local/cuda"), under_variable("CONDA_PREFIX")}) {
+                            first_toolkit(places.usual)}) {
     if (found) {
       return *found;
     }

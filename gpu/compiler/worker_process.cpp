@@ -40,23 +40,6 @@ void warn_once_of_open_sandbox(const std::string& problem) {
 
 } // namespace
 
-void worker_process::remove_folder::operator()(const std::filesystem::path* folder) const {
-  std::error_code ignored;
-  std::filesystem::remove_all(*folder, ignored);
-  delete folder;
-}
-
-result<worker_process::scratch_folder> worker_process::make_scratch_folder() {
-  std::error_code unusable;
-  const auto parent =
-      std::filesystem::canonical(std::filesystem::temp_directory_path(unusable), unusable);
-  std::string name = (unusable ? "/tmp" : parent) / "gpubridge-opencl-XXXXXX";
-  if (::mkdtemp(name.data()) == nullptr) {
-    return os::system_failure("cannot make the folder " + name + " for the compiler");
-  }
-  return scratch_folder(new std::filesystem::path(name));
-}
-
 result<worker_process> worker_process::start(const node_limits& limits,
                                              const compile_target& target) {
   const auto found = find_installation();
@@ -70,12 +53,12 @@ result<worker_process> worker_process::start(const node_limits& limits,
                 fmt::format("compiling for {} device needs {}, which is not installed",
                             target.is_cpu() ? "the CPU" : "an OpenCL", program));
   }
-  auto scratch = target.is_opencl() ? make_scratch_folder() : scratch_folder();
+  auto scratch = target.is_opencl() ? os::temporary_folder::make("opencl") : os::temporary_folder();
   if (!scratch) {
     return fail(scratch.error());
   }
-  auto command = *scratch
-                     ? std::vector<std::string>{program, target.features, **scratch}
+  auto command = target.is_opencl()
+                     ? std::vector<std::string>{program, target.features, scratch->path()}
                      : std::vector<std::string>{program, found->nvrtc_library, found->include_dir};
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {

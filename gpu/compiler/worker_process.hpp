@@ -11,6 +11,7 @@
 
 #include "gpu/compiler/worker.hpp"
 #include "os/child_process.hpp"
+#include "os/temporary_folder.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -37,11 +38,6 @@ public:
   bool kill();
 
 private:
-  struct remove_folder {
-    void operator()(const std::filesystem::path* folder) const;
-  };
-  using scratch_folder = std::unique_ptr<const std::filesystem::path, remove_folder>;
-
   /// What ends a job early.
   struct job_bounds {
     std::chrono::steady_clock::time_point deadline;
@@ -50,8 +46,6 @@ private:
 
   worker_process(const node_limits& limits, os::child_process child, os::unique_fd socket,
                  os::unique_fd output);
-
-  static result<scratch_folder> make_scratch_folder();
 
   result<void> await_greeting(const job_bounds& bounds);
   template <class Message>
@@ -65,7 +59,7 @@ private:
 
   node_limits limits_;
   /// Where an OpenCL driver keeps its files. It goes after the process.
-  scratch_folder scratch_;
+  os::temporary_folder scratch_;
   os::child_process child_;
   os::unique_fd socket_;
   /// What the process prints, kept for the message of a crash.

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "node/folders/paths.hpp"
 #include "os/child_process.hpp"
+#include "os/temporary_folder.hpp"
 
 namespace gpubridge::node {
 
@@ -26,12 +26,12 @@ bool folder_id::is_same(const folder_id& other) const {
 
 store_location store_location::of_folder(medium kind, const fs::path& folder) {
   std::error_code ignored;
-  return {kind, fs::weakly_canonical(folder, ignored), host_name(), folder_id::of(folder),
+  return {kind, fs::weakly_canonical(folder, ignored), os::host_name(), folder_id::of(folder),
           os::own_executable()};
 }
 
 bool store_location::may_remain() const {
-  if (kind != medium::disk || host != host_name()) {
+  if (kind != medium::disk || host != os::host_name()) {
     return true;
   }
   std::error_code absent;

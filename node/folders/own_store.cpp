@@ -1,5 +1,7 @@
 #include "node/folders/own_store.hpp"
 
+#include "node/folders/paths.hpp"
+
 namespace gpubridge::node {
 
 namespace {
@@ -37,7 +39,7 @@ result<own_store> open_on_disk(const fs::path& folder, net::runtime& actors) {
 }
 
 result<own_store> open_in_memory(net::runtime& actors) {
-  return temporary_folder::make().and_then([&](temporary_folder scratch) {
+  return os::temporary_folder::make("state").and_then([&](os::temporary_folder scratch) {
     return open_at({}, store_location::of_folder(medium::memory, scratch.path()), actors)
         .map([&](own_store opened) {
           opened.scratch = std::move(scratch);

@@ -7,7 +7,7 @@
 #include "cluster/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "node/folders/location.hpp"
-#include "node/folders/paths.hpp"
+#include "os/temporary_folder.hpp"
 
 namespace gpubridge::node {
 
@@ -16,7 +16,7 @@ struct own_store {
   std::unique_ptr<net::embedded_store> store;
   store_location location{};
   /// For the buffers of a store in memory.
-  temporary_folder scratch{};
+  os::temporary_folder scratch{};
   /// What other nodes held when the store was last closed.
   std::vector<messages::lease_id> leases{};
   /// The revisions at which it was last closed, and is now opened.

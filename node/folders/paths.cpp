@@ -6,11 +6,8 @@
 #include <cstdlib>
 #include <random>
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #include "os/files.hpp"
 #include "os/system_error.hpp"
@@ -24,8 +21,6 @@ namespace fs = std::filesystem;
 /// The last two are a no-break space and a byte order mark.
 constexpr std::array<std::string_view, 5> stray_at_an_end{" ", "\"", "'", "\xC2\xA0",
                                                           "\xEF\xBB\xBF"};
-
-constexpr std::string_view temporary_prefix = "gpubridge-state-";
 
 tl::unexpected<error> slip(std::string what) {
   return fail(errc::invalid_argument, std::move(what));
@@ -49,32 +44,6 @@ result<fs::path> expand_home(const std::string& text) {
     return slip("HOME is not set; write the path in full");
   }
   return home.string() + text.substr(1);
-}
-
-/// Empty unless the folder is this user's, and nobody else has locked it.
-os::unique_fd try_lock(const fs::path& folder) {
-  os::unique_fd opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat found{};
-  if (::fstat(opened.get(), &found) != 0 || found.st_uid != ::geteuid() ||
-      ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0) {
-    opened.reset();
-  }
-  return opened;
-}
-
-/// A folder is filled only once it is locked, so an empty one may be new. Locks on folders hold
-/// within one machine, which is why `prefix` names it.
-void remove_abandoned(const fs::path& parent, const std::string& prefix) {
-  std::error_code failure;
-  std::error_code ignored;
-  for (fs::directory_iterator next(parent, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    const auto& folder = next->path();
-    if (folder.filename().native().starts_with(prefix) && !fs::is_empty(folder, ignored) &&
-        try_lock(folder)) {
-      fs::remove_all(folder, ignored);
-    }
-  }
 }
 
 } // namespace
@@ -132,32 +101,6 @@ result<void> make_folders(const fs::path& folder, fs::perms allowed) {
     }
     return os::sync_folder(whole.parent_path());
   });
-}
-
-result<temporary_folder> temporary_folder::make() {
-  const auto chosen = folder_in("TMPDIR");
-  const auto parent = chosen.empty() ? "/tmp" : chosen;
-  const auto prefix = fmt::format("{}{}@", temporary_prefix, host_name());
-  remove_abandoned(parent, prefix);
-  auto name = (parent / (prefix + "XXXXXX")).string();
-  if (::mkdtemp(name.data()) == nullptr) {
-    return os::system_failure("cannot make the temporary folder " + name);
-  }
-  temporary_folder made(name);
-  made.lock_ = try_lock(name);
-  return made;
-}
-
-temporary_folder::~temporary_folder() {
-  if (std::error_code ignored; !path_.empty()) {
-    fs::remove_all(path_, ignored);
-  }
-}
-
-std::string host_name() {
-  utsname machine{};
-  ::uname(&machine);
-  return machine.nodename;
 }
 
 std::string random_name() {

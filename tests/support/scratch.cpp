@@ -1,28 +1,15 @@
 #include "tests/support/scratch.hpp"
 
-#include <cerrno>
 #include <cstdlib>
 #include <fstream>
-#include <system_error>
 
 namespace gpubridge::test {
 
-scratch_dir::scratch_dir() {
-  auto name = (std::filesystem::temp_directory_path() / "gpubridge-test-XXXXXX").string();
-  if (::mkdtemp(name.data()) == nullptr) {
-    throw std::system_error(errno, std::generic_category(), name);
-  }
-  path_ = name;
-}
-
-scratch_dir::~scratch_dir() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
+scratch_dir::scratch_dir() : folder_(os::temporary_folder::make("test").value()) {}
 
 std::filesystem::path scratch_dir::write(const std::filesystem::path& name,
                                          std::string_view content) const {
-  auto file = path_ / name;
+  auto file = path() / name;
   std::filesystem::create_directories(file.parent_path());
   std::ofstream(file, std::ios::binary) << content;
   return file;

@@ -5,23 +5,22 @@
 #include <string>
 #include <string_view>
 
+#include "os/temporary_folder.hpp"
+
 namespace gpubridge::test {
 
 /// A fresh folder, removed with all that it holds at the end of the scope.
 class scratch_dir {
 public:
   scratch_dir();
-  scratch_dir(const scratch_dir&) = delete;
-  scratch_dir& operator=(const scratch_dir&) = delete;
-  ~scratch_dir();
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return folder_.path(); }
 
   /// Writes a file below this folder, making the folders on the way, and returns its path.
   std::filesystem::path write(const std::filesystem::path& name, std::string_view content) const;
 
 private:
-  std::filesystem::path path_;
+  os::temporary_folder folder_;
 };
 
 /// Sets an environment variable until the end of the scope.
