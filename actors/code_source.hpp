@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "cluster/actor.hpp"
 #include "messages/compile_job.hpp"
 
 namespace gpubridge::actors {
@@ -12,8 +13,8 @@ using compile_outcome = tl::expected<compilation, messages::compile_failure>;
 /// Runs once on some thread, unless the request is cancelled first.
 using compile_handler = std::function<void(compile_outcome)>;
 
-/// Ends one caller's interest in a request. Harmless once that has been answered.
-using canceller = std::function<void()>;
+using net::canceller;
+using net::job_id;
 
 using shared_job = std::shared_ptr<const messages::compile_job>;
 

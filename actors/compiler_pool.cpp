@@ -1,7 +1,6 @@
 #include "actors/compiler_pool.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "cluster/timers.hpp"
 #include "gpu/compiler/worker.hpp"
@@ -45,35 +44,27 @@ compiler_pool::compiler_pool(net::actor_ref<compiler_pool> self, net::runtime& r
 
 compiler_pool::~compiler_pool() = default;
 
-canceller compiler_pool::submit(const net::actor_ref<compiler_pool>& pool, shared_job job,
-                                std::string toolchain, placement where, compile_handler done) {
-  static std::atomic<ticket> last_ticket;
-  const auto id = ++last_ticket;
-  pool.tell(&compiler_pool::admit, id,
-            entry{std::move(job), std::move(toolchain), where, std::move(done)});
-  return pool.callback(&compiler_pool::cancel, id);
-}
-
 messages::compiler_statistics compiler_pool::statistics() const {
   return {slots_.size(), static_cast<std::uint64_t>(std::ranges::count_if(slots_, &slot::busy)),
           waiting_.size(), ended_jobs_, busy_time_};
 }
 
-void compiler_pool::admit(ticket id, entry work) {
+void compiler_pool::admit(job_id id, shared_job job, std::string toolchain, placement where,
+                          compile_handler done) {
   const bool all_busy = std::ranges::all_of(slots_, &slot::busy);
-  if (waiting_.size() >= max_waiting_jobs || (work.where == placement::here_if_idle && all_busy)) {
-    work.done(fail_compile(
+  if (waiting_.size() >= max_waiting_jobs || (where == placement::here_if_idle && all_busy)) {
+    done(fail_compile(
         {errc::overloaded,
          "the compilers are busy, with " + std::to_string(waiting_.size()) + " jobs waiting",
          view_.self().address}));
     return;
   }
-  entries_.emplace(id, std::move(work));
+  entries_.emplace(id, entry{std::move(job), std::move(toolchain), where, std::move(done)});
   waiting_.push_back(id);
   dispatch();
 }
 
-void compiler_pool::cancel(ticket id) {
+void compiler_pool::cancel(job_id id) {
   if (const auto dropped = entries_.extract(id); dropped && dropped.mapped().stop) {
     dropped.mapped().stop();
   }
@@ -101,7 +92,7 @@ void compiler_pool::dispatch() {
   }
 }
 
-void compiler_pool::start_here(ticket id, std::size_t slot_index) {
+void compiler_pool::start_here(job_id id, std::size_t slot_index) {
   auto& work = entries_.at(id);
   const auto chosen = slots_[slot_index].actor->ref();
   slots_[slot_index].job = work.job;
@@ -111,7 +102,7 @@ void compiler_pool::start_here(ticket id, std::size_t slot_index) {
   work.stop = chosen.callback(&compiler::cancel);
 }
 
-bool compiler_pool::offer(ticket id) {
+bool compiler_pool::offer(job_id id) {
   auto& work = entries_.at(id);
   auto candidates = view_.members();
   std::erase_if(candidates, [&](const node_info& member) {
@@ -130,7 +121,7 @@ bool compiler_pool::offer(ticket id) {
   return true;
 }
 
-void compiler_pool::on_compiled(ticket id, std::size_t slot_index, compile_outcome outcome) {
+void compiler_pool::on_compiled(job_id id, std::size_t slot_index, compile_outcome outcome) {
   const auto job = std::exchange(slots_[slot_index].job, nullptr);
   const auto began = slots_[slot_index].began;
   ++ended_jobs_;
@@ -145,7 +136,7 @@ void compiler_pool::on_compiled(ticket id, std::size_t slot_index, compile_outco
   dispatch();
 }
 
-void compiler_pool::on_offer_answered(ticket id, std::uint64_t peer, messages::reply_body reply) {
+void compiler_pool::on_offer_answered(job_id id, std::uint64_t peer, messages::reply_body reply) {
   auto outcome = outcome_in(std::move(reply));
   const auto found = entries_.find(id);
   if (found == entries_.end() || outcome || !is_about_the_node(outcome.error().cause.code)) {
@@ -166,7 +157,7 @@ void compiler_pool::on_new_round() {
   }
 }
 
-void compiler_pool::finish(ticket id, compile_outcome outcome) {
+void compiler_pool::finish(job_id id, compile_outcome outcome) {
   if (const auto finished = entries_.extract(id)) {
     finished.mapped().done(std::move(outcome));
   }

@@ -32,15 +32,14 @@ public:
   compiler_pool& operator=(const compiler_pool&) = delete;
   ~compiler_pool();
 
-  /// From any thread. `toolchain` is the version that must build the job.
-  static canceller submit(const net::actor_ref<compiler_pool>& pool, shared_job job,
-                          std::string toolchain, placement where, compile_handler done);
+  // For `actor_ref::submit`. `toolchain` is the version that must build the job.
+  void admit(job_id id, shared_job job, std::string toolchain, placement where,
+             compile_handler done);
+  void cancel(job_id id);
 
   messages::compiler_statistics statistics() const;
 
 private:
-  using ticket = std::uint64_t;
-
   struct entry {
     shared_job job;
     std::string toolchain;
@@ -61,22 +60,20 @@ private:
     bool busy() const { return job != nullptr; }
   };
 
-  void admit(ticket id, entry work);
-  void cancel(ticket id);
   void dispatch();
-  void start_here(ticket id, std::size_t slot_index);
-  bool offer(ticket id);
-  void on_compiled(ticket id, std::size_t slot_index, compile_outcome outcome);
-  void on_offer_answered(ticket id, std::uint64_t peer, messages::reply_body reply);
+  void start_here(job_id id, std::size_t slot_index);
+  bool offer(job_id id);
+  void on_compiled(job_id id, std::size_t slot_index, compile_outcome outcome);
+  void on_offer_answered(job_id id, std::uint64_t peer, messages::reply_body reply);
   void on_new_round();
-  void finish(ticket id, compile_outcome outcome);
+  void finish(job_id id, compile_outcome outcome);
 
   net::actor_ref<compiler_pool> self_;
   net::peers& view_;
   trace_desk& traces_;
   std::vector<slot> slots_;
-  std::map<ticket, entry> entries_;
-  std::deque<ticket> waiting_;
+  std::map<job_id, entry> entries_;
+  std::deque<job_id> waiting_;
   bool round_scheduled_ = false;
   std::uint64_t ended_jobs_ = 0;
   std::chrono::nanoseconds busy_time_{};

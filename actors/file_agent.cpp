@@ -1,7 +1,6 @@
 #include "actors/file_agent.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <string_view>
 
 #include "actors/last_write.hpp"
@@ -32,15 +31,6 @@ void file_agent::describe(const messages::describe_file& wanted, asker who,
   respond(file ? messages::reply_body(file->facts()) : from_here(file.error()));
 }
 
-canceller file_agent::submit(const net::actor_ref<file_agent>& agent, messages::load_rows wanted,
-                             asker who, responder respond) {
-  static std::atomic<ticket> last_ticket;
-  const auto id = ++last_ticket;
-  agent.tell(&file_agent::admit, id, std::move(wanted), who, std::move(respond));
-  return agent.callback(&file_agent::finish, id,
-                        result<void>(fail(errc::cancelled, "the load was cancelled")));
-}
-
 result<npy_file> file_agent::open(const std::string& path, asker who) const {
   if (who == asker::in_process) {
     return npy_file::open(path);
@@ -56,7 +46,7 @@ result<npy_file> file_agent::open(const std::string& path, asker who) const {
   return npy_file::open(real);
 }
 
-void file_agent::admit(ticket id, const messages::load_rows& wanted, asker who, responder respond) {
+void file_agent::admit(job_id id, const messages::load_rows& wanted, asker who, responder respond) {
   const auto to = client_->adopt(wanted.to);
   auto file = open(wanted.path, who);
   if (file && (file->facts().fingerprint != wanted.fingerprint ||
@@ -73,7 +63,7 @@ void file_agent::admit(ticket id, const messages::load_rows& wanted, asker who, 
   advance(id);
 }
 
-void file_agent::advance(ticket id) {
+void file_agent::advance(job_id id) {
   auto& work = jobs_.at(id);
   while (work.read_bytes < work.to.size_bytes() && work.blocks_under_way < max_blocks_under_way) {
     const auto size = std::min(block_bytes, work.to.size_bytes() - work.read_bytes);
@@ -96,7 +86,7 @@ void file_agent::advance(ticket id) {
   }
 }
 
-void file_agent::on_written(ticket id, const result<void>& outcome) {
+void file_agent::on_written(job_id id, const result<void>& outcome) {
   if (!outcome) {
     finish(id, outcome);
   } else if (const auto found = jobs_.find(id); found != jobs_.end()) {
@@ -105,7 +95,7 @@ void file_agent::on_written(ticket id, const result<void>& outcome) {
   }
 }
 
-void file_agent::finish(ticket id, const result<void>& outcome) {
+void file_agent::finish(job_id id, const result<void>& outcome) {
   const auto ended = jobs_.extract(id);
   if (!ended) {
     return;

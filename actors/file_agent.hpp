@@ -30,13 +30,11 @@ public:
 
   void describe(const messages::describe_file& wanted, asker who, const responder& respond) const;
 
-  /// From any thread.
-  static canceller submit(const net::actor_ref<file_agent>& agent, messages::load_rows wanted,
-                          asker who, responder respond);
+  // For `actor_ref::submit`.
+  void admit(job_id id, const messages::load_rows& wanted, asker who, responder respond);
+  void cancel(job_id id) { finish(id, fail(errc::cancelled, "the load was cancelled")); }
 
 private:
-  using ticket = std::uint64_t;
-
   struct job {
     npy_file file;
     any_buffer to;
@@ -49,17 +47,16 @@ private:
   };
 
   result<npy_file> open(const std::string& path, asker who) const;
-  void admit(ticket id, const messages::load_rows& wanted, asker who, responder respond);
-  void advance(ticket id);
-  void on_written(ticket id, const result<void>& outcome);
-  void finish(ticket id, const result<void>& outcome);
+  void advance(job_id id);
+  void on_written(job_id id, const result<void>& outcome);
+  void finish(job_id id, const result<void>& outcome);
   error from_here(error cause) const;
 
   net::actor_ref<file_agent> self_;
   const std::filesystem::path read_dir_;
   const std::string address_;
   std::optional<cluster> client_;
-  std::map<ticket, job> jobs_;
+  std::map<job_id, job> jobs_;
 };
 
 } // namespace gpubridge::actors

@@ -1,7 +1,6 @@
 #include "actors/kernel_cache.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "cluster/timers.hpp"
 #include "gpu/compiler/cache/cache_key.hpp"
@@ -75,14 +74,6 @@ kernel_cache::kernel_cache(net::actor_ref<kernel_cache> self, net::runtime& runt
 
 kernel_cache::~kernel_cache() = default;
 
-canceller kernel_cache::request(const net::actor_ref<kernel_cache>& cache, shared_job job,
-                                compile_handler done) {
-  static std::atomic<ticket> last_ticket;
-  const auto id = ++last_ticket;
-  cache.tell(&kernel_cache::admit, id, std::move(job), std::move(done));
-  return cache.callback(&kernel_cache::cancel, id);
-}
-
 void kernel_cache::on_find(const std::string& key, const responder& respond) {
   if (const auto* code = memory_.find(key)) {
     respond(compilation{*code});
@@ -120,7 +111,7 @@ messages::cache_statistics kernel_cache::statistics() const {
   return {counted_.answers, counted_.failures, memory_.size_bytes()};
 }
 
-void kernel_cache::admit(ticket id, const shared_job& job, compile_handler done) {
+void kernel_cache::admit(job_id id, const shared_job& job, compile_handler done) {
   // A deferred kernel's PTX is the compiler's own work, and may be far longer than its source.
   const auto limit_bytes = job->deferred_symbol.empty() ? source_limit_bytes_ : UINT64_MAX;
   auto version =
@@ -144,11 +135,11 @@ void kernel_cache::admit(ticket id, const shared_job& job, compile_handler done)
         &disk::find, key,
         self_.callback(&kernel_cache::on_disk_answer, next_stage(key, place->second)));
   }
-  keys_by_ticket_.emplace(id, std::move(key));
+  keys_by_job_.emplace(id, std::move(key));
 }
 
-void kernel_cache::cancel(ticket id) {
-  const auto key = keys_by_ticket_.extract(id);
+void kernel_cache::cancel(job_id id) {
+  const auto key = keys_by_job_.extract(id);
   if (!key) {
     return;
   }
@@ -267,9 +258,8 @@ void kernel_cache::on_peer_answer(const stage_id& stage, messages::reply_body re
 void kernel_cache::compile(const stage_id& stage) {
   if (auto* current = at_stage(stage)) {
     auto done = self_.callback(&kernel_cache::on_compiled, next_stage(stage.key, *current));
-    current->stage_work.push_back(compiler_pool::submit(pool_, current->job, current->toolchain,
-                                                        compiler_pool::placement::anywhere,
-                                                        std::move(done)));
+    current->stage_work.push_back(pool_.submit(
+        current->job, current->toolchain, compiler_pool::placement::anywhere, std::move(done)));
   }
 }
 
@@ -310,7 +300,7 @@ void kernel_cache::land(const stage_id& stage, const compile_outcome& outcome) {
   }
   account_for(*landed.job, landed.began, outcome, landed.callers.size());
   for (const auto& [id, done] : landed.callers) {
-    keys_by_ticket_.erase(id);
+    keys_by_job_.erase(id);
     done(outcome);
   }
 }

@@ -39,9 +39,9 @@ public:
   kernel_cache& operator=(const kernel_cache&) = delete;
   ~kernel_cache();
 
-  /// From any thread. A flight is dropped only when all of its callers have cancelled.
-  static canceller request(const net::actor_ref<kernel_cache>& cache, shared_job job,
-                           compile_handler done);
+  // For `actor_ref::submit`. A flight is dropped only when all of its callers have cancelled.
+  void admit(job_id id, const shared_job& job, compile_handler done);
+  void cancel(job_id id);
 
   // The requests of messages/protocol.hpp.
   void on_find(const std::string& key, const responder& respond);
@@ -56,13 +56,12 @@ public:
 
 private:
   class disk;
-  using ticket = std::uint64_t;
   using shared_code = std::shared_ptr<const compiled_code>;
 
   struct flight {
     shared_job job;
     std::string toolchain;
-    std::map<ticket, compile_handler> callers{};
+    std::map<job_id, compile_handler> callers{};
     /// Changes with each stage, so that late answers to an earlier one are known as such.
     std::uint64_t stage = 0;
     std::vector<canceller> stage_work{};
@@ -78,8 +77,6 @@ private:
     std::uint64_t stage;
   };
 
-  void admit(ticket id, const shared_job& job, compile_handler done);
-  void cancel(ticket id);
   result<std::string> toolchain() const;
 
   stage_id next_stage(const std::string& key, flight& current);
@@ -108,7 +105,7 @@ private:
   std::unique_ptr<net::actor<disk>> disk_;
   claim_table claims_;
   std::unordered_map<std::string, flight> flights_;
-  std::unordered_map<ticket, std::string> keys_by_ticket_;
+  std::unordered_map<job_id, std::string> keys_by_job_;
   std::uint64_t last_stage_ = 0;
   messages::cache_statistics counted_;
 };

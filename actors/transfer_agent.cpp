@@ -1,7 +1,6 @@
 #include "actors/transfer_agent.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "actors/last_write.hpp"
 #include "messages/chunk_memory.hpp"
@@ -26,17 +25,7 @@ void transfer_agent::serve_as(cluster client) {
   client_.emplace(std::move(client));
 }
 
-canceller transfer_agent::submit(const net::actor_ref<transfer_agent>& agent,
-                                 const messages::transfer& wanted, responder respond) {
-  static std::atomic<ticket> last_ticket;
-  const auto id = ++last_ticket;
-  agent.tell(&transfer_agent::admit, id, wanted, std::move(respond));
-  return agent.callback(
-      &transfer_agent::finish, id,
-      result<void>(fail(errc::cancelled, "the copy was cancelled", outcome::unknown)));
-}
-
-void transfer_agent::admit(ticket id, const messages::transfer& wanted, responder respond) {
+void transfer_agent::admit(job_id id, const messages::transfer& wanted, responder respond) {
   const auto from = client_->adopt(wanted.from);
   const auto to = client_->adopt(wanted.to);
   jobs_.emplace(id, job{from, to, from.device().queue(), to.device().queue(), std::move(respond)});
@@ -65,7 +54,7 @@ void transfer_agent::start_chunks() {
   }
 }
 
-void transfer_agent::on_read(ticket id, std::uint64_t offset, const shared_bytes& chunk,
+void transfer_agent::on_read(job_id id, std::uint64_t offset, const shared_bytes& chunk,
                              const result<void>& outcome) {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !outcome) {
@@ -77,7 +66,7 @@ void transfer_agent::on_read(ticket id, std::uint64_t offset, const shared_bytes
   copy.writing.flush().on_ready(self_.callback(&transfer_agent::on_chunk_ended, id));
 }
 
-void transfer_agent::on_chunk_ended(ticket id, const result<void>& outcome) {
+void transfer_agent::on_chunk_ended(job_id id, const result<void>& outcome) {
   --chunks_under_way_;
   if (const auto found = jobs_.find(id); found != jobs_.end()) {
     auto& copy = found->second;
@@ -89,7 +78,7 @@ void transfer_agent::on_chunk_ended(ticket id, const result<void>& outcome) {
   start_chunks();
 }
 
-void transfer_agent::finish(ticket id, const result<void>& outcome) {
+void transfer_agent::finish(job_id id, const result<void>& outcome) {
   const auto ended = jobs_.extract(id);
   if (!ended) {
     return;

@@ -27,13 +27,13 @@ public:
   /// Comes before any copy.
   void serve_as(cluster client);
 
-  /// From any thread.
-  static canceller submit(const net::actor_ref<transfer_agent>& agent,
-                          const messages::transfer& wanted, responder respond);
+  // For `actor_ref::submit`.
+  void admit(job_id id, const messages::transfer& wanted, responder respond);
+  void cancel(job_id id) {
+    finish(id, fail(errc::cancelled, "the copy was cancelled", outcome::unknown));
+  }
 
 private:
-  using ticket = std::uint64_t;
-
   struct job {
     any_buffer from;
     any_buffer to;
@@ -44,16 +44,15 @@ private:
     unsigned chunks_under_way = 0;
   };
 
-  void admit(ticket id, const messages::transfer& wanted, responder respond);
   void start_chunks();
-  void on_read(ticket id, std::uint64_t offset, const shared_bytes& chunk,
+  void on_read(job_id id, std::uint64_t offset, const shared_bytes& chunk,
                const result<void>& outcome);
-  void on_chunk_ended(ticket id, const result<void>& outcome);
-  void finish(ticket id, const result<void>& outcome);
+  void on_chunk_ended(job_id id, const result<void>& outcome);
+  void finish(job_id id, const result<void>& outcome);
 
   net::actor_ref<transfer_agent> self_;
   std::optional<cluster> client_;
-  std::map<ticket, job> jobs_;
+  std::map<job_id, job> jobs_;
   unsigned chunks_under_way_ = 0;
 };
 

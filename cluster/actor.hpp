@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -27,6 +29,17 @@ public:
   virtual void close() = 0;
 };
 
+/// Ends one caller's interest in a request. Harmless once that has been answered.
+using canceller = std::function<void()>;
+
+/// Names a request to an actor. No two in a process are the same.
+using job_id = std::uint64_t;
+
+inline job_id next_job_id() {
+  static std::atomic<job_id> last;
+  return ++last;
+}
+
 /// The address of an actor whose behaviour is the plain class `State`, and whose messages are
 /// calls of that class's methods. It stays safe to use after the actor has ended.
 template <class State>
@@ -53,6 +66,14 @@ public:
     return [self = *this, method = std::move(method), ... bound = std::move(bound)](auto... late) {
       self.tell(method, bound..., std::move(late)...);
     };
+  }
+
+  /// Tells the actor `admit(id, arguments...)` with a new id. The result tells it `cancel(id)`.
+  template <class... Arguments>
+  canceller submit(Arguments... arguments) const {
+    const job_id id = next_job_id();
+    tell(&State::admit, id, std::move(arguments)...);
+    return callback(&State::cancel, id);
   }
 
 private:

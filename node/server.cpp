@@ -175,8 +175,10 @@ public:
                   given.admitted.holder,
                   traces_};
     node.broker = runtime_->broker();
-    const actors::code_source get_code =
-        std::bind_front(&actors::kernel_cache::request, cache_.ref());
+    const actors::code_source get_code = [cache = cache_.ref()](actors::shared_job job,
+                                                                actors::compile_handler done) {
+      return cache.submit(std::move(job), std::move(done));
+    };
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
       auto name = device->info().name + " at " + node.self.address;
       node.devices.push_back(devices_

@@ -185,14 +185,13 @@ session::taken_request session::dispatch(messages::request_body body,
               respond(error{errc::protocol, "only a device asks for a deferred kernel", {}});
               return;
             }
-            stop = kernel_cache::request(node.cache, std::move(wanted.job), compiled());
+            stop = node.cache.submit(std::move(wanted.job), compiled());
           },
           [&](messages::run_job& wanted) {
-            stop =
-                compiler_pool::submit(node.pool, std::move(wanted.job), node.self.compiler,
-                                      wanted.only_if_idle ? compiler_pool::placement::here_if_idle
-                                                          : compiler_pool::placement::here,
-                                      compiled());
+            stop = node.pool.submit(std::move(wanted.job), node.self.compiler,
+                                    wanted.only_if_idle ? compiler_pool::placement::here_if_idle
+                                                        : compiler_pool::placement::here,
+                                    compiled());
           },
           [&](messages::find_code& wanted) {
             node.cache.tell(&kernel_cache::on_find, std::move(wanted.key), respond);
@@ -204,8 +203,7 @@ session::taken_request session::dispatch(messages::request_body body,
             node.cache.tell(&kernel_cache::on_release, id_, std::move(turn), respond);
           },
           [&](messages::transfer& wanted) {
-            *taken = {actors::transfer_agent::submit(node.transfers, wanted, respond),
-                      request_kind::writes_buffer};
+            *taken = {node.transfers.submit(wanted, respond), request_kind::writes_buffer};
           },
           [&](messages::join_collective& wanted) {
             *taken = {collective_agent::submit(node.collectives, std::move(wanted), respond),
@@ -219,7 +217,7 @@ session::taken_request session::dispatch(messages::request_body body,
             node.files.tell(&file_agent::describe, std::move(wanted), asker, respond);
           },
           [&](messages::load_rows& wanted) {
-            *taken = {file_agent::submit(node.files, std::move(wanted), asker, respond),
+            *taken = {node.files.submit(std::move(wanted), asker, respond),
                       request_kind::writes_buffer};
           },
           [&](messages::list_cache&) { node.cache.tell(&kernel_cache::on_list, respond); },
