@@ -125,27 +125,27 @@ void future_core::forward_to(std::vector<std::weak_ptr<future_core>> sources) {
   sources_ = std::move(sources);
 }
 
-void future_core::depend_on(std::weak_ptr<client::grain_route> grain, std::uint64_t call) {
+void future_core::depend_on(std::weak_ptr<producer> maker, std::uint64_t work) {
   const std::scoped_lock lock(mutex_);
-  grain_ = std::move(grain);
-  call_ = call;
+  producer_ = std::move(maker);
+  work_ = work;
 }
 
-void future_core::find_grain_waits(std::vector<grain_wait>& found, std::size_t limit) {
+void future_core::find_dependencies(std::vector<dependency>& found, std::size_t limit) {
   std::unique_lock lock(mutex_);
   if (claimed_) {
     return;
   }
   const auto sources = sources_;
-  auto grain = grain_.lock();
-  const auto call = call_;
+  auto maker = producer_.lock();
+  const auto work = work_;
   lock.unlock();
-  if (grain && found.size() < limit) {
-    found.push_back({shared_from_this(), std::move(grain), call});
+  if (maker && found.size() < limit) {
+    found.push_back({shared_from_this(), std::move(maker), work});
   }
   for (auto next = sources.begin(); next != sources.end() && found.size() < limit; ++next) {
     if (const auto source = next->lock()) {
-      source->find_grain_waits(found, limit);
+      source->find_dependencies(found, limit);
     }
   }
 }

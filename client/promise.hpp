@@ -24,8 +24,8 @@ public:
   }
 
   /// Lets the search for call cycles follow this future.
-  void depend_on(std::weak_ptr<grain_route> grain, std::uint64_t call) const {
-    state_->depend_on(std::move(grain), call);
+  void depend_on(std::weak_ptr<detail::producer> maker, std::uint64_t work) const {
+    state_->depend_on(std::move(maker), work);
   }
 
   /// Called once, and last: it starts the deadline.

@@ -17,6 +17,11 @@ constexpr std::chrono::milliseconds longest_probe_delay{1000};
 constexpr std::size_t max_probed_waits = 16;
 constexpr std::size_t max_cycle_length = 1024;
 
+/// Only calls to grains name their producer.
+client::grain_route& route_of(const detail::dependency& wait) {
+  return dynamic_cast<client::grain_route&>(*wait.on);
+}
+
 } // namespace
 
 grain_strand::grain_strand(std::shared_ptr<net::mailbox> threads, std::string name,
@@ -38,8 +43,8 @@ void grain_strand::resume_after(std::shared_ptr<detail::future_core> awaited,
   if (abandoned_by_) {
     enforce_abandonment(*awaited);
   } else if (!is_watching_) {
-    std::vector<detail::grain_wait> found;
-    awaited->find_grain_waits(found, 1);
+    std::vector<detail::dependency> found;
+    awaited->find_dependencies(found, 1);
     if (!found.empty()) {
       watch_for_cycles(first_probe_delay);
     }
@@ -82,17 +87,17 @@ void grain_strand::abandon_all_waits(const error& cause) {
 }
 
 void grain_strand::enforce_abandonment(detail::future_core& awaited) const {
-  std::vector<detail::grain_wait> found;
-  awaited.find_grain_waits(found, 1);
+  std::vector<detail::dependency> found;
+  awaited.find_dependencies(found, 1);
   if (abandons_all_ || !found.empty()) {
     awaited.abandon(*abandoned_by_);
   }
 }
 
-std::vector<detail::grain_wait> grain_strand::grain_waits() const {
-  std::vector<detail::grain_wait> found;
+std::vector<detail::dependency> grain_strand::grain_waits() const {
+  std::vector<detail::dependency> found;
   for (const auto& awaited : awaited_) {
-    awaited->find_grain_waits(found, max_probed_waits);
+    awaited->find_dependencies(found, max_probed_waits);
   }
   return found;
 }
@@ -113,9 +118,9 @@ void grain_strand::look_for_cycles(std::chrono::milliseconds waited) {
   }
   watch_for_cycles(std::min(2 * waited, longest_probe_delay));
   pass_on({.first = stamp_},
-          [](const detail::grain_wait& wait, const messages::found_cycle& found) {
+          [](const detail::dependency& wait, const messages::found_cycle& found) {
             if (!found.path.empty()) {
-              wait.grain->recall(
+              route_of(wait).recall(
                   wait, {errc::call_cycle,
                          fmt::format("the calls form a cycle: {}", fmt::join(found.path, " -> ")),
                          {},
@@ -132,7 +137,7 @@ void grain_strand::answer_probe(messages::probe_grain probe,
   } else if (std::ranges::count(probe.visited, stamp_.identity) != 0) {
     answer->add({.is_stuck = true});
   } else if (stamp_ < probe.first && probe.path.size() < max_cycle_length) {
-    pass_on(std::move(probe), [answer](const detail::grain_wait&, messages::found_cycle found) {
+    pass_on(std::move(probe), [answer](const detail::dependency&, messages::found_cycle found) {
       answer->add(std::move(found));
     });
   }
@@ -142,8 +147,8 @@ void grain_strand::pass_on(messages::probe_grain probe, const cycle_handler& fou
   probe.path.push_back(name_);
   probe.visited.push_back(stamp_.identity);
   for (const auto& wait : grain_waits()) {
-    probe.call = wait.call;
-    wait.grain->probe(probe).on_ready([wait, found](result<messages::found_cycle> cycle) {
+    probe.call = wait.work;
+    route_of(wait).probe(probe).on_ready([wait, found](result<messages::found_cycle> cycle) {
       // The call's own answer, if there was one, came first on the same connection.
       if (cycle && cycle->is_stuck && !wait.waiting->is_settled()) {
         found(wait, std::move(*cycle));

@@ -81,10 +81,10 @@ private:
     std::shared_ptr<detail::future_core> awaited;
   };
 
-  using cycle_handler = std::function<void(const detail::grain_wait&, messages::found_cycle)>;
+  using cycle_handler = std::function<void(const detail::dependency&, messages::found_cycle)>;
 
   void enforce_abandonment(detail::future_core& awaited) const;
-  std::vector<detail::grain_wait> grain_waits() const;
+  std::vector<detail::dependency> grain_waits() const;
   void watch_for_cycles(std::chrono::milliseconds delay);
   void look_for_cycles(std::chrono::milliseconds waited);
   /// Calls `found` for each wait that is stuck, on any thread.

@@ -149,9 +149,9 @@ future<messages::found_cycle> grain_route::probe(messages::probe_grain search) {
               : future<messages::found_cycle>(messages::found_cycle{});
 }
 
-void grain_route::recall(const detail::grain_wait& wait, const error& cause) {
+void grain_route::recall(const detail::dependency& wait, const error& cause) {
   std::unique_lock lock(mutex_);
-  if (const auto found = calls_.find(wait.call); found != calls_.end()) {
+  if (const auto found = calls_.find(wait.work); found != calls_.end()) {
     if (auto& call = found->second;
         call.is_sent && call.answer && call.answer->settles(*wait.waiting)) {
       call.recalled_for = std::make_unique<error>(cause);

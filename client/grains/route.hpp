@@ -36,7 +36,7 @@ struct route_context {
 };
 
 /// Safe to use from any thread.
-class grain_route : public std::enable_shared_from_this<grain_route> {
+class grain_route : public detail::producer, public std::enable_shared_from_this<grain_route> {
 public:
   /// With a `refusal`, every call fails so. `seen` is what `last_seen` gave for the route before.
   grain_route(std::shared_ptr<route_context> context, std::string name,
@@ -60,7 +60,7 @@ public:
 
   /// Fails `wait`, which is one for this grain. If it is for a call, that first leaves the grain's
   /// inbox: the failure may free the grain, which would then run it.
-  void recall(const detail::grain_wait& wait, const error& cause);
+  void recall(const detail::dependency& wait, const error& cause);
 
   /// If a new route would do as well, the mark that it needs.
   std::optional<messages::change_mark> last_seen();

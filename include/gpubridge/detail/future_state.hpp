@@ -15,10 +15,6 @@
 #include <gpubridge/detail/fork_count.hpp>
 #include <gpubridge/error.hpp>
 
-namespace gpubridge::client {
-class grain_route;
-}
-
 namespace gpubridge::detail {
 
 /// Keeps a cluster's connections, and an embedded node, running. Only the handles that a user
@@ -38,12 +34,21 @@ error thrown_error();
 
 class future_core;
 
-/// A future that cannot end before a grain's current call does.
-struct grain_wait {
+/// What settles futures, where that wants to be found from them.
+class producer {
+public:
+  producer() = default;
+  producer(const producer&) = delete;
+  producer& operator=(const producer&) = delete;
+  virtual ~producer() = default;
+};
+
+/// A future that is still waiting for its producer.
+struct dependency {
   std::shared_ptr<future_core> waiting;
-  std::shared_ptr<client::grain_route> grain;
-  /// The number of the call that it waits for; 0 if it is no one call.
-  std::uint64_t call = 0;
+  std::shared_ptr<producer> on;
+  /// The producer's own number for the work; 0 if it is no one piece of work.
+  std::uint64_t work = 0;
 };
 
 /// What a future and its producer share, apart from the value. Safe to use from any thread.
@@ -67,9 +72,9 @@ public:
   /// Makes this future's cancel and deadline those of the futures that it is made from.
   void forward_to(std::vector<std::weak_ptr<future_core>> sources);
 
-  void depend_on(std::weak_ptr<client::grain_route> grain, std::uint64_t call);
+  void depend_on(std::weak_ptr<producer> maker, std::uint64_t work);
   /// Adds those among this future and its sources, until `found` has `limit`.
-  void find_grain_waits(std::vector<grain_wait>& found, std::size_t limit);
+  void find_dependencies(std::vector<dependency>& found, std::size_t limit);
 
 protected:
   /// True for one caller only, who stores the value and then calls `publish`.
@@ -93,8 +98,8 @@ private:
   std::vector<std::function<void()>> continuations_;
   std::function<void(const error&)> release_;
   std::vector<std::weak_ptr<future_core>> sources_;
-  std::weak_ptr<client::grain_route> grain_;
-  std::uint64_t call_ = 0;
+  std::weak_ptr<producer> producer_;
+  std::uint64_t work_ = 0;
 };
 
 template <class T>
