@@ -7,7 +7,8 @@
 #include <fmt/core.h>
 
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/ptx_tokens.hpp"
+#include "gpu/compiler/toolchain/text.hpp"
+#include "gpu/ptx_tokens.hpp"
 #include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "gpu/compiler/toolchain/ptx_tokens.hpp"
+#include "gpu/compiler/toolchain/text.hpp"
+#include "gpu/ptx_tokens.hpp"
 
 namespace gpubridge::gpu::compiler {
 

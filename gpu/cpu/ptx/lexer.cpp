@@ -7,18 +7,6 @@
 namespace gpubridge::gpu::cpu::ptx {
 namespace {
 
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
-bool starts_name(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' || c == '%';
-}
-
-bool continues_word(char c) {
-  return starts_name(c) || is_digit(c) || c == '.';
-}
-
 template <class T, class... Base>
 std::optional<T> parse_whole(std::string_view text, Base... base) {
   T number{};
@@ -28,16 +16,11 @@ std::optional<T> parse_whole(std::string_view text, Base... base) {
   return problem == std::errc{} && end == last ? std::optional(number) : std::nullopt;
 }
 
-/// The letter of a prefix such as 0x, in lower case.
-char radix_letter(std::string_view text) {
-  return text.size() > 2 && text[0] == '0' ? static_cast<char>(text[1] | 0x20) : ' ';
-}
-
 std::optional<std::uint64_t> parse_integer(std::string_view text) {
   if (text.ends_with('U')) {
     text.remove_suffix(1);
   }
-  switch (radix_letter(text)) {
+  switch (ptx_tokens::radix_letter(text)) {
   case 'x': return parse_whole<std::uint64_t>(text.substr(2), 16);
   case 'b': return parse_whole<std::uint64_t>(text.substr(2), 2);
   default: return parse_whole<std::uint64_t>(text, text.starts_with('0') ? 8 : 10);
@@ -49,7 +32,7 @@ std::optional<operand> parse_literal(std::string_view text, bool negative) {
     return operand{is, 0, static_cast<std::int64_t>(bits)};
   };
   const std::uint64_t sign = negative ? 1 : 0;
-  if (const char letter = radix_letter(text); letter == 'f' || letter == 'd') {
+  if (const char letter = ptx_tokens::radix_letter(text); letter == 'f' || letter == 'd') {
     const auto bits = parse_whole<std::uint64_t>(text.substr(2), 16);
     if (!bits) {
       return std::nullopt;
@@ -69,12 +52,12 @@ std::optional<operand> parse_literal(std::string_view text, bool negative) {
 
 } // namespace
 
-lexer::lexer(std::string_view text) : rest_(text) {
+lexer::lexer(std::string_view text) : start_(text.data()), tokens_(text) {
   advance();
 }
 
 bool lexer::at_name() const {
-  return !at_end() && starts_name(token_[0]);
+  return ptx_tokens::is_name(token_);
 }
 
 std::string_view lexer::take() {
@@ -145,61 +128,18 @@ void lexer::skip_past(std::string_view token) {
 
 void lexer::complain(const std::string& message) {
   if (!failure_) {
+    const auto line = 1 + std::count(start_, tokens_.position() - token_.size(), '\n');
     failure_ =
-        fail(errc::compile_failed, "PTX line " + std::to_string(line_) + ": " + message).value();
+        fail(errc::compile_failed, "PTX line " + std::to_string(line) + ": " + message).value();
   }
-  rest_ = token_ = {};
+  tokens_ = ptx_tokens({});
+  token_ = {};
 }
 
 void lexer::complain_expected(std::string_view wanted) {
   constexpr std::size_t shown = 40;
   complain("expected " + std::string(wanted) + " but found " +
            (at_end() ? "the end" : '\'' + std::string(token_.substr(0, shown)) + '\''));
-}
-
-void lexer::skip_blanks() {
-  while (!rest_.empty()) {
-    std::size_t length = 1;
-    if (rest_.starts_with("//")) {
-      length = std::min(rest_.find('\n'), rest_.size());
-    } else if (rest_.starts_with("/*")) {
-      length = std::min(rest_.find("*/", 2), rest_.size() - 2) + 2;
-    } else if (static_cast<unsigned char>(rest_[0]) > ' ') {
-      return;
-    }
-    line_ += static_cast<unsigned>(std::ranges::count(rest_.substr(0, length), '\n'));
-    rest_.remove_prefix(length);
-  }
-}
-
-std::size_t lexer::token_length() const {
-  if (rest_[0] == '"') {
-    return std::min(rest_.find('"', 1), rest_.size() - 1) + 1;
-  }
-  const bool decimal = is_digit(rest_[0]) && radix_letter(rest_) < 'a';
-  std::size_t length = 0;
-  while (length < rest_.size()) {
-    const char c = rest_[length];
-    // Directives may be written without spaces between them, as in ".reg.b32".
-    if (c == '.' && length > 0 && rest_[0] == '.') {
-      break;
-    }
-    if (continues_word(c) ||
-        (decimal && (c == '-' || c == '+') && (rest_[length - 1] | 0x20) == 'e')) {
-      ++length;
-    } else if (rest_.substr(length, 2) == "::") {
-      length += 2;
-    } else {
-      break;
-    }
-  }
-  return std::max<std::size_t>(length, 1);
-}
-
-void lexer::advance() {
-  skip_blanks();
-  token_ = rest_.substr(0, rest_.empty() ? 0 : token_length());
-  rest_.remove_prefix(token_.size());
 }
 
 } // namespace gpubridge::gpu::cpu::ptx

@@ -8,10 +8,11 @@
 #include <gpubridge/error.hpp>
 
 #include "gpu/cpu/ptx/syntax.hpp"
+#include "gpu/ptx_tokens.hpp"
 
 namespace gpubridge::gpu::cpu::ptx {
 
-/// Cuts PTX into tokens: words (with their dots), numbers, strings and single marks.
+/// A parser's place among the tokens of PTX.
 ///
 /// The first complaint is kept and ends the input, so a parser needs no error paths of its own:
 /// its loops just stop at the end.
@@ -46,13 +47,11 @@ public:
   const std::optional<error>& failure() const { return failure_; }
 
 private:
-  void skip_blanks();
-  std::size_t token_length() const;
-  void advance();
+  void advance() { token_ = tokens_.next(); }
 
-  std::string_view rest_;
+  const char* start_;
+  ptx_tokens tokens_;
   std::string_view token_;
-  unsigned line_ = 1;
   std::optional<error> failure_;
 };
 
