@@ -45,84 +45,69 @@ const json& list_in(const json& object, const char* name) {
   return found != object.end() ? *found : none;
 }
 
-std::string key_member(const std::string& key) {
-  return R"("key":")" + to_base64(key) + '"';
-}
-
-std::string range_members(const std::string& prefix) {
+json range_of(const std::string& prefix) {
   const auto end = end_of_prefix(prefix);
   const std::string lowest(1, '\0'); // As an end, it means that there is none.
-  return key_member(prefix.empty() ? lowest : prefix) + R"(,"range_end":")" +
-         to_base64(end.empty() ? lowest : end) + '"';
+  return {{"key", to_base64(prefix.empty() ? lowest : prefix)},
+          {"range_end", to_base64(end.empty() ? lowest : end)}};
 }
 
-void append(std::string& list, const std::string& item) {
-  list += list.empty() || item.empty() ? "" : ",";
-  list += item;
-}
-
-// Requests hold only numbers and base64, so they need no escaping.
-
-std::string write_put(const std::string& key, const std::string& value, messages::lease_id lease) {
-  return R"({"request_put":{)" + key_member(key) + R"(,"value":")" + to_base64(value) +
-         (lease != 0 ? R"(","lease":")" + std::to_string(lease) : "") + "\"}}";
-}
-
-std::string write_read(const std::string& key) {
-  return R"({"request_range":{)" + key_member(key) + "}}";
-}
-
-/// The three lists of a transaction.
-struct transaction_text {
-  transaction_text() = default;
-
-  transaction_text(const messages::transaction& wanted, const std::string& prefix) {
-    for (const auto& [key, changed] : wanted.conditions) {
-      // Each member costs the gateway time, and one that is left out is 0.
-      const auto revision =
-          changed != 0 ? R"(,"mod_revision":")" + std::to_string(changed) + '"' : "";
-      auto condition = "{" + key_member(prefix + key);
-      append(conditions, condition.append(R"(,"target":"MOD")").append(revision).append("}"));
-    }
-    for (const auto& change : wanted.changes) {
-      append(success, change.value ? write_put(prefix + change.key, *change.value, change.lease)
-                                   : R"({"request_delete_range":{)" +
-                                         key_member(prefix + change.key) + "}}");
-    }
-    std::string reads;
-    for (const auto& key : wanted.reads) {
-      append(reads, write_read(prefix + key));
-    }
-    for (const auto& start : wanted.prefixes) {
-      append(reads, R"({"request_range":{)" + range_members(prefix + start) + "}}");
-    }
-    append(success, reads);
-    if (!conditions.empty()) {
-      failure = std::move(reads);
-    }
+/// Each member costs the gateway time, and one that is left out is 0.
+json with_number(json object, const char* name, std::int64_t number) {
+  if (number != 0) {
+    object[name] = std::to_string(number);
   }
+  return object;
+}
 
-  void add(const guard_key& guard, const std::string& prefix, bool has_changes) {
-    const auto key = key_member(prefix + guard.key);
-    append(conditions,
-           "{" + key + R"(,"target":"VALUE","value":")" + to_base64(guard.value) + "\"}");
-    append(conditions, "{" + key + R"(,"target":"MOD","result":"GREATER","mod_revision":")" +
-                           std::to_string(guard.changed - 1) + "\"}");
-    if (has_changes) {
-      append(success, write_put(prefix + guard.key, guard.value, 0));
+json put_of(const std::string& key, const std::string& value, messages::lease_id lease) {
+  return {{"request_put",
+           with_number({{"key", to_base64(key)}, {"value", to_base64(value)}}, "lease", lease)}};
+}
+
+json step_on(const char* request, const std::string& key) {
+  return {{request, {{"key", to_base64(key)}}}};
+}
+
+json transaction_of(const messages::transaction& wanted, const std::string& prefix) {
+  auto whole = json::object();
+  for (const auto& [key, changed] : wanted.conditions) {
+    whole["compare"].push_back(with_number({{"key", to_base64(prefix + key)}, {"target", "MOD"}},
+                                           "mod_revision", changed));
+  }
+  for (const auto& change : wanted.changes) {
+    whole["success"].push_back(change.value
+                                   ? put_of(prefix + change.key, *change.value, change.lease)
+                                   : step_on("request_delete_range", prefix + change.key));
+  }
+  const auto add_read = [&](json read) {
+    if (!wanted.conditions.empty()) {
+      whole["failure"].push_back(read);
     }
-    append(failure, write_read(prefix + guard.key));
+    whole["success"].push_back(std::move(read));
+  };
+  for (const auto& key : wanted.reads) {
+    add_read(step_on("request_range", prefix + key));
   }
-
-  std::string joined() const {
-    return R"({"compare":[)" + conditions + R"(],"success":[)" + success + R"(],"failure":[)" +
-           failure + "]}";
+  for (const auto& start : wanted.prefixes) {
+    add_read({{"request_range", range_of(prefix + start)}});
   }
+  return whole;
+}
 
-  std::string conditions;
-  std::string success;
-  std::string failure;
-};
+void add_guard(json& whole, const guard_key& guard, const std::string& prefix, bool has_changes) {
+  const auto key = to_base64(prefix + guard.key);
+  whole["compare"].push_back(
+      {{"key", key}, {"target", "VALUE"}, {"value", to_base64(guard.value)}});
+  whole["compare"].push_back({{"key", key},
+                              {"target", "MOD"},
+                              {"result", "GREATER"},
+                              {"mod_revision", std::to_string(guard.changed - 1)}});
+  if (has_changes) {
+    whole["success"].push_back(put_of(prefix + guard.key, guard.value, 0));
+  }
+  whole["failure"].push_back(step_on("request_range", prefix + guard.key));
+}
 
 messages::store_view read_view(const json& answer, messages::revision at,
                                const std::string& prefix) {
@@ -157,19 +142,19 @@ auto reading(std::string_view answer, Read read) -> result<decltype(read(json())
 
 std::string write_transactions(std::span<const messages::transaction> batch,
                                const std::string& prefix, const std::optional<guard_key>& guard) {
-  transaction_text whole;
+  auto whole = json::object();
   if (batch.size() == 1) { // Unlike a nested one, it reaches no disk if it only reads.
-    whole = transaction_text(batch.front(), prefix);
+    whole = transaction_of(batch.front(), prefix);
   } else {
     for (const auto& wanted : batch) {
-      append(whole.success, R"({"request_txn":)" + transaction_text(wanted, prefix).joined() + "}");
+      whole["success"].push_back({{"request_txn", transaction_of(wanted, prefix)}});
     }
   }
   if (guard) {
-    whole.add(*guard, prefix,
+    add_guard(whole, *guard, prefix,
               std::ranges::any_of(batch, [](const auto& each) { return !each.changes.empty(); }));
   }
-  return whole.joined();
+  return whole.dump();
 }
 
 result<outcomes> read_outcomes(std::string_view answer, std::size_t count,
@@ -197,9 +182,9 @@ result<outcomes> read_outcomes(std::string_view answer, std::size_t count,
 std::string write_lease_request(const messages::lease_request& wanted) {
   if (wanted.wanted == messages::lease_request::action::grant) {
     const auto lifetime = std::chrono::ceil<std::chrono::seconds>(wanted.lifetime);
-    return R"({"TTL":")" + std::to_string(lifetime.count()) + "\"}";
+    return json{{"TTL", std::to_string(lifetime.count())}}.dump();
   }
-  return R"({"ID":")" + std::to_string(wanted.id) + "\"}";
+  return json{{"ID", std::to_string(wanted.id)}}.dump();
 }
 
 result<messages::lease_status> read_lease_status(std::string_view answer) {
@@ -216,8 +201,8 @@ result<std::int64_t> read_term(std::string_view answer) {
 }
 
 std::string write_watch(const messages::watch_request& wanted, const std::string& prefix) {
-  return R"({"create_request":{)" + range_members(prefix + wanted.prefix) +
-         R"(,"start_revision":")" + std::to_string(wanted.after + 1) + "\"}}";
+  auto range = with_number(range_of(prefix + wanted.prefix), "start_revision", wanted.after + 1);
+  return json{{"create_request", std::move(range)}}.dump();
 }
 
 result<status> read_status(std::string_view answer) {
@@ -230,7 +215,7 @@ result<status> read_status(std::string_view answer) {
 }
 
 std::string write_compaction(messages::revision before) {
-  return R"({"physical":true,"revision":")" + std::to_string(before) + "\"}";
+  return json{{"physical", true}, {"revision", std::to_string(before)}}.dump();
 }
 
 result<std::vector<std::uint64_t>> read_full_members(std::string_view answer) {
@@ -246,8 +231,8 @@ result<std::vector<std::uint64_t>> read_full_members(std::string_view answer) {
 }
 
 std::string write_disarming(std::uint64_t member) {
-  return R"({"action":"DEACTIVATE","alarm":"NOSPACE","memberID":")" + std::to_string(member) +
-         "\"}";
+  return json{{"action", "DEACTIVATE"}, {"alarm", "NOSPACE"}, {"memberID", std::to_string(member)}}
+      .dump();
 }
 
 } // namespace gpubridge::net::etcd
