@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include "messages/tiling.hpp"
 #include "os/sha256.hpp"
 #include "os/system_error.hpp"
 
@@ -62,11 +63,6 @@ result<void> npy_file::read_header() {
           return fail(parsed.error().code, name_ + ": " + parsed.error().message);
         }
         header_ = std::move(*parsed);
-        if (header_.fortran_order && header_.shape.size() > 2) {
-          return fail(errc::unsupported,
-                      name_ +
-                          " has Fortran order and over two axes; save np.ascontiguousarray of it");
-        }
         facts_ = {header_.type, header_.shape.empty() ? 1 : header_.shape.front()};
         for (std::size_t axis = 1; axis < header_.shape.size(); ++axis) {
           facts_.row_length *= header_.shape[axis];
@@ -91,7 +87,7 @@ result<void> npy_file::take_fingerprint(std::uint64_t file_bytes) {
 result<void> npy_file::read(std::uint64_t first, std::span<std::byte> to) const {
   const auto element_bytes = size_of(header_.type);
   auto outcome = header_.fortran_order && facts_.row_length > 1
-                     ? read_columns(first, to)
+                     ? read_fortran(first, to)
                      : read_at(data_offset_ + (first * element_bytes), to);
   make_native(header_, to);
   return outcome;
@@ -108,20 +104,19 @@ result<void> npy_file::check_unchanged() const {
   return {};
 }
 
-result<void> npy_file::read_columns(std::uint64_t first, std::span<std::byte> to) const {
+result<void> npy_file::read_fortran(std::uint64_t first, std::span<std::byte> to) const {
   const auto element_bytes = size_of(header_.type);
-  const auto width = facts_.row_length;
-  const auto count = to.size() / element_bytes;
-  bytes column;
-  for (std::uint64_t place = 0; place < std::min(width, count); ++place) {
-    column.resize((count - place + width - 1) / width * element_bytes);
-    const auto start = ((first + place) % width * facts_.rows) + ((first + place) / width);
-    if (auto read = read_at(data_offset_ + (start * element_bytes), column); !read) {
+  const auto read_run = [&](std::uint64_t offset, std::span<std::byte> run) {
+    return read_at(data_offset_ + offset, run);
+  };
+  for (bytes scratch; !to.empty();) {
+    const auto part = leading_tile(header_.shape, first, to.size() / element_bytes);
+    const auto piece = to.first(volume(part.lengths) * element_bytes);
+    if (auto read = read_fortran_tile(header_.shape, part, read_run, scratch, piece); !read) {
       return read;
     }
-    for (std::size_t offset = 0; offset < column.size(); offset += element_bytes) {
-      std::memcpy(&to[(place * element_bytes) + (offset * width)], &column[offset], element_bytes);
-    }
+    first += volume(part.lengths);
+    to = to.subspan(piece.size());
   }
   return {};
 }

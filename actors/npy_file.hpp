@@ -26,7 +26,7 @@ public:
 private:
   result<void> read_header();
   result<void> take_fingerprint(std::uint64_t file_bytes);
-  result<void> read_columns(std::uint64_t first, std::span<std::byte> to) const;
+  result<void> read_fortran(std::uint64_t first, std::span<std::byte> to) const;
   result<void> read_at(std::uint64_t offset, std::span<std::byte> to) const;
 
   std::string name_;

@@ -4,7 +4,6 @@ gpubridge_add_library(cli_input
     arrays/array_reader.cpp
     arrays/fortran_reader.cpp
     arrays/input_file.cpp
-    arrays/tiling.cpp
     kernel_argument.cpp
   PUBLIC gpubridge_messages)
 

@@ -13,4 +13,5 @@ gpubridge_add_library(messages
     linked_files.cpp
     npy_header.cpp
     protocol.cpp
+    tiling.cpp
   PUBLIC gpubridge_os)

@@ -94,23 +94,18 @@ result<std::size_t> fortran_reader::read(std::span<std::byte> to) {
 }
 
 result<void> fortran_reader::load(const tile& part) {
-  stored_.resize(volume(part.lengths) * element_bytes_);
-  std::span<std::byte> rest = stored_;
-  const auto read_run = [&](std::uint64_t first, std::uint64_t count) -> result<void> {
-    const auto run = rest.first(count * element_bytes_);
-    rest = rest.subspan(run.size());
-    file_.seek(data_start_ + first * element_bytes_);
+  const auto read_run = [&](std::uint64_t offset, std::span<std::byte> run) -> result<void> {
+    file_.seek(data_start_ + offset);
     const auto filled = file_.read(run);
     if (filled && *filled < run.size()) {
       return fail(errc::corrupt, "it is cut off: the data ends before the array does");
     }
     return filled.map([](std::size_t) {});
   };
-  return tiles_.for_each_run(part, axis_order::fortran, read_run).map([&] {
-    transposed_.resize(stored_.size());
-    transpose(part.lengths, element_bytes_, stored_, transposed_);
-    handed_out_ = 0;
-  });
+  transposed_.resize(volume(part.lengths) * element_bytes_);
+  auto loaded = read_fortran_tile(tiles_.shape(), part, read_run, stored_, transposed_);
+  handed_out_ = loaded ? 0 : transposed_.size();
+  return loaded;
 }
 
 result<void> fortran_reader::rewrite() {
@@ -124,7 +119,7 @@ result<void> fortran_reader::rewrite() {
     const auto part = tiles_.at(index);
     auto written = load(part).and_then([&] {
       rest = transposed_;
-      return tiles_.for_each_run(part, axis_order::c, write_run);
+      return for_each_run(tiles_.shape(), part, axis_order::c, write_run);
     });
     if (!written) {
       return written;

@@ -5,7 +5,7 @@
 #include <gpubridge/bytes.hpp>
 
 #include "cli/arrays/input_file.hpp"
-#include "cli/arrays/tiling.hpp"
+#include "messages/tiling.hpp"
 
 namespace gpubridge::cli {
 

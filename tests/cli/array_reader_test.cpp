@@ -140,7 +140,7 @@ TEST_CASE("the tiles of a huge array are bounded, and have long runs in both ord
     CHECK(tiles.count() <= 4 * volume(shape) / tile_elements);
     for (const auto order : {axis_order::c, axis_order::fortran}) {
       std::uint64_t shortest = tile_elements;
-      must(tiles.for_each_run(tiles.at(0), order, [&](std::uint64_t, std::uint64_t count) {
+      must(for_each_run(shape, tiles.at(0), order, [&](std::uint64_t, std::uint64_t count) {
         shortest = std::min(shortest, count);
         return result<void>();
       }));

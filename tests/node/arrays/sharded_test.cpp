@@ -202,6 +202,27 @@ TEST_CASE_FIXTURE(array_nodes, "each node reads its own rows of a file, within i
               "make no rows of 7");
 }
 
+TEST_CASE_FIXTURE(array_nodes, "a file in Fortran order loads with any number of axes") {
+  // Its shards are over a block, and so are read in pieces that start within a row.
+  constexpr std::uint32_t planes = 700;
+  constexpr std::uint32_t rows = 67;
+  constexpr std::uint32_t columns = 73;
+  std::vector<std::uint32_t> stored;
+  for (std::uint32_t column = 0; column < columns; ++column) {
+    for (std::uint32_t row = 0; row < rows; ++row) {
+      for (std::uint32_t plane = 0; plane < planes; ++plane) {
+        stored.push_back((((plane * rows) + row) * columns) + column);
+      }
+    }
+  }
+  auto file = format_npy_header(dtype::u32, {planes, rows, columns});
+  file.replace(file.find("False"), 5, "True ")
+      .append(reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof stored[0]);
+  const sharded<std::uint32_t> loaded(must(client.load(files.write("f.npy", file)).get()));
+  std::iota(stored.begin(), stored.end(), 0);
+  CHECK((must(loaded.gather().get()) == stored));
+}
+
 TEST_CASE_FIXTURE(array_nodes, "an array that does not fit leaves no memory behind") {
   const auto kernel = client.compile(count_up);
   check_error(client.generate(kernel, std::uint64_t{1} << 50U, {}, 1).ready().get(),

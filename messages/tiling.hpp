@@ -5,10 +5,12 @@
 #include <functional>
 #include <span>
 
+#include <gpubridge/bytes.hpp>
+
 #include "messages/npy_header.hpp"
 
 /// The geometry of turning an array from Fortran order into C order, one box at a time.
-namespace gpubridge::cli {
+namespace gpubridge {
 
 /// C order keeps the last axis adjacent, and Fortran order the first.
 enum class axis_order : std::uint8_t { c, fortran };
@@ -33,11 +35,7 @@ public:
   /// Whether the tiles, one after the other, are the array in C order.
   bool follows_c_order() const;
 
-  /// Calls `visit(first, count)` for each run of a tile's elements that are adjacent in the array
-  /// when it is laid out in `order`, from first to last or until one fails.
-  result<void>
-  for_each_run(const tile& part, axis_order order,
-               const std::function<result<void>(std::uint64_t, std::uint64_t)>& visit) const;
+  const array_shape& shape() const { return shape_; }
 
 private:
   void grow(axis_order order, std::uint64_t max_elements);
@@ -47,8 +45,19 @@ private:
   array_shape lengths_;
 };
 
-/// Copies a box of elements of 1, 2, 4 or 8 bytes from Fortran order to C order.
-void transpose(const array_shape& lengths, std::size_t element_bytes,
-               std::span<const std::byte> from, std::span<std::byte> to);
+/// The largest tile that is the elements from `first` on in C order, and at most `count` of them.
+tile leading_tile(const array_shape& shape, std::uint64_t first, std::uint64_t count);
 
-} // namespace gpubridge::cli
+/// Calls `visit(first, count)` for each run of a tile's elements that are adjacent in the array
+/// when it is laid out in `order`, from first to last or until one fails.
+result<void> for_each_run(const array_shape& shape, const tile& part, axis_order order,
+                          const std::function<result<void>(std::uint64_t, std::uint64_t)>& visit);
+
+/// Fills `to` with a tile, in C order, of an array that is stored in Fortran order. `read` gives
+/// the array's bytes from an offset on. `scratch` is made as large as `to`.
+result<void>
+read_fortran_tile(const array_shape& shape, const tile& part,
+                  const std::function<result<void>(std::uint64_t, std::span<std::byte>)>& read,
+                  bytes& scratch, std::span<std::byte> to);
+
+} // namespace gpubridge

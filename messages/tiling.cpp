@@ -1,11 +1,11 @@
-#include "cli/arrays/tiling.hpp"
+#include "messages/tiling.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
 
-namespace gpubridge::cli {
+namespace gpubridge {
 
 namespace {
 
@@ -101,6 +101,27 @@ void copy_in_halves(std::vector<copy_axis>& axes, std::size_t elements, const st
   longest.length = whole;
 }
 
+/// Copies a box from Fortran order to C order.
+void transpose(const array_shape& lengths, std::size_t element_bytes,
+               std::span<const std::byte> from, std::span<std::byte> to) {
+  const auto from_strides = strides_of(lengths, axis_order::fortran);
+  const auto to_strides = strides_of(lengths, axis_order::c);
+  std::vector<copy_axis> axes;
+  axes.reserve(lengths.size());
+  for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
+    axes.push_back(
+        {lengths[axis], from_strides[axis] * element_bytes, to_strides[axis] * element_bytes});
+  }
+  const auto elements = volume(lengths);
+  switch (element_bytes) {
+  case 1: return copy_in_halves<1>(axes, elements, from.data(), to.data());
+  case 2: return copy_in_halves<2>(axes, elements, from.data(), to.data());
+  case 4: return copy_in_halves<4>(axes, elements, from.data(), to.data());
+  case 8: return copy_in_halves<8>(axes, elements, from.data(), to.data());
+  default: return copy_in_halves<16>(axes, elements, from.data(), to.data());
+  }
+}
+
 } // namespace
 
 std::uint64_t volume(const array_shape& lengths) {
@@ -149,16 +170,15 @@ bool tiling::follows_c_order() const {
   return count() == count_along(0);
 }
 
-result<void>
-tiling::for_each_run(const tile& part, axis_order order,
-                     const std::function<result<void>(std::uint64_t, std::uint64_t)>& visit) const {
-  const auto strides = strides_of(shape_, order);
+result<void> for_each_run(const array_shape& shape, const tile& part, axis_order order,
+                          const std::function<result<void>(std::uint64_t, std::uint64_t)>& visit) {
+  const auto strides = strides_of(shape, order);
   const auto start =
       std::inner_product(strides.begin(), strides.end(), part.origin.begin(), std::uint64_t{0});
   // A run spans the inner axes up to the first that the tile does not cover in full.
   std::uint64_t run_length = 1;
   std::vector<std::size_t> outer_axes;
-  for (const auto axis : innermost_first(shape_.size(), order)) {
+  for (const auto axis : innermost_first(shape.size(), order)) {
     if (run_length == strides[axis]) {
       run_length *= part.lengths[axis];
     } else {
@@ -179,24 +199,33 @@ tiling::for_each_run(const tile& part, axis_order order,
   return {};
 }
 
-void transpose(const array_shape& lengths, std::size_t element_bytes,
-               std::span<const std::byte> from, std::span<std::byte> to) {
-  const auto from_strides = strides_of(lengths, axis_order::fortran);
-  const auto to_strides = strides_of(lengths, axis_order::c);
-  std::vector<copy_axis> axes;
-  axes.reserve(lengths.size());
-  for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
-    axes.push_back(
-        {lengths[axis], from_strides[axis] * element_bytes, to_strides[axis] * element_bytes});
+tile leading_tile(const array_shape& shape, std::uint64_t first, std::uint64_t count) {
+  const auto strides = strides_of(shape, axis_order::c);
+  tile part{array_shape(shape.size()), array_shape(shape.size(), 1)};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    part.origin[axis] = first / strides[axis] % shape[axis];
+    if (first % strides[axis] == 0 && count >= strides[axis]) {
+      part.lengths[axis] = std::min(count / strides[axis], shape[axis] - part.origin[axis]);
+    }
   }
-  const auto elements = volume(lengths);
-  switch (element_bytes) {
-  case 1: return copy_in_halves<1>(axes, elements, from.data(), to.data());
-  case 2: return copy_in_halves<2>(axes, elements, from.data(), to.data());
-  case 4: return copy_in_halves<4>(axes, elements, from.data(), to.data());
-  case 8: return copy_in_halves<8>(axes, elements, from.data(), to.data());
-  default: return copy_in_halves<16>(axes, elements, from.data(), to.data());
-  }
+  return part;
 }
 
-} // namespace gpubridge::cli
+result<void>
+read_fortran_tile(const array_shape& shape, const tile& part,
+                  const std::function<result<void>(std::uint64_t, std::span<std::byte>)>& read,
+                  bytes& scratch, std::span<std::byte> to) {
+  const auto element_bytes = to.size() / volume(part.lengths);
+  scratch.resize(to.size());
+  std::span<std::byte> rest = scratch;
+  const auto read_run = [&](std::uint64_t first, std::uint64_t count) {
+    const auto run = rest.first(count * element_bytes);
+    rest = rest.subspan(run.size());
+    return read(first * element_bytes, run);
+  };
+  return for_each_run(shape, part, axis_order::fortran, read_run).map([&] {
+    transpose(part.lengths, element_bytes, scratch, to);
+  });
+}
+
+} // namespace gpubridge
