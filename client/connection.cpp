@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cluster/timers.hpp"
+#include "client/admission.hpp"
 
 namespace gpubridge::client {
 
@@ -53,10 +53,12 @@ connection::track(const std::function<messages::request_id(net::channel::reply_h
 }
 
 void connection::await_room(queue_flow& flow, bool holds_data, std::unique_lock<std::mutex>& lock) {
-  if (!net::may_block()) {
-    flow.refuse_if_overfull(holds_data);
-  } else if (!net::wait_within(progress_, lock, timeout_,
-                               [&] { return flow.has_room_for(holds_data); })) {
+  const auto verdict = await_admission(
+      progress_, lock, timeout_, [&] { return flow.has_room_for(holds_data); },
+      flow.is_overfull(holds_data));
+  if (verdict == admission::refused) {
+    flow.refuse_as_overfull();
+  } else if (verdict == admission::timed_out) {
     flow.abort({errc::timed_out,
                 fmt::format("the queue had no room for {} ms", timeout_.count()),
                 {},

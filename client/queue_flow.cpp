@@ -119,14 +119,16 @@ void queue_flow::refuse(error cause, std::shared_ptr<joint_failure> joint) {
   doomed_ = true;
 }
 
-void queue_flow::refuse_if_overfull(bool holds_data) {
-  if (!is_within({backlog_.size(), holds_data ? backlog_bytes_ : 0}, overfull_backlog)) {
-    refuse({errc::overloaded,
-            fmt::format("the queue is over its limit of {} commands or {} bytes not yet sent; wait "
-                        "for credit()",
-                        overfull_backlog.steps, overfull_backlog.bytes),
-            {}});
-  }
+bool queue_flow::is_overfull(bool holds_data) const {
+  return !is_within({backlog_.size(), holds_data ? backlog_bytes_ : 0}, overfull_backlog);
+}
+
+void queue_flow::refuse_as_overfull() {
+  refuse({errc::overloaded,
+          fmt::format("the queue is over its limit of {} commands or {} bytes not yet sent; wait "
+                      "for credit()",
+                      overfull_backlog.steps, overfull_backlog.bytes),
+          {}});
 }
 
 void queue_flow::when_done(waiter done) {

@@ -125,7 +125,8 @@ public:
   /// Fails the queue once its earlier work is done.
   void refuse(error cause, std::shared_ptr<joint_failure> joint = {});
   /// For a caller that cannot wait for room, and so is allowed far more before it is refused.
-  void refuse_if_overfull(bool holds_data);
+  bool is_overfull(bool holds_data) const;
+  void refuse_as_overfull();
   void when_done(waiter done);
   /// Likewise, for a waiter from which the owner learns nothing.
   void pass_on_when_done(waiter done);

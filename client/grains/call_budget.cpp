@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cluster/timers.hpp"
+#include "client/admission.hpp"
 
 namespace gpubridge::client {
 
@@ -16,12 +16,16 @@ bool reaches(traffic amount, traffic bound) {
 
 result<void> call_budget::take(std::uint64_t size_bytes, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  if (reaches(taken_, full_) && net::may_block()) {
-    if (!net::wait_within(room_made_, lock, patience, [this] { return has_room(); })) {
-      return fail(errc::timed_out,
-                  fmt::format("there was no room for the call for {} ms", patience.count()));
-    }
-  } else if (reaches(taken_, overfull_)) {
+  const auto verdict = reaches(taken_, full_)
+                           ? await_admission(
+                                 room_made_, lock, patience, [this] { return has_room(); },
+                                 reaches(taken_, overfull_))
+                           : admission::granted;
+  if (verdict == admission::timed_out) {
+    return fail(errc::timed_out,
+                fmt::format("there was no room for the call for {} ms", patience.count()));
+  }
+  if (verdict == admission::refused) {
     return fail(
         errc::overloaded,
         fmt::format(

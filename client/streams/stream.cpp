@@ -8,6 +8,7 @@
 
 #include <gpubridge/task.hpp>
 
+#include "client/admission.hpp"
 #include "client/cluster_state.hpp"
 #include "client/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
@@ -80,14 +81,17 @@ public:
     if (items.size() % item.size_bytes != 0) {
       return fail(errc::invalid_argument, "the bytes are no whole number of the stream's items");
     }
-    if (!has_room(sealed_by_age_) && !net::may_block()) {
-      return fail(errc::overloaded,
-                  "the stream is at its limit of batches_in_flight; wait for credit()");
-    }
-    sealed_by_age_ = 0;
+    // An actor's items are taken or refused as a whole.
+    bool is_overfull = !has_room(sealed_by_age_);
     while (!failure_ && !items.empty()) {
-      if (net::may_block() &&
-          !net::wait_within(room_, lock, timeout_, [this] { return has_room(); })) {
+      const auto verdict = await_admission(
+          room_, lock, timeout_, [this] { return has_room(); }, std::exchange(is_overfull, false));
+      if (verdict == admission::refused) {
+        return fail(errc::overloaded,
+                    "the stream is at its limit of batches_in_flight; wait for credit()");
+      }
+      sealed_by_age_ = 0;
+      if (verdict == admission::timed_out) {
         lock.unlock();
         stop({errc::timed_out,
               "the stream had no room for " + std::to_string(timeout_.count()) + " ms",

@@ -127,7 +127,8 @@ TEST_CASE_FIXTURE(one_queue,
   }
   SUBCASE("overload") {
     push_launches(65'536);
-    flow.refuse_if_overfull(false);
+    REQUIRE(flow.is_overfull(false));
+    flow.refuse_as_overfull();
     flush();
     while (!flow.is_idle()) {
       report(node->steps);
