@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/channel.hpp"
 
 namespace gpubridge::actors {
@@ -9,11 +9,8 @@ namespace gpubridge::actors {
 /// may then use the buffer for something else.
 inline void fail_after_last_write(const queue& writer, net::channel::reply_handler respond,
                                   error cause) {
-  client::handle_access::anchored(writer.flush(), nullptr)
-      .within(std::chrono::milliseconds::max())
-      .on_ready([respond = std::move(respond), cause = std::move(cause)](const result<void>&) {
-        respond(cause);
-      });
+  client::hosting::ended(writer).on_ready([respond = std::move(respond), cause = std::move(cause)](
+                                              const result<void>&) { respond(cause); });
 }
 
 } // namespace gpubridge::actors

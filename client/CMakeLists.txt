@@ -37,6 +37,7 @@ gpubridge_add_library(client
     grains/locator.cpp
     grains/route.cpp
     grains/route_table.cpp
+    hosting/hosting.cpp
     kernel.cpp
     kernel_output.cpp
     open_cluster.cpp

@@ -1,6 +1,6 @@
 #include "client/device_state.hpp"
 
-#include "client/queue_observer.hpp"
+#include "client/hosting/queue_observer.hpp"
 
 namespace gpubridge::client {
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -8,6 +7,7 @@
 #include <gpubridge/device_info.hpp>
 
 #include "client/connection.hpp"
+#include "client/hosting/buffer_use.hpp"
 
 namespace gpubridge::client {
 
@@ -56,7 +56,7 @@ struct variable_use {
 };
 
 /// A buffer, program, kernel or command list. Its node releases it when this is destroyed.
-class remote_resource {
+class remote_resource : public buffer_use {
 public:
   explicit remote_resource(std::shared_ptr<device_state> owner) : device_(std::move(owner)) {}
   remote_resource(const remote_resource&) = delete;
@@ -74,27 +74,15 @@ public:
   future<messages::reply_body> await(bool pin = false) const;
   future<void> ready() const;
 
-  // Of a buffer, so that a checkpoint can pass over one that has not changed.
-
-  /// A command that may write to it has been queued.
-  void note_write() { writes_.fetch_add(1, std::memory_order_relaxed); }
-  void note_read() { was_read_.store(true, std::memory_order_relaxed); }
-  /// Code has had its address, and may have kept that: any later launch may write to it.
-  void lend() { is_lent_.store(true, std::memory_order_relaxed); }
-  /// It may change at any time: another client has it, or a queue that nobody observes.
+  /// Exposes this buffer, and those that it leads to.
   void expose() {
-    if (!is_exposed_.load(std::memory_order_relaxed)) {
+    if (!is_exposed()) {
       for (const auto& each : held) {
         each->expose();
       }
-      is_exposed_.store(true, std::memory_order_relaxed);
+      note_exposure();
     }
   }
-
-  std::uint64_t writes() const { return writes_; }
-  bool was_read() const { return was_read_; }
-  bool is_lent() const { return is_lent_; }
-  bool is_exposed() const { return is_exposed_; }
 
   // These are set before a buffer has a handle.
 
@@ -108,10 +96,6 @@ public:
 
 private:
   std::shared_ptr<device_state> device_;
-  std::atomic<std::uint64_t> writes_ = 0;
-  std::atomic<bool> was_read_ = false;
-  std::atomic<bool> is_lent_ = false;
-  std::atomic<bool> is_exposed_ = false;
   messages::resource_id id_ = next_resource_id();
 };
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
-#include "client/queue_observer.hpp"
+#include "client/hosting/queue_observer.hpp"
 #include "client/sharing.hpp"
 #include "client/step_builder.hpp"
 

@@ -6,8 +6,8 @@
 #include <fmt/core.h>
 
 #include "client/handle_access.hpp"
+#include "client/hosting/queue_observer.hpp"
 #include "client/program_state.hpp"
-#include "client/queue_observer.hpp"
 #include "messages/argument_check.hpp"
 
 namespace gpubridge::client {

@@ -10,7 +10,7 @@
 #include <gpubridge/queue.hpp>
 
 #include "client/handle_access.hpp"
-#include "client/queue_observer.hpp"
+#include "client/hosting/queue_observer.hpp"
 #include "client/step_builder.hpp"
 #include "messages/argument_check.hpp"
 

@@ -3,16 +3,14 @@
 #include <algorithm>
 
 #include "actors/last_write.hpp"
-#include "client/arrays/array_kernels.hpp"
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 #include "messages/chunk_memory.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
-using client::handle_access;
+namespace hosting = client::hosting;
 using verb = messages::collective_action::verb;
 
 } // namespace
@@ -116,7 +114,7 @@ bool collective_agent::receive(member_id id, job& work, std::uint64_t index, run
     if (!work.incoming) {
       work.incoming = work.commands.allocate(
           range.type(), std::min(messages::chunk_bytes, work.data.size_bytes()) / element_bytes);
-      work.combine = client::combine_kernel(*client_, range.type(), work.wanted.op);
+      work.combine = hosting::combine_kernel(*client_, range.type(), work.wanted.op);
     }
     const std::uint64_t count = range.size_bytes() / element_bytes;
     work.commands.write(*work.incoming, data);
@@ -141,10 +139,9 @@ void collective_agent::send(member_id id, job& work, std::uint64_t index, runnin
     receiver.address = peer->address;
     receiver.incarnation = peer->incarnation;
   }
-  auto sent = handle_access::state(*client_)
-                  ->connection_to(receiver)
-                  ->ask(messages::collective_piece{id.first, action.peer, index, id.second,
-                                                   action.is_final, piece.content})
+  auto sent = hosting::ask(*client_, receiver,
+                           messages::collective_piece{id.first, action.peer, index, id.second,
+                                                      action.is_final, piece.content})
                   .within(std::chrono::milliseconds::max()); // The receiver's client may be paused.
   sent.on_ready(
       self_.callback(&collective_agent::on_sent, id, index, action.peer, action.is_final));

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "client/handle_access.hpp"
-#include "client/step_builder.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
-using client::handle_access;
-using client::step_builder;
+namespace hosting = client::hosting;
 
 /// A file costs two waits for the disk. A record costs room in the store, which may be etcd.
 constexpr std::uint64_t max_small_bytes = 16 << 10;
@@ -28,13 +26,6 @@ public:
 private:
   std::uint64_t left_bytes_ = max_small_total_bytes;
 };
-
-/// Unlike `queue::copy`, this does not count as the grain's use of the buffer.
-void queue_copy(const queue& commands, const any_buffer& from, const any_buffer& to) {
-  const auto& state = *handle_access::state(commands);
-  step_builder step(*state.device);
-  step.enqueue(state, messages::copy_step{step.range_of(from), step.range_of(to)});
-}
 
 /// Memory for a copy of each source, or none at all unless that leaves as much again free.
 task<std::vector<any_buffer>> allocate_copies(const grain_snapshot& of, device where) {
@@ -122,13 +113,13 @@ task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
   for (auto& each : into.buffers) {
     const auto& memory = named++->second.memory;
     if (each.content && each.size_bytes != 0) {
-      queue_read(own, memory, each.content);
+      hosting::enqueue_read(own, memory, each.content);
     } else if (each.source) {
       if (copy != copies.end()) {
-        queue_copy(own, memory, each.source.emplace(*copy++));
+        hosting::enqueue_copy(own, memory, each.source.emplace(*copy++));
       }
       // Any read makes the device check that the buffer has not been overrun.
-      queue_read(own, memory, std::make_shared<bytes>(1));
+      hosting::enqueue_read(own, memory, std::make_shared<bytes>(1));
     }
   }
   into.taken = commands.passed();

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "actors/launch_check.hpp"
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
-using client::handle_access;
+namespace hosting = client::hosting;
 using messages::buffer_range;
 
 /// Beyond this, waiting for the queue costs less than keeping track.
@@ -35,7 +34,7 @@ bool is_bad_fill(const messages::fill_step& fill) {
 }
 
 /// Without `kernel`, it may be written.
-void note_use(client::remote_resource& buffer, const kernel_facts* kernel, std::size_t position) {
+void note_use(client::buffer_use& buffer, const kernel_facts* kernel, std::size_t position) {
   if (kernel != nullptr && position < kernel->is_read_only.size() &&
       kernel->is_read_only[position]) {
     buffer.note_read();
@@ -60,11 +59,9 @@ void command_review::on_allocate(const any_buffer& made) {
   }
   lock.unlock();
   // The device tells of a failure, if a command comes to use the buffer.
-  const auto is_made = std::make_shared<detail::future_state<bool>>();
-  handle_access::state(made)->await().on_ready(
-      [is_made](const result<messages::reply_body>& reply) { is_made->settle(reply.has_value()); });
+  auto is_made = hosting::is_allocated(made);
   lock.lock();
-  allocations_.emplace_back(is_made);
+  allocations_.push_back(std::move(is_made));
 }
 
 void command_review::on_launch(const any_kernel& code, const messages::launch_step& step,
@@ -78,16 +75,15 @@ void command_review::on_launch(const any_kernel& code, const messages::launch_st
     if (step.kernel != 0 && early_launches_.size() < max_pending) {
       auto& early = early_launches_.emplace_back(early_launch{code, step, {}});
       for (const auto& given : arguments) {
-        const auto* const memory = handle_access::buffer(given);
-        early.buffers.emplace_back(memory != nullptr ? handle_access::state(*memory) : nullptr);
+        early.buffers.emplace_back(hosting::use_of(given));
       }
       return;
     }
     has_alarm_ = true;
   }
   for (std::size_t position = 0; position < arguments.size(); ++position) {
-    if (const auto* const memory = handle_access::buffer(arguments[position])) {
-      note_use(*handle_access::state(*memory), kernel.get(), position);
+    if (const auto memory = hosting::use_of(arguments[position])) {
+      note_use(*memory, kernel.get(), position);
     }
   }
 }

@@ -14,7 +14,8 @@
 #include <gpubridge/task.hpp>
 
 #include "actors/grains/device_seat.hpp"
-#include "client/queue_observer.hpp"
+#include "client/hosting/buffer_use.hpp"
+#include "client/hosting/queue_observer.hpp"
 
 namespace gpubridge::actors {
 
@@ -42,7 +43,7 @@ public:
 
 private:
   /// By argument; empty for a value.
-  using argument_buffers = std::vector<std::weak_ptr<client::remote_resource>>;
+  using argument_buffers = std::vector<std::weak_ptr<client::buffer_use>>;
 
   struct early_launch {
     any_kernel code;

@@ -1,31 +1,15 @@
 #include "actors/grains/grain_queue.hpp"
 
 #include "actors/grains/command_review.hpp"
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
-using client::handle_access;
-
-enum class queue_health : std::uint8_t { idle, working, crowded, failed_in_sight, failed_unseen };
-
-queue_health health_of(const queue& commands) {
-  auto health = queue_health::idle;
-  handle_access::state(commands)->update([&](const client::queue_flow& flow) {
-    if (flow.has_failed()) {
-      health =
-          flow.was_failure_seen() ? queue_health::failed_in_sight : queue_health::failed_unseen;
-    } else if (!flow.has_room_for(true)) {
-      health = queue_health::crowded;
-    } else if (!flow.is_idle()) {
-      health = queue_health::working;
-    }
-  });
-  return health;
-}
+namespace hosting = client::hosting;
+using hosting::health_of;
+using hosting::queue_health;
 
 } // namespace
 
@@ -33,7 +17,7 @@ gpubridge::queue grain_queue::get() {
   drop_if_seen_to_fail();
   if (!queue_) {
     review_ = review_ ? review_ : std::make_shared<command_review>(seat_);
-    handle_access::state(queue_.emplace(seat_.handle.queue()))->observer = review_;
+    hosting::observe(queue_.emplace(seat_.handle.queue()), review_);
   }
   return *queue_;
 }
@@ -56,7 +40,7 @@ bool grain_queue::is_idle() const {
 }
 
 bool grain_queue::is_closable() const {
-  return queue_ && handle_access::state(*queue_).use_count() == 1;
+  return queue_ && hosting::is_only_handle(*queue_);
 }
 
 std::uint64_t grain_queue::launches() const {
@@ -77,13 +61,13 @@ task<void> grain_queue::check_commands() {
   if (!queue_) {
     co_return;
   }
-  const auto flow = handle_access::state(*queue_)->flow;
+  const auto checked = *queue_;
   const auto outcome = co_await passed();
   if (outcome) {
     review->on_passed();
   } else if (outcome.error().work == outcome::not_run) {
     // All that ran has succeeded, and only this turn's commands were dropped.
-    flow->note_failure_seen();
+    hosting::bring_failure_into_sight(checked);
   }
   unwrap(outcome);
 }
@@ -94,10 +78,7 @@ bool grain_queue::take_seen_failure() {
 }
 
 future<void> grain_queue::passed() {
-  const client::promise<void> done;
-  const auto& state = *handle_access::state(*queue_);
-  state.update([&](client::queue_flow& flow) { flow.pass_on_when_done(done); });
-  return done.get_future(state.device->node->timeout());
+  return hosting::passed(*queue_);
 }
 
 bool grain_queue::has_failed_unseen() const {

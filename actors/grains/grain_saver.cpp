@@ -4,7 +4,6 @@
 
 #include <fmt/core.h>
 
-#include "client/handle_access.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
@@ -63,7 +62,7 @@ void grain_saver::submit(grain_snapshot snapshot, waiter done) {
     next->snapshot.is_requested |= next_job_->snapshot.is_requested;
     next->waiters = std::move(next_job_->waiters);
     if (auto& taken = next_job_->snapshot.taken) {
-      client::handle_access::ignore(*taken); // The later one comes after it on the queue.
+      taken->on_ready([](const result<void>&) {}); // The later one comes after it on the queue.
     }
   }
   if (done) {

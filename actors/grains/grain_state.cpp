@@ -5,8 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "client/handle_access.hpp"
-#include "client/step_builder.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/timers.hpp"
 
 namespace gpubridge::actors {
@@ -14,7 +13,7 @@ namespace gpubridge::actors {
 namespace {
 
 using namespace std::chrono_literals;
-using client::handle_access;
+namespace hosting = client::hosting;
 
 /// etcd takes 1.5 MiB in a request.
 constexpr std::size_t max_inline_field_bytes = 512 << 10;
@@ -41,14 +40,6 @@ std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index) {
 
 bool lacks_parts(const saved_buffer& plan, std::size_t count) {
   return count * plan.part_bytes < plan.size_bytes;
-}
-
-/// Unlike `queue::write`, this does not count as a change to the buffer.
-void queue_write(const queue& commands, const any_buffer& to, shared_bytes data) {
-  const auto& state = *handle_access::state(commands);
-  client::step_builder step(*state.device);
-  const auto range = step.range_of(to, data.size());
-  step.enqueue(state, messages::write_step{range, std::move(data)});
 }
 
 saved_buffer in_the_record(captured_buffer& small) {
@@ -175,17 +166,16 @@ task<any_buffer> grain_state::load_buffer(const saved_state& saved, saved_buffer
                                           queue commands) {
   const auto raw = commands.allocate(dtype::u8, plan.size_bytes);
   if (plan.parts.empty()) {
-    queue_write(commands, raw, shared_bytes(std::exchange(plan.content, {})));
+    hosting::enqueue_write(commands, raw, shared_bytes(std::exchange(plan.content, {})));
   } else { // Before taking any allowance, which the saves of an eviction may need.
     unwrap(co_await raw.ready());
   }
   for (std::size_t index = 0; index < plan.parts.size(); ++index) {
     auto part = unwrap(co_await load_part(saved, plan, index));
     const auto place = raw.slice_bytes(index * plan.part_bytes, part.size());
-    queue_write(commands, place, std::move(part));
+    hosting::enqueue_write(commands, place, std::move(part));
   }
-  const detail::handle same(handle_access::state(raw), handle_access::anchor(raw));
-  co_return any_buffer(same, plan.type, plan.size_bytes);
+  co_return hosting::retyped(raw, plan.type);
 }
 
 task<shared_bytes> grain_state::load_part(const saved_state& saved, const saved_buffer& plan,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <fmt/format.h>
 
-#include "client/grains/route.hpp"
+#include "client/hosting/callee.hpp"
 #include "cluster/strand.hpp"
 #include "cluster/timers.hpp"
 
@@ -16,11 +16,6 @@ constexpr std::chrono::milliseconds longest_probe_delay{1000};
 /// The others get their turn as these end.
 constexpr std::size_t max_probed_waits = 16;
 constexpr std::size_t max_cycle_length = 1024;
-
-/// Only calls to grains name their producer.
-client::grain_route& route_of(const detail::dependency& wait) {
-  return dynamic_cast<client::grain_route&>(*wait.on);
-}
 
 } // namespace
 
@@ -120,7 +115,7 @@ void grain_strand::look_for_cycles(std::chrono::milliseconds waited) {
   pass_on({.first = stamp_},
           [](const detail::dependency& wait, const messages::found_cycle& found) {
             if (!found.path.empty()) {
-              route_of(wait).recall(
+              client::callee::of(wait).recall(
                   wait, {errc::call_cycle,
                          fmt::format("the calls form a cycle: {}", fmt::join(found.path, " -> ")),
                          {},
@@ -148,12 +143,13 @@ void grain_strand::pass_on(messages::probe_grain probe, const cycle_handler& fou
   probe.visited.push_back(stamp_.identity);
   for (const auto& wait : grain_waits()) {
     probe.call = wait.work;
-    route_of(wait).probe(probe).on_ready([wait, found](result<messages::found_cycle> cycle) {
-      // The call's own answer, if there was one, came first on the same connection.
-      if (cycle && cycle->is_stuck && !wait.waiting->is_settled()) {
-        found(wait, std::move(*cycle));
-      }
-    });
+    client::callee::of(wait).probe(probe).on_ready(
+        [wait, found](result<messages::found_cycle> cycle) {
+          // The call's own answer, if there was one, came first on the same connection.
+          if (cycle && cycle->is_stuck && !wait.waiting->is_settled()) {
+            found(wait, std::move(*cycle));
+          }
+        });
   }
 }
 

@@ -1,15 +1,12 @@
 #include "actors/grains/kernel_facts.hpp"
 
-#include "client/handle_access.hpp"
-#include "client/program_state.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/timers.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
-
-using client::handle_access;
 
 constexpr std::size_t max_kernels = 4096;
 
@@ -28,16 +25,7 @@ std::vector<bool> read_only_parameters(std::string_view signature) {
   return found;
 }
 
-kernel_fact_table::facts facts_in(result<messages::reply_body> reply, const std::string& entry,
-                                  bool separate_build) {
-  const auto built = std::move(reply).and_then(net::compilation_in);
-  const auto index = built.and_then([&](const compilation& whole) {
-    return messages::find_kernel(*whole.code, entry, separate_build);
-  });
-  if (!index) {
-    return nullptr;
-  }
-  const auto& info = built->code->kernels[*index];
+kernel_fact_table::facts facts_of(const kernel_info& info) {
   auto is_read_only = read_only_parameters(info.signature);
   if (is_read_only.size() != info.metadata.extended.parameters.size()) {
     is_read_only.clear();
@@ -55,11 +43,6 @@ kernel_fact_table::facts kernel_fact_table::find(messages::resource_id id) const
 
 future<kernel_fact_table::facts>
 kernel_fact_table::learn(const any_kernel& code, messages::resource_id id, const device& where) {
-  const auto& kernel = *handle_access::state(code);
-  const auto program = kernel.program();
-  if (!program) {
-    return future<facts>(facts());
-  }
   const client::promise<facts> answer;
   std::unique_lock lock(mutex_);
   auto& waiting = waiting_[id];
@@ -67,11 +50,9 @@ kernel_fact_table::learn(const any_kernel& code, messages::resource_id id, const
   const bool is_first = waiting.size() == 1;
   lock.unlock();
   if (is_first) {
-    (*program)
-        ->build_at(handle_access::state(where)->node, where.info().target)
-        .on_ready([self = shared_from_this(), id, entry = kernel.name,
-                   separate_build = kernel.separate_build](result<messages::reply_body> reply) {
-          self->on_learnt(id, facts_in(std::move(reply), entry, separate_build));
+    client::hosting::describe(code, where)
+        .on_ready([self = shared_from_this(), id](const result<kernel_info>& info) {
+          self->on_learnt(id, info ? facts_of(*info) : nullptr);
         });
   }
   return answer.get_future(net::longest_delay); // The compile has a deadline.

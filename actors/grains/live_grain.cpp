@@ -4,17 +4,14 @@
 
 #include <fmt/core.h>
 
-#include "client/device_state.hpp"
-#include "client/grains/route_table.hpp"
-#include "client/handle_access.hpp"
-#include "client/step_builder.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/timers.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
-using client::handle_access;
+namespace hosting = client::hosting;
 using std::chrono::steady_clock;
 
 /// Refusals come in runs, as while memory is short or a caller repeats its mistake.
@@ -314,7 +311,7 @@ const cluster& live_grain::cluster() const {
     // By its name, so that its next activation here hears what became of this one's calls.
     const auto caller = saver_ != nullptr ? std::hash<std::string>{}(type_.name + "/" + key_)
                                           : std::hash<const void*>{}(this);
-    client_ = std::make_unique<gpubridge::cluster>(client::as_caller(seat_.client, caller));
+    client_ = std::make_unique<gpubridge::cluster>(hosting::as_caller(seat_.client, caller));
   }
   return *client_;
 }
@@ -334,21 +331,21 @@ std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
 }
 
 void live_grain::note_missing(const std::string& name, const any_buffer& empty) const {
-  handle_access::state(empty)->refusal_in_kernels = std::make_unique<error>(
-      error{errc::argument_mismatch,
-            fmt::format("the grain has no buffer '{}' to give a kernel; to make one, give "
-                        "self.buffer its count",
-                        name),
-            {}});
+  hosting::refuse_in_kernels(
+      empty, {errc::argument_mismatch,
+              fmt::format("the grain has no buffer '{}' to give a kernel; to make one, give "
+                          "self.buffer its count",
+                          name),
+              {}});
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
-  if (!handle_access::state(memory)->is_on(*handle_access::state(seat_.handle))) {
+  if (!hosting::is_on(memory, seat_.handle)) {
     throw bad_result({errc::invalid_argument,
                       fmt::format("the buffer '{}' is not on the grain's device", name),
                       {}});
   }
-  unwrap(client::bar_addresses(memory, "saved"));
+  unwrap(hosting::keep_savable(memory));
   note_device_use();
   buffers_.keep(name, memory, was_called_);
 }

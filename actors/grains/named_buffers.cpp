@@ -5,20 +5,19 @@
 
 #include <fmt/core.h>
 
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
-using client::handle_access;
+namespace hosting = client::hosting;
 
 buffer_version named_buffers::entry::version(std::uint64_t launches) const {
-  const auto& use = *handle_access::state(memory);
-  return {serial, use.writes() + (use.is_lent() ? launches : 0)};
+  const auto use = hosting::use_of(memory);
+  return {serial, use->writes() + (use->is_lent() ? launches : 0)};
 }
 
 bool named_buffers::entry::is_exposed() const {
-  return handle_access::state(memory)->is_exposed();
+  return hosting::use_of(memory)->is_exposed();
 }
 
 void named_buffers::restore(const std::map<std::string, any_buffer>& saved) {
@@ -100,9 +99,8 @@ result<void> named_buffers::check_overlaps() const {
       ranges;
   for (const auto& [name, each] : entries_) {
     if (const auto& memory = each.memory; memory.size_bytes() != 0) {
-      const auto start = handle_access::offset(memory);
-      ranges.emplace_back(handle_access::state(memory)->id(), start, start + memory.size_bytes(),
-                          name);
+      const auto [id, start, size_bytes] = hosting::range_of(memory);
+      ranges.emplace_back(id, start, start + size_bytes, name);
     }
   }
   std::ranges::sort(ranges);
@@ -146,8 +144,8 @@ bool named_buffers::take_change(std::uint64_t launches) {
     const auto writes = each.version(launches).writes;
     // A call that only makes a buffer is there to make it, and later ones may count on its size.
     const bool counts =
-        each.is_blank && (each.is_exposed() || (each.was_made_by_a_call &&
-                                                !handle_access::state(each.memory)->was_read()));
+        each.is_blank && (each.is_exposed() ||
+                          (each.was_made_by_a_call && !hosting::use_of(each.memory)->was_read()));
     if (std::exchange(each.writes, writes) != writes || counts) {
       has_changed = true;
       each.is_blank = false;

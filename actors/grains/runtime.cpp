@@ -6,8 +6,7 @@
 
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/actor_pool.hpp"
 
 namespace gpubridge::actors {
@@ -88,12 +87,10 @@ grain_runtime::grain_runtime(net::runtime& actors, net::peers& view, net::store&
 grain_runtime::~grain_runtime() = default;
 
 void grain_runtime::start(const cluster& client) {
-  using client::handle_access;
   parts_->client = client;
   std::vector<device_seat*> seats;
   for (std::uint32_t index = 0; index < parts_->self.devices.size(); ++index) {
-    const device own({handle_access::state(client)->device_at(parts_->self.incarnation, index),
-                      handle_access::anchor(client)});
+    const auto own = client::hosting::device_at(client, parts_->self.incarnation, index);
     seats.push_back(&parts_->seats.emplace_back(client, own));
   }
   parts_->host.ref().tell(&grain_host::start, std::move(seats));
@@ -173,7 +170,7 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
     }
   }
   const auto streams_deadline = net::running_time() + patience;
-  while (client::handle_access::state(*parts_->client)->closing_streams != 0 &&
+  while (client::hosting::has_closing_streams(*parts_->client) &&
          net::running_time() < streams_deadline) {
     std::this_thread::sleep_for(1ms);
   }
@@ -186,7 +183,7 @@ bool grain_runtime::is_vacant() const {
 
 void grain_runtime::stop() {
   if (parts_->client) {
-    client::handle_access::state(*parts_->client)->close();
+    client::hosting::close(*parts_->client);
   }
   const auto deadline = steady_clock::now() + unwinding_patience;
   while (!is_vacant() && steady_clock::now() < deadline) {

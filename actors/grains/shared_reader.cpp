@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "client/handle_access.hpp"
-#include "client/step_builder.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
@@ -24,7 +23,7 @@ void shared_reader::start_batch(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   const auto commands = device_.queue();
   for (const auto& [from, to] : reads) {
-    queue_read(commands, from, to);
+    client::hosting::enqueue_read(commands, from, to);
   }
   commands.flush().on_ready(
       [self = shared_from_this(), waiters = std::move(waiters)](const result<void>& outcome) {
@@ -37,12 +36,6 @@ void shared_reader::start_batch(std::unique_lock<std::mutex>& lock) {
           self->start_batch(again);
         }
       });
-}
-
-void queue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to) {
-  const auto& state = *client::handle_access::state(commands);
-  client::step_builder step(*state.device);
-  step.enqueue(state, messages::read_step{step.range_of(from, to->size()), false, *to, to});
 }
 
 } // namespace gpubridge::actors

@@ -34,7 +34,4 @@ private:
   bool is_reading_ = false;
 };
 
-/// Unlike `queue::read`, this does not count as the grain's use of the buffer.
-void queue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to);
-
 } // namespace gpubridge::actors

@@ -6,6 +6,7 @@
 
 #include "client/cluster_state.hpp"
 #include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 #include "client/reduction/tile_pass.hpp"
 
 namespace gpubridge::client {
@@ -84,10 +85,10 @@ any_kernel kernel_family::operator[](const std::string& entry) const {
        nullptr});
 }
 
-any_kernel combine_kernel(const cluster& owner, dtype type, messages::combiner op) {
+any_kernel hosting::combine_kernel(const cluster& client, dtype type, messages::combiner op) {
   const auto* name = op == messages::combiner::min ? "least" : "greatest";
   return kernel_family(
-      owner,
+      client,
       types_text({type}) +
           entry_text("combine(void* own, const void* other, u64 count)",
                      fmt::format("combine_into<operation::{}>((in*)own, (const in*)other, count);",

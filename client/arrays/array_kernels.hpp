@@ -6,8 +6,6 @@
 
 #include <gpubridge/cluster.hpp>
 
-#include "messages/arrays.hpp"
-
 namespace gpubridge::client {
 
 inline constexpr std::uint32_t fold_threads = 128;
@@ -28,8 +26,6 @@ private:
   std::string text_;
 };
 
-/// `(own, other, count)`
-any_kernel combine_kernel(const cluster& owner, dtype type, messages::combiner op);
 /// `(out, count, in)`
 any_kernel map_kernel(const cluster& owner, const detail::element& in, const detail::element& out,
                       const std::string& function);

@@ -3,6 +3,7 @@
 #include "client/cluster_state.hpp"
 #include "client/grains/route_table.hpp"
 #include "client/handle_access.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge {
 
@@ -20,7 +21,7 @@ struct caller_tag {
 
 } // namespace
 
-cluster client::as_caller(const cluster& client, std::size_t caller) {
+cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
   const auto& own = handle_access::anchor(client);
   return handle_access::with_anchor(client, detail::anchor(own.get(), caller_tag{caller, own}));
 }

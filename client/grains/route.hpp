@@ -15,6 +15,7 @@
 
 #include "client/grains/call_budget.hpp"
 #include "client/grains/locator.hpp"
+#include "client/hosting/callee.hpp"
 #include "cluster/timers.hpp"
 
 namespace gpubridge::client {
@@ -36,14 +37,14 @@ struct route_context {
 };
 
 /// Safe to use from any thread.
-class grain_route : public detail::producer, public std::enable_shared_from_this<grain_route> {
+class grain_route final : public callee, public std::enable_shared_from_this<grain_route> {
 public:
   /// With a `refusal`, every call fails so. `seen` is what `last_seen` gave for the route before.
   grain_route(std::shared_ptr<route_context> context, std::string name,
               std::optional<error> refusal, messages::change_mark seen = {});
   grain_route(const grain_route&) = delete;
   grain_route& operator=(const grain_route&) = delete;
-  ~grain_route();
+  ~grain_route() override;
 
   const std::string& name() const { return name_; }
 
@@ -55,12 +56,8 @@ public:
   future<void> credit();
   void place_near(messages::device_place holder);
 
-  /// Sends `search` to the grain's node; the answer is empty if that is not known just now.
-  future<messages::found_cycle> probe(messages::probe_grain search);
-
-  /// Fails `wait`, which is one for this grain. If it is for a call, that first leaves the grain's
-  /// inbox: the failure may free the grain, which would then run it.
-  void recall(const detail::dependency& wait, const error& cause);
+  future<messages::found_cycle> probe(messages::probe_grain search) override;
+  void recall(const detail::dependency& wait, const error& cause) override;
 
   /// If a new route would do as well, the mark that it needs.
   std::optional<messages::change_mark> last_seen();

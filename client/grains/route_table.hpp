@@ -9,10 +9,6 @@
 
 namespace gpubridge::client {
 
-/// The same client, whose calls to grains are those of another caller: they have their own order,
-/// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
-cluster as_caller(const cluster& client, std::size_t caller);
-
 /// Each caller's one route to each grain, which is also its cache of the directory. Safe to use
 /// from any thread.
 class route_table {

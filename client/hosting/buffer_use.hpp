@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace gpubridge::client {
+
+/// What has been done to a buffer, so that a checkpoint can pass over one that has not changed.
+/// Safe to use from any thread.
+class buffer_use {
+public:
+  /// A command that may write to it has been queued.
+  void note_write() { writes_.fetch_add(1, std::memory_order_relaxed); }
+  void note_read() { was_read_.store(true, std::memory_order_relaxed); }
+  /// Code has had its address, and may have kept that: any later launch may write to it.
+  void lend() { is_lent_.store(true, std::memory_order_relaxed); }
+
+  std::uint64_t writes() const { return writes_; }
+  bool was_read() const { return was_read_; }
+  bool is_lent() const { return is_lent_; }
+  /// It may change at any time: another client has it, or a queue that nobody observes.
+  bool is_exposed() const { return is_exposed_; }
+
+protected:
+  void note_exposure() { is_exposed_.store(true, std::memory_order_relaxed); }
+
+private:
+  std::atomic<std::uint64_t> writes_ = 0;
+  std::atomic<bool> was_read_ = false;
+  std::atomic<bool> is_lent_ = false;
+  std::atomic<bool> is_exposed_ = false;
+};
+
+} // namespace gpubridge::client

@@ -1,0 +1,76 @@
+#pragma once
+
+// What a node's actors may do with a client's handles, beyond the public API. They are clients of
+// the devices, and include nothing of the client but this folder and its futures.
+
+#include <memory>
+#include <string>
+
+#include <gpubridge/cluster.hpp>
+
+#include "client/hosting/buffer_use.hpp"
+#include "client/hosting/queue_observer.hpp"
+#include "messages/protocol.hpp"
+
+namespace gpubridge::client::hosting {
+
+// The cluster.
+
+device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t index);
+future<messages::reply_body> ask(const cluster& client, const node_info& node,
+                                 messages::request_body request);
+/// The same client, whose calls to grains are those of another caller: they have their own order,
+/// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
+cluster as_caller(const cluster& client, std::size_t caller);
+/// Streams that have no handle any more, and are delivering their last items.
+bool has_closing_streams(const cluster& client);
+/// Fails all its work, though it still has handles.
+void close(const cluster& client);
+
+// Kernels.
+
+/// `(own, other, count)`
+any_kernel combine_kernel(const cluster& client, dtype type, messages::combiner op);
+/// Compiles it for that device, without loading it.
+future<kernel_info> describe(const any_kernel& code, const device& where);
+
+// Buffers.
+
+/// Shared by all the slices of a buffer.
+std::shared_ptr<buffer_use> use_of(const any_buffer& memory);
+/// Null for a value.
+std::shared_ptr<buffer_use> use_of(const argument& given);
+/// Which buffer it is a slice of, and where.
+messages::buffer_range range_of(const any_buffer& memory);
+bool is_on(const any_buffer& memory, const device& where);
+/// Fails for one that holds addresses, which would outlive their buffers. It takes none afterwards.
+result<void> keep_savable(const any_buffer& memory);
+/// The bytes of a whole buffer, as elements of `type`.
+any_buffer retyped(const any_buffer& whole, dtype type);
+/// Before it is handed out: a launch that is given it fails with `cause`.
+void refuse_in_kernels(const any_buffer& memory, error cause);
+/// Whether its allocation has succeeded. Nothing is logged if it has not.
+future<bool> is_allocated(const any_buffer& made);
+
+// Commands that do not count in a `buffer_use`, as those of a save and a restore must not.
+
+void enqueue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to);
+void enqueue_write(const queue& commands, const any_buffer& to, shared_bytes data);
+void enqueue_copy(const queue& commands, const any_buffer& from, const any_buffer& to);
+
+// Queues.
+
+/// A failure is in sight once the queue's owner has been given it.
+enum class queue_health : std::uint8_t { idle, working, crowded, failed_in_sight, failed_unseen };
+
+queue_health health_of(const queue& commands);
+/// Before the queue is used.
+void observe(const queue& commands, std::weak_ptr<queue_observer> observer);
+bool is_only_handle(const queue& commands);
+/// Like a flush, but it brings no failure into sight.
+future<void> passed(const queue& commands);
+void bring_failure_into_sight(const queue& commands);
+/// Like a flush, but it has no deadline and does not keep the client running.
+future<void> ended(const queue& commands);
+
+} // namespace gpubridge::client::hosting
