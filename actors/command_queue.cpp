@@ -1,5 +1,7 @@
 #include "actors/command_queue.hpp"
 
+#include <cassert>
+
 #include <fmt/core.h>
 
 #include "actors/printed_text.hpp"
@@ -105,6 +107,7 @@ void command_queue::advance() {
 }
 
 bool command_queue::take_next() {
+  assert(!failure_);
   auto& next = waiting_.front();
   if (std::holds_alternative<messages::replay_step>(next.bound.step)) {
     return unroll(next);
@@ -244,6 +247,7 @@ void command_queue::report_output(std::string_view text) {
 }
 
 void command_queue::on_batch_done(const result<void>& outcome) {
+  assert(!in_flight_.empty() && operations_in_flight_ >= in_flight_.front().operations);
   auto finished = std::move(in_flight_.front());
   in_flight_.pop_front();
   context_.pending -= finished.weight;

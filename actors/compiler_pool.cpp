@@ -1,6 +1,7 @@
 #include "actors/compiler_pool.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "cluster/timers.hpp"
 #include "gpu/compiler/worker.hpp"
@@ -93,6 +94,7 @@ void compiler_pool::dispatch() {
 }
 
 void compiler_pool::start_here(job_id id, std::size_t slot_index) {
+  assert(!slots_[slot_index].busy());
   auto& work = entries_.at(id);
   const auto chosen = slots_[slot_index].actor->ref();
   slots_[slot_index].job = work.job;

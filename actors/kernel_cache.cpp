@@ -1,6 +1,7 @@
 #include "actors/kernel_cache.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "cluster/timers.hpp"
 #include "gpu/compiler/cache/cache_key.hpp"
@@ -227,6 +228,8 @@ void kernel_cache::on_claim_answer(const stage_id& stage, std::uint64_t home,
 }
 
 void kernel_cache::ask_peers(const std::string& key, flight& current) {
+  // Only the holder of the key's turn asks, and once.
+  assert(current.home && current.peers_to_answer == 0);
   const auto stage = next_stage(key, current);
   for (const auto& member : reachable_members(current)) {
     if (member.incarnation != view_.self().incarnation) {

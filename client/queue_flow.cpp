@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 
 #include <fmt/core.h>
 
@@ -269,6 +270,7 @@ bool queue_flow::send_part(queued_step& next, flow_context& shared) {
 }
 
 void queue_flow::send(messages::queue_step step, std::uint64_t size_bytes, flow_context& shared) {
+  assert(!failure_);
   // A large local chunk counts as half a window, so that the next is there when it ends.
   const auto weight = std::min(size_bytes, queue_window.bytes / 2);
   sent_.push_back(weight);
@@ -332,6 +334,7 @@ void queue_flow::on_progress(const messages::queue_progress& report, flow_contex
 }
 
 void queue_flow::retire_front(flow_context& shared) {
+  assert(shared.in_flight.steps >= sent_.size() && shared.in_flight.bytes >= sent_bytes_);
   sent_bytes_ -= sent_.front();
   shared.in_flight.bytes -= sent_.front();
   --shared.in_flight.steps;

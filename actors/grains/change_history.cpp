@@ -1,6 +1,7 @@
 #include "actors/grains/change_history.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace gpubridge::actors {
 
@@ -24,6 +25,8 @@ void change_history::open(const saved_history& saved) {
 }
 
 void change_history::advance() {
+  // A mark that was used twice would hide a rollback from a caller.
+  assert(current_ < next_);
   current_ = next_;
   ++next_.count;
 }

@@ -1,5 +1,7 @@
 #include "client/grains/call_budget.hpp"
 
+#include <cassert>
+
 #include <fmt/core.h>
 
 #include "client/admission.hpp"
@@ -40,6 +42,7 @@ result<void> call_budget::take(std::uint64_t size_bytes, std::chrono::millisecon
 void call_budget::give_back(std::uint64_t size_bytes) {
   std::unique_lock lock(mutex_);
   const bool had_room = has_room();
+  assert(taken_.steps > 0 && taken_.bytes >= size_bytes);
   --taken_.steps;
   taken_.bytes -= size_bytes;
   if (had_room || !has_room()) {

@@ -1,5 +1,6 @@
 #include "client/grains/route.hpp"
 
+#include <cassert>
 #include <random>
 
 #include <fmt/core.h>
@@ -224,6 +225,7 @@ void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connecti
   std::unique_lock lock(mutex_);
   --in_flight_;
   const auto call = calls_.find(number);
+  assert(call != calls_.end() && call->second.is_sent);
   if (never_ran) {
     put_back(call, answer ? answer->failure.value_or(error{}) : answer.error());
   } else if (is_lost) {
@@ -276,6 +278,8 @@ void grain_route::search() {
 void grain_route::on_found(grain_locator::outcome found) {
   std::unique_lock lock(mutex_);
   is_searching_ = false;
+  // Calls with a new ticket could pass those that have the old one.
+  assert(in_flight_ == 0 && !place_);
   if (found) {
     node_ = found->node;
     entry_ = found->ticket.entry;
@@ -340,6 +344,7 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
     return false;
   }
   auto& call = next->second;
+  assert(!call.is_sent);
   const auto number = last_sent_ = next->first;
   if (rollback_ && call.answer) {
     end(next, fail(*std::exchange(rollback_, nullptr)));

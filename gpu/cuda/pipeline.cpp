@@ -1,6 +1,7 @@
 #include "gpu/cuda/pipeline.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <utility>
 
@@ -55,6 +56,7 @@ result<void> pipeline::open() {
 }
 
 void pipeline::serve(std::shared_ptr<batch_queue> queue) {
+  assert(idle());
   queue_ = std::move(queue);
 }
 
