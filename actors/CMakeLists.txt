@@ -1,53 +1,53 @@
 gpubridge_add_library(actors
   SOURCES
-    claim_table.cpp
-    collectives/agent.cpp
-    command_queue.cpp
-    compiler_pool.cpp
-    device_grain.cpp
-    device_session.cpp
-    file_agent.cpp
+    compile/claim_table.cpp
+    compile/compiler_pool.cpp
+    compile/kernel_cache.cpp
+    device/command_queue.cpp
+    device/device_grain.cpp
+    device/device_session.cpp
+    device/launch_check.cpp
+    device/memory_account.cpp
+    device/printed_text.cpp
+    device/resources.cpp
+    device/share_table.cpp
+    device/step_binding.cpp
+    device/variable_targets.cpp
     grains/activation.cpp
     grains/activation_turns.cpp
-    grains/buffer_capture.cpp
     grains/call_answer.cpp
-    grains/change_history.cpp
-    grains/checkpoint_scheduler.cpp
-    grains/command_review.cpp
+    grains/commands/command_review.cpp
+    grains/commands/device_seat.cpp
+    grains/commands/grain_queue.cpp
+    grains/commands/kernel_facts.cpp
     grains/compiler_grain.cpp
     grains/cycle_search.cpp
     grains/departure.cpp
-    grains/device_seat.cpp
     grains/evictor.cpp
     grains/factory_memo.cpp
-    grains/grain_queue.cpp
-    grains/grain_saver.cpp
-    grains/grain_state.cpp
     grains/grain_strand.cpp
     grains/host.cpp
     grains/inbox.cpp
-    grains/kernel_facts.cpp
     grains/live_grain.cpp
-    grains/named_buffers.cpp
     grains/residents.cpp
     grains/runtime.cpp
-    grains/saved_fields.cpp
-    grains/saved_state.cpp
-    grains/shared_reader.cpp
-    grains/state_files.cpp
+    grains/saving/buffer_capture.cpp
+    grains/saving/change_history.cpp
+    grains/saving/checkpoint_scheduler.cpp
+    grains/saving/grain_saver.cpp
+    grains/saving/grain_state.cpp
+    grains/saving/named_buffers.cpp
+    grains/saving/saved_fields.cpp
+    grains/saving/saved_state.cpp
+    grains/saving/shared_reader.cpp
+    grains/saving/state_files.cpp
     grains/store_check.cpp
     grains/ticket_office.cpp
-    kernel_cache.cpp
-    launch_check.cpp
-    memory_account.cpp
-    npy_file.cpp
-    printed_text.cpp
-    resources.cpp
-    share_table.cpp
-    step_binding.cpp
     tracing/batch_trace.cpp
     tracing/trace_desk.cpp
-    transfer_agent.cpp
-    variable_targets.cpp
+    transfer/collective_agent.cpp
+    transfer/file_agent.cpp
+    transfer/npy_file.cpp
+    transfer/transfer_agent.cpp
   PUBLIC gpubridge_client gpubridge_compiler_cache gpubridge_coordination
   PRIVATE gpubridge_compiler)

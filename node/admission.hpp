@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "actors/grains/state_files.hpp"
+#include "actors/grains/saving/state_files.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "cluster/store/remote_store.hpp"

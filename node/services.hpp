@@ -5,12 +5,12 @@
 #include <optional>
 #include <vector>
 
-#include "actors/collectives/agent.hpp"
-#include "actors/device_grain.hpp"
-#include "actors/file_agent.hpp"
+#include "actors/compile/kernel_cache.hpp"
+#include "actors/device/device_grain.hpp"
 #include "actors/grains/runtime.hpp"
-#include "actors/kernel_cache.hpp"
-#include "actors/transfer_agent.hpp"
+#include "actors/transfer/collective_agent.hpp"
+#include "actors/transfer/file_agent.hpp"
+#include "actors/transfer/transfer_agent.hpp"
 #include "cluster/membership.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"

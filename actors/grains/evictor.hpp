@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "actors/device/room_maker.hpp"
 #include "actors/grains/ticket_office.hpp"
-#include "actors/room_maker.hpp"
 
 namespace gpubridge::actors {
 

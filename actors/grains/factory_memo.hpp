@@ -6,7 +6,7 @@
 
 #include <gpubridge/grain_type.hpp>
 
-#include "actors/grains/saved_state.hpp"
+#include "actors/grains/saving/saved_state.hpp"
 
 namespace gpubridge::actors {
 

@@ -8,9 +8,9 @@
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
-#include "actors/grains/buffer_capture.hpp"
-#include "actors/grains/grain_saver.hpp"
-#include "actors/grains/saved_fields.hpp"
+#include "actors/grains/saving/buffer_capture.hpp"
+#include "actors/grains/saving/grain_saver.hpp"
+#include "actors/grains/saving/saved_fields.hpp"
 
 namespace gpubridge::actors {
 

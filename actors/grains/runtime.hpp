@@ -8,9 +8,9 @@
 #include <gpubridge/grain_type.hpp>
 #include <gpubridge/limits.hpp>
 
-#include "actors/code_source.hpp"
-#include "actors/grains/state_files.hpp"
-#include "actors/room_maker.hpp"
+#include "actors/compile/code_source.hpp"
+#include "actors/device/room_maker.hpp"
+#include "actors/grains/saving/state_files.hpp"
 #include "cluster/peers.hpp"
 #include "cluster/runtime.hpp"
 #include "cluster/store/lease_keeper.hpp"

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "actors/code_source.hpp"
+#include "actors/compile/code_source.hpp"
 #include "actors/grains/activation.hpp"
 
 namespace gpubridge::actors {

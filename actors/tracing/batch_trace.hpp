@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "actors/resources.hpp"
+#include "actors/device/resources.hpp"
 #include "actors/tracing/trace_desk.hpp"
 
 namespace gpubridge::actors {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "actors/grains/state_files.hpp"
+#include "actors/grains/saving/state_files.hpp"
 #include "cluster/store/remote_store.hpp"
 #include "node/folders/location.hpp"
 

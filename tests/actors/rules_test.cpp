@@ -1,6 +1,6 @@
-#include "actors/claim_table.hpp"
-#include "actors/launch_check.hpp"
-#include "actors/printed_text.hpp"
+#include "actors/compile/claim_table.hpp"
+#include "actors/device/launch_check.hpp"
+#include "actors/device/printed_text.hpp"
 #include "tests/support/check.hpp"
 
 using namespace gpubridge;

@@ -65,10 +65,10 @@ target_link_libraries(toolchain PUBLIC base elf lz4 zstd)
 add_fuzzer(messages SOURCES cluster/frame_*.cpp messages/chunk_memory.cpp messages/protocol.cpp)
 add_fuzzer(ptx SOURCES gpu/cpu/passes/*.cpp gpu/cpu/ptx/*.cpp LINK toolchain)
 add_fuzzer(binary LINK toolchain)
-add_fuzzer(npy SOURCES actors/npy_file.cpp cli/arrays/*.cpp cli/kernel_argument.cpp
+add_fuzzer(npy SOURCES actors/transfer/npy_file.cpp cli/arrays/*.cpp cli/kernel_argument.cpp
            messages/npy_header.cpp node/process/binding.cpp)
 add_fuzzer(cache SOURCES client/source/outline.cpp client/source/saved_code.cpp
            client/source/text_encoding.cpp client/source/tokens.cpp
            gpu/compiler/cache/disk_cache.cpp os/file_cache.cpp)
-add_fuzzer(state SOURCES actors/grains/saved_state.cpp actors/grains/state_files.cpp
+add_fuzzer(state SOURCES actors/grains/saving/saved_state.cpp actors/grains/saving/state_files.cpp
            client/grains/cbor*.cpp cluster/directory.cpp)

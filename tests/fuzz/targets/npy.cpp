@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "actors/npy_file.hpp"
+#include "actors/transfer/npy_file.hpp"
 #include "cli/arrays/array_reader.hpp"
 #include "cli/kernel_argument.hpp"
 #include "cluster/sockets.hpp"

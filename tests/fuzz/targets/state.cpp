@@ -4,8 +4,8 @@
 
 #include <gpubridge/cbor.hpp>
 
-#include "actors/grains/saved_state.hpp"
-#include "actors/grains/state_files.hpp"
+#include "actors/grains/saving/saved_state.hpp"
+#include "actors/grains/saving/state_files.hpp"
 #include "cluster/directory.hpp"
 #include "cluster/store/keys.hpp"
 #include "os/sealed.hpp"

@@ -1,7 +1,7 @@
 #include <fstream>
 #include <thread>
 
-#include "actors/grains/named_buffers.hpp"
+#include "actors/grains/saving/named_buffers.hpp"
 #include "cluster/store/sqlite.hpp"
 #include "os/files.hpp"
 #include "tests/node/grains/subject.hpp"

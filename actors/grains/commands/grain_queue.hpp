@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <gpubridge/task.hpp>
+
+#include "actors/grains/commands/device_seat.hpp"
+
+namespace gpubridge::actors {
+
+class command_review;
+
+/// A grain's queue, which is open only while it is in use, and is replaced when the grain has seen
+/// it fail. It belongs to the grain's strand.
+class grain_queue {
+public:
+  explicit grain_queue(device_seat& seat) : seat_(seat) {}
+
+  device_seat& seat() const { return seat_; }
+  gpubridge::queue get();
+  /// It is closed, or has done all its work.
+  bool is_idle() const;
+  /// It is open, and the grain's code has kept no handle to it.
+  bool is_closable() const;
+  std::uint64_t launches() const;
+
+  /// Whether `check_commands` has anything to do.
+  bool has_unchecked_commands() const;
+  /// Fails if the device refuses a command since the last time, and the grain has not seen that.
+  task<void> check_commands();
+  /// Whether it has failed since the last time, in a way that the grain or its caller has seen.
+  bool take_seen_failure();
+
+  /// Ready when the commands so far are done. The grain does not see their failure by it.
+  future<void> passed();
+  bool has_failed_unseen() const;
+
+  /// Whether `tend` has anything to do.
+  bool needs_tending() const;
+  /// Between turns: waits for room, or replaces the queue. It fails if the grain cannot go on,
+  /// since its buffers are not what its code believes.
+  task<void> tend();
+  /// Waits for the queue's work, and fails as `tend` does.
+  task<void> flush();
+  void close_if_idle();
+  /// Has `tend` fail so.
+  void spoil(const error& cause);
+  const error* spoilt_by() const { return spoilt_by_.get(); }
+
+private:
+  void drop_if_seen_to_fail();
+
+  device_seat& seat_;
+  std::optional<gpubridge::queue> queue_;
+  std::shared_ptr<command_review> review_;
+  /// Before `review_`.
+  std::uint64_t earlier_launches_ = 0;
+  std::unique_ptr<error> spoilt_by_;
+  bool has_seen_failure_ = false;
+};
+
+} // namespace gpubridge::actors

@@ -1,0 +1,167 @@
+#include "actors/grains/saving/grain_saver.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "os/log.hpp"
+
+namespace gpubridge::actors {
+
+using std::chrono::steady_clock;
+
+grain_saver::grain_saver(setting given, const net::directory& store, state_files& files,
+                         net::grain_listing claimed)
+    : with_(given),
+      state_(store, files, given.strand.name(), claimed.epoch, std::move(claimed.state),
+             claimed.was_interrupted && given.policy != saving::never) {}
+
+void grain_saver::note_change() {
+  history().advance();
+  if (unsaved_since_.load() == time_point::max()) {
+    unsaved_since_ = steady_clock::now();
+  }
+}
+
+void grain_saver::schedule(std::uint64_t size_bytes) {
+  if (policy() <= saving::every_call) {
+    schedule_under_any_policy(size_bytes);
+  }
+}
+
+void grain_saver::schedule_under_any_policy(std::uint64_t size_bytes) {
+  size_bytes_ = size_bytes;
+  if (!std::exchange(is_scheduled_, true)) {
+    with_.checkpoints.add(with_.grain.share(), size_bytes);
+  }
+}
+
+void grain_saver::on_checkpoint_failed(const error& cause) {
+  if (!state_.is_superseded() && with_.checkpoints.may_log_failure()) {
+    os::log_error(fmt::format("cannot save {}, and will try again: {}", with_.strand.name(),
+                              to_string(cause)));
+  }
+  with_.checkpoints.note_work(); // So that trying again keeps to its share of the time.
+  schedule(size_bytes_);
+}
+
+future<void> grain_saver::save(grain_snapshot snapshot) {
+  const auto done = std::make_shared<detail::future_state<void>>();
+  submit(std::move(snapshot), done);
+  return future<void>(done);
+}
+
+void grain_saver::save_in_background(grain_snapshot snapshot) {
+  submit(std::move(snapshot), nullptr);
+}
+
+void grain_saver::submit(grain_snapshot snapshot, waiter done) {
+  captured_ = snapshot.mark;
+  auto next = std::make_unique<job>(job{std::move(snapshot), steady_clock::now()});
+  if (next_job_) {
+    next->snapshot.is_requested |= next_job_->snapshot.is_requested;
+    next->waiters = std::move(next_job_->waiters);
+    if (auto& taken = next_job_->snapshot.taken) {
+      taken->on_ready([](const result<void>&) {}); // The later one comes after it on the queue.
+    }
+  }
+  if (done) {
+    next->waiters.push_back(std::move(done));
+  }
+  next_job_ = std::move(next);
+  if (!std::exchange(is_busy_, true)) {
+    const client::task_home::scope beside_the_turns(&with_.strand.background());
+    write_jobs(with_.grain.share());
+  }
+}
+
+detail::detached grain_saver::write_jobs(std::shared_ptr<owner> alive) {
+  while (const auto current = std::exchange(next_job_, nullptr)) {
+    const auto outcome = co_await state_.write(current->snapshot);
+    finish(*current, outcome);
+  }
+  is_busy_ = false;
+  // Any that are left have failed, as their changes could not be captured.
+  release_answers(history().current(), {});
+  for (const auto& each : std::exchange(resting_, {})) {
+    each->settle({});
+  }
+  if (std::exchange(wakes_owner_, false)) {
+    alive->wake();
+  }
+}
+
+void grain_saver::finish(const job& done, const result<void>& outcome) {
+  if (outcome) {
+    unsaved_since_ = history().has_unsaved_change() ? done.taken_at : time_point::max();
+  } else {
+    ++with_.tally.failed_saves;
+    wakes_owner_ = true; // Its queue may have failed, or it may be superseded.
+    captured_ = next_job_ ? captured_ : messages::change_mark{};
+    if (done.waiters.empty()) {
+      on_checkpoint_failed(outcome.error());
+    } else {
+      schedule(size_bytes_);
+    }
+  }
+  with_.tally.saves += state_.take_commit() ? 1 : 0;
+  release_answers(done.snapshot.mark, outcome);
+  for (const auto& each : done.waiters) {
+    each->settle(outcome);
+  }
+}
+
+future<void> grain_saver::rest() {
+  return is_busy_
+             ? future<void>(resting_.emplace_back(std::make_shared<detail::future_state<void>>()))
+             : future<void>(result<void>());
+}
+
+task<void> grain_saver::erase() {
+  unwrap(co_await rest());
+  unwrap(co_await state_.erase());
+  unsaved_since_ = time_point::max();
+}
+
+void grain_saver::go_back() {
+  history().go_back();
+  captured_ = {};
+  unsaved_since_ = time_point::max();
+}
+
+void grain_saver::answer(net::channel::reply_handler respond, messages::grain_answer reply) {
+  held_answer next{history().current(), std::move(respond), std::move(reply)};
+  if (policy() == saving::every_call && is_busy_ &&
+      (history().has_unsaved_change() || !held_.empty())) {
+    held_.push_back(std::move(next));
+  } else {
+    send(std::move(next));
+  }
+}
+
+void grain_saver::release_answers(messages::change_mark up_to, const result<void>& outcome) {
+  const auto end =
+      std::ranges::find_if(held_, [up_to](const held_answer& each) { return each.mark > up_to; });
+  for (auto next = held_.begin(); next != end; ++next) {
+    if (!outcome && !next->reply.failure && !history().is_saved(next->mark)) {
+      const auto& cause = outcome.error();
+      next->reply = {{},
+                     error{cause.code, "cannot save the grain: " + cause.message,
+                           with_.strand.name(), outcome::unknown}};
+      ++with_.tally.failed_calls;
+    }
+    send(std::move(*next));
+  }
+  held_.erase(held_.begin(), end);
+  if (held_.empty()) {
+    held_.shrink_to_fit();
+  }
+}
+
+void grain_saver::send(held_answer next) {
+  next.reply.mark = history().is_saved(next.mark) ? messages::change_mark{} : next.mark;
+  next.reply.saved_at = state_.version();
+  next.respond(std::move(next.reply));
+}
+
+} // namespace gpubridge::actors

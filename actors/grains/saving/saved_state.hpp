@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <gpubridge/bytes.hpp>
+#include <gpubridge/dtype.hpp>
+#include <gpubridge/error.hpp>
+
+#include "actors/grains/saving/change_history.hpp"
+
+namespace gpubridge::actors {
+
+/// Bytes that are kept in the record, or else in files, of which all but the last are equally long.
+struct saved_buffer {
+  std::string name{};
+  dtype type = dtype::opaque;
+  std::uint64_t size_bytes = 0;
+  std::uint64_t part_bytes = 0;
+  std::vector<std::string> parts{};
+  /// Format 1 has none.
+  bytes content{};
+};
+
+/// One save of a grain, as the cluster store has it.
+struct saved_state {
+  /// CBOR. Empty for a type without fields, and where they are in `large_fields`.
+  bytes fields{};
+  saved_buffer large_fields{};
+  std::vector<saved_buffer> buffers{};
+  /// The cluster's folder that has the parts, if there are any.
+  std::string folder{};
+  /// Format 1 has none.
+  saved_history history{};
+
+  std::vector<std::string> all_parts() const;
+};
+
+/// With no parts yet.
+saved_buffer plan_parts(std::string name, dtype type, std::uint64_t size_bytes);
+
+/// In a sealed envelope, with the format's version and a checksum.
+std::string to_record(const saved_state& state);
+/// Of any format so far.
+result<saved_state> from_record(std::string_view record);
+
+/// Half of a SHA-256, in hex. All zeros for none.
+using digest = std::array<char, 32>;
+
+digest digest_of(std::span<const std::byte> content);
+/// Of all but its history.
+digest digest_of(saved_state& state);
+
+} // namespace gpubridge::actors

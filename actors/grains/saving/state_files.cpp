@@ -1,0 +1,187 @@
+#include "actors/grains/saving/state_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include <unistd.h>
+
+#include "os/files.hpp"
+#include "os/sealed.hpp"
+#include "os/sha256.hpp"
+#include "os/system_error.hpp"
+
+namespace gpubridge::actors {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr os::file_format part_format{"part", 1};
+constexpr std::uint64_t allowance_bytes = std::uint64_t{64} << 20U;
+constexpr std::uint64_t max_part_bytes = std::uint64_t{1} << 30U;
+constexpr std::chrono::minutes disk_patience{10};
+
+std::string_view checksum_of(std::string_view sealed) {
+  return sealed.substr(sealed.find('\n') - os::sha256_hex_digits, os::sha256_hex_digits);
+}
+
+/// Names come from the store and from other nodes, and must not lead out of the folder.
+bool is_plain(std::string_view name) {
+  return !name.empty() && name.find_first_not_of("0123456789abcdef-") == std::string_view::npos;
+}
+
+/// Makes the last `levels` of the path, and no more: a state folder that has gone may be a file
+/// system that is no longer mounted.
+result<void> make_folder(const fs::path& folder, unsigned levels) {
+  std::error_code failure;
+  if (levels == 0 || fs::is_directory(folder, failure)) {
+    return {};
+  }
+  return make_folder(folder.parent_path(), levels - 1).and_then([&]() -> result<void> {
+    if (fs::create_directory(folder, failure); failure) {
+      return os::system_failure("cannot make " + folder.string(), failure.value());
+    }
+    return os::sync_folder(folder.parent_path());
+  });
+}
+
+result<shared_bytes> read_part(const fs::path& file) {
+  const auto blame = [&](errc code, const std::string& flaw) {
+    return fail(code, file.string() + " " + flaw);
+  };
+  std::error_code failure;
+  if (!fs::exists(file, failure) && !failure) {
+    return blame(errc::corrupt, "is missing");
+  }
+  auto content = os::read_file(file, max_part_bytes);
+  if (!content) {
+    return fail(std::move(content.error()));
+  }
+  const auto whole = std::make_shared<const std::string>(std::move(*content));
+  const auto payload = os::unseal(part_format, *whole);
+  if (!payload) {
+    return blame(payload.error().code, payload.error().message);
+  }
+  if (!file.native().ends_with(checksum_of(*whole))) {
+    return blame(errc::corrupt, "has the content of another file");
+  }
+  return shared_bytes(whole, std::as_bytes(std::span(*payload)));
+}
+
+} // namespace
+
+future<part_allowance::grant> part_allowance::ask(std::uint64_t size_bytes) {
+  const client::promise<grant> granted;
+  std::unique_lock lock(mutex_);
+  waiting_.emplace_back(size_bytes, granted);
+  serve_waiting(lock);
+  return granted.get_future(disk_patience);
+}
+
+void part_allowance::serve_waiting(std::unique_lock<std::mutex>& lock) {
+  std::vector<decltype(waiting_)::value_type> served;
+  for (; !waiting_.empty() && granted_bytes_ < allowance_bytes; waiting_.pop_front()) {
+    granted_bytes_ += served.emplace_back(std::move(waiting_.front())).first;
+  }
+  lock.unlock();
+  for (const auto& [size_bytes, granted] : served) {
+    granted(grant(nullptr, [self = shared_from_this(), size = size_bytes](void*) {
+      std::unique_lock again(self->mutex_);
+      self->granted_bytes_ -= size;
+      self->serve_waiting(again);
+    }));
+  }
+}
+
+future<std::string> state_files::write(const std::string& grain, messages::revision epoch,
+                                       shared_bytes content, std::string earlier) {
+  return on_disk<std::string>([folder = folder_of(cluster(), grain), epoch,
+                               content = std::move(content),
+                               earlier = std::move(earlier)]() -> result<std::string> {
+    const auto sealed = os::seal(part_format, content.span());
+    // The copy in memory may be the last sound one.
+    if (earlier.ends_with(checksum_of(sealed)) &&
+        os::read_file(folder / earlier, max_part_bytes) == sealed) {
+      return earlier;
+    }
+    auto name = std::to_string(epoch).append("-").append(checksum_of(sealed));
+    return make_folder(folder, 2)
+        .and_then([&] { return os::write_file(folder / name, std::as_bytes(std::span(sealed))); })
+        .and_then([&] { return os::sync_folder(folder); })
+        .map([&] { return std::move(name); });
+  });
+}
+
+future<shared_bytes> state_files::read(const std::string& cluster, const std::string& grain,
+                                       const std::string& part) {
+  if (!is_plain(cluster) || !is_plain(part)) {
+    return future<shared_bytes>(fail(errc::corrupt, "its record names no proper file"));
+  }
+  return on_disk<shared_bytes>(std::bind_front(read_part, folder_of(cluster, grain) / part));
+}
+
+future<void> state_files::renew_mark() const {
+  if (!folder_.renew_mark) {
+    return future<void>(result<void>());
+  }
+  const client::promise<void> renewed;
+  folder_.renew_mark(renewed);
+  return renewed.get_future(disk_patience);
+}
+
+future<void> state_files::sweep(const std::string& grain, messages::revision first,
+                                messages::revision last, std::vector<std::string> kept) {
+  std::ranges::sort(kept);
+  auto swept = on_disk<void>([folder = folder_of(cluster(), grain), first, last,
+                              kept = std::move(kept)] {
+    std::error_code failure;
+    std::error_code ignored;
+    for (fs::directory_iterator next(folder, failure), end; !failure && next != end;
+         next.increment(failure)) {
+      const std::string name = next->path().filename();
+      auto written_in = std::numeric_limits<messages::revision>::max();
+      std::from_chars(name.data(), name.data() + name.size(), written_in);
+      if (first <= written_in && written_in <= last && !std::ranges::binary_search(kept, name)) {
+        fs::remove(next->path(), ignored);
+      }
+    }
+    ::rmdir(folder.c_str());
+    return result<void>();
+  });
+  // One that was given up on could go on to remove the parts of a later save.
+  return std::move(swept).within(std::chrono::milliseconds::max());
+}
+
+void state_files::find(const std::string& name, std::function<void(result<void>)> done) {
+  disk_->post([root = folder_.root, name, done = std::move(done)] {
+    const fs::path relative(name);
+    std::error_code failure;
+    if (root.empty()) {
+      done(fail(errc::unsupported, "it has no state folder"));
+    } else if (std::ranges::all_of(relative, is_plain, &fs::path::native) &&
+               fs::exists(root / relative, failure)) {
+      done({});
+    } else {
+      done(fail(errc::io, "it does not see that file in " + root.string()));
+    }
+  });
+}
+
+template <class T>
+future<T> state_files::on_disk(std::function<result<T>()> work) {
+  if (folder_.root.empty()) {
+    return future<T>(
+        fail(errc::unsupported,
+             "buffers and large fields need a state folder, and the node has no --state-dir"));
+  }
+  const client::promise<T> done;
+  disk_->post([work = std::move(work), done] { done(work()); });
+  return done.get_future(disk_patience);
+}
+
+fs::path state_files::folder_of(const std::string& cluster, const std::string& grain) const {
+  const auto digest = os::sha256_hex(grain);
+  return folder_.root / cluster / digest.substr(0, 2) / digest;
+}
+
+} // namespace gpubridge::actors
