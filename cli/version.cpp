@@ -8,8 +8,8 @@
 #include <openssl/crypto.h>
 #include <sqlite3.h>
 
-#include "cluster/frame_guard.hpp"
-#include "cluster/seam/caf_release.hpp"
+#include "cluster/runtime/seam/caf_release.hpp"
+#include "cluster/transport/frame_guard.hpp"
 #include "gpu/compiler/worker.hpp"
 
 namespace gpubridge::cli {

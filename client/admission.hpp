@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::client {
 

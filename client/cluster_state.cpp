@@ -7,7 +7,7 @@
 
 #include "client/grains/route_table.hpp"
 #include "client/program_state.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::client {
 

@@ -11,7 +11,7 @@
 
 #include "client/promise.hpp"
 #include "client/queue_flow.hpp"
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::client {
 

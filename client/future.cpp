@@ -5,9 +5,9 @@
 #include <fmt/core.h>
 
 #include "client/forked.hpp"
-#include "cluster/exception_guard.hpp"
-#include "cluster/runtime.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/exception_guard.hpp"
+#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::detail {

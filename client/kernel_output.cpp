@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/fork.hpp"
 #include "os/log.hpp"
 #include "os/text_output.hpp"

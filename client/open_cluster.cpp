@@ -5,12 +5,12 @@
 #include <mutex>
 
 #include "client/handle_access.hpp"
-#include "cluster/client_link.hpp"
-#include "cluster/runtime.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/timers.hpp"
-#include "cluster/tls/credentials.hpp"
-#include "cluster/ucx/ucx_link.hpp"
+#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/timers.hpp"
+#include "cluster/transport/client_link.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/tls/credentials.hpp"
+#include "cluster/transport/ucx/ucx_link.hpp"
 #include "os/fork.hpp"
 
 namespace gpubridge {

@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 
 #include "client/kernel_output.hpp"
-#include "cluster/exception_guard.hpp"
+#include "cluster/runtime/exception_guard.hpp"
 #include "messages/argument_check.hpp"
 #include "os/log.hpp"
 

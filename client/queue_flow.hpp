@@ -25,7 +25,7 @@
 #include <variant>
 #include <vector>
 
-#include "cluster/link.hpp"
+#include "cluster/transport/link.hpp"
 #include "os/ring.hpp"
 
 namespace gpubridge::client {

@@ -1,29 +1,29 @@
 gpubridge_add_library(cluster
   SOURCES
-    channel.cpp
-    client_link.cpp
-    doorway.cpp
-    exception_guard.cpp
-    frame_guard.cpp
-    frame_reader.cpp
-    keepalive.cpp
-    local_link.cpp
-    outbox.cpp
     peers.cpp
-    rights.cpp
-    seam/caf_release.cpp
-    seam/caf_runtime.cpp
-    socket_link.cpp
-    sockets.cpp
-    strand.cpp
-    timers.cpp
-    tls/cipher.cpp
-    tls/credentials.cpp
-    tls/openssl.cpp
+    runtime/exception_guard.cpp
+    runtime/seam/caf_release.cpp
+    runtime/seam/caf_runtime.cpp
+    runtime/strand.cpp
+    runtime/timers.cpp
+    transport/channel.cpp
+    transport/client_link.cpp
+    transport/doorway.cpp
+    transport/frame_guard.cpp
+    transport/frame_reader.cpp
+    transport/keepalive.cpp
+    transport/local_link.cpp
+    transport/outbox.cpp
+    transport/rights.cpp
+    transport/socket_link.cpp
+    transport/sockets.cpp
+    transport/tls/cipher.cpp
+    transport/tls/credentials.cpp
+    transport/tls/openssl.cpp
   PUBLIC gpubridge_messages
   PRIVATE gpubridge_caf OpenSSL::SSL)
 
-add_subdirectory(ucx)
+add_subdirectory(transport/ucx)
 
 if(GPUBRIDGE_CLIENT_ONLY)
   return()
@@ -32,11 +32,11 @@ endif()
 # What a node needs, and a client does not.
 gpubridge_add_library(coordination
   SOURCES
-    actor_pool.cpp
     directory.cpp
     membership.cpp
     placement.cpp
     placement_policies.cpp
+    runtime/actor_pool.cpp
     store/embedded_store.cpp
     store/etcd_batch.cpp
     store/etcd_gateway.cpp
@@ -49,6 +49,6 @@ gpubridge_add_library(coordination
     store/sqlite.cpp
     store/tables.cpp
     store/transaction_batcher.cpp
-    tls/authority.cpp
+    transport/tls/authority.cpp
   PUBLIC gpubridge_cluster
   PRIVATE OpenSSL::Crypto PkgConfig::httplib SQLite::SQLite3)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "cluster/runtime/timers.hpp"
 #include "cluster/store/keys.hpp"
 #include "cluster/store/values.hpp"
-#include "cluster/timers.hpp"
 #include "messages/codec.hpp"
 #include "os/log.hpp"
 

@@ -10,10 +10,10 @@
 #include <map>
 #include <memory>
 
-#include "cluster/actor.hpp"
-#include "cluster/channel.hpp"
 #include "cluster/peers.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "cluster/store/store.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::net {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::net {
 

@@ -135,7 +135,7 @@ struct goodbye {
   error cause;
 };
 
-/// Between the two ends of a link, and seen by nobody else: see cluster/ucx/ucx_link.cpp.
+/// Between the two ends of a link, and seen by nobody else: see cluster/transport/ucx/ucx_link.cpp.
 struct ucx_signal {
   enum class word : std::uint8_t { offer, address, greeted, payload, decline };
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "actors/grains/saving/state_files.hpp"
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "cluster/store/remote_store.hpp"
 #include "node/folders/location.hpp"

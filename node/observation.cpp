@@ -1,6 +1,6 @@
 #include "node/observation.hpp"
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::node {
 

@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "client/open_cluster.hpp"
-#include "cluster/socket_link.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/strand.hpp"
-#include "cluster/tls/credentials.hpp"
-#include "cluster/ucx/lane.hpp"
-#include "cluster/ucx/ucx_link.hpp"
+#include "cluster/runtime/strand.hpp"
+#include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/tls/credentials.hpp"
+#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/ucx_link.hpp"
 #include "gpu/compiler/worker.hpp"
 #include "node/admission.hpp"
 #include "node/devices.hpp"

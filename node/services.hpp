@@ -12,7 +12,7 @@
 #include "actors/transfer/file_agent.hpp"
 #include "actors/transfer/transfer_agent.hpp"
 #include "cluster/membership.hpp"
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 
 namespace gpubridge::node {

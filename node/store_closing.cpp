@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "cluster/runtime/timers.hpp"
 #include "cluster/store/keys.hpp"
-#include "cluster/timers.hpp"
 #include "node/folders/store_calls.hpp"
 #include "os/log.hpp"
 

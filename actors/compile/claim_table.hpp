@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

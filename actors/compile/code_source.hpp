@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "cluster/actor.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "messages/compile_job.hpp"
 
 namespace gpubridge::actors {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "gpu/compiler/worker.hpp"
 
 namespace gpubridge::actors {

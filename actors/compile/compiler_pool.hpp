@@ -13,7 +13,7 @@
 #include "actors/compile/code_source.hpp"
 #include "actors/tracing/trace_desk.hpp"
 #include "cluster/peers.hpp"
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 
 namespace gpubridge::actors {
 

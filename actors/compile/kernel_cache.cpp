@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "gpu/compiler/cache/cache_key.hpp"
 #include "messages/source_limit.hpp"
 #include "os/log.hpp"

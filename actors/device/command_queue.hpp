@@ -6,7 +6,7 @@
 
 #include "actors/device/step_binding.hpp"
 #include "actors/tracing/batch_trace.hpp"
-#include "cluster/link.hpp"
+#include "cluster/transport/link.hpp"
 #include "os/ring.hpp"
 
 namespace gpubridge::actors {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "actors/device/device_session.hpp"
-#include "cluster/actor.hpp"
+#include "cluster/runtime/actor.hpp"
 
 namespace gpubridge::actors {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "gpu/device.hpp"
 #include "messages/commands.hpp"
 

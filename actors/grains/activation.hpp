@@ -22,7 +22,7 @@
 #include "actors/grains/grain_strand.hpp"
 #include "actors/grains/inbox.hpp"
 #include "actors/grains/live_grain.hpp"
-#include "cluster/actor_pool.hpp"
+#include "cluster/runtime/actor_pool.hpp"
 #include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {

@@ -15,7 +15,7 @@
 #include <atomic>
 #include <memory>
 
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

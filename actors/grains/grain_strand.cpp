@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include "client/hosting/callee.hpp"
-#include "cluster/strand.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/strand.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::actors {
 

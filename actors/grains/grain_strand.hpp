@@ -13,8 +13,8 @@
 
 #include "actors/grains/cycle_search.hpp"
 #include "client/task_home.hpp"
-#include "cluster/actor.hpp"
-#include "cluster/actor_pool.hpp"
+#include "cluster/runtime/actor.hpp"
+#include "cluster/runtime/actor_pool.hpp"
 
 namespace gpubridge::actors {
 

@@ -9,7 +9,7 @@
 
 #include <gpubridge/grain_type.hpp>
 
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

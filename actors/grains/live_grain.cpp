@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "client/hosting/hosting.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::actors {
 

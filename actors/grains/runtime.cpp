@@ -7,7 +7,7 @@
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
 #include "client/hosting/hosting.hpp"
-#include "cluster/actor_pool.hpp"
+#include "cluster/runtime/actor_pool.hpp"
 
 namespace gpubridge::actors {
 

@@ -12,7 +12,7 @@
 #include "actors/device/room_maker.hpp"
 #include "actors/grains/saving/state_files.hpp"
 #include "cluster/peers.hpp"
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 #include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "cluster/link.hpp"
+#include "cluster/transport/link.hpp"
 
 namespace gpubridge::actors {
 

@@ -8,8 +8,8 @@
 
 #include "actors/compile/code_source.hpp"
 #include "actors/transfer/npy_file.hpp"
-#include "cluster/actor.hpp"
-#include "cluster/channel.hpp"
+#include "cluster/runtime/actor.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/hosting/hosting.hpp"
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

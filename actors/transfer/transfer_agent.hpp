@@ -6,8 +6,8 @@
 #include <gpubridge/cluster.hpp>
 
 #include "actors/compile/code_source.hpp"
-#include "cluster/actor.hpp"
-#include "cluster/channel.hpp"
+#include "cluster/runtime/actor.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::actors {
 

@@ -1,7 +1,7 @@
 #include "benchmarks/grains/meter_cluster.hpp"
 
 #include "benchmarks/harness.hpp"
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 
 namespace gpubridge::bench {
 

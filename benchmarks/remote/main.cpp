@@ -9,7 +9,7 @@
 
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
-#include "cluster/tls/authority.hpp"
+#include "cluster/transport/tls/authority.hpp"
 #include "node/process/local_cluster.hpp"
 #include "node/process/node_process.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
-#include "cluster/seam/caf_version.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 
 namespace gpubridge::bench {
 

@@ -7,7 +7,7 @@
 
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 
 namespace gpubridge::bench {
 

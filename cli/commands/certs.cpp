@@ -1,5 +1,5 @@
 #include "cli/commands/command.hpp"
-#include "cluster/tls/authority.hpp"
+#include "cluster/transport/tls/authority.hpp"
 
 namespace gpubridge::cli {
 

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "cli/doctor/checks.hpp"
-#include "cluster/sockets.hpp"
 #include "cluster/store/keys.hpp"
-#include "cluster/tls/credentials.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/tls/credentials.hpp"
 #include "node/admission.hpp"
 
 namespace gpubridge::cli::doctor {

@@ -1,6 +1,6 @@
 #include <gpubridge/caf/messages.hpp>
 
-#include "cluster/seam/caf_version.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 #include "messages/codec.hpp"
 
 namespace gpubridge::messages {

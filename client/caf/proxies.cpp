@@ -13,7 +13,7 @@
 #include <gpubridge/caf/messages.hpp>
 #include <gpubridge/caf/then.hpp>
 
-#include "cluster/seam/caf_version.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 
 namespace gpubridge::msg {
 

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::client {

@@ -16,7 +16,7 @@
 #include "client/grains/call_budget.hpp"
 #include "client/grains/locator.hpp"
 #include "client/hosting/callee.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::client {
 

@@ -12,7 +12,7 @@
 #include "client/cluster_state.hpp"
 #include "client/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge {

@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::net {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cluster/actor.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "cluster/store/store.hpp"
 #include "cluster/store/tables.hpp"
 

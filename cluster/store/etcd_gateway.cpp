@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 #include <httplib.h>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "os/files.hpp"
 
 namespace gpubridge::net {

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <memory>
 
-#include "cluster/actor.hpp"
+#include "cluster/runtime/actor.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "cluster/store/store.hpp"
-#include "cluster/timers.hpp"
 
 namespace gpubridge::net {
 

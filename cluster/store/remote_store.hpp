@@ -3,8 +3,8 @@
 #include <chrono>
 #include <mutex>
 
-#include "cluster/channel.hpp"
 #include "cluster/store/store.hpp"
+#include "cluster/transport/channel.hpp"
 
 namespace gpubridge::net {
 

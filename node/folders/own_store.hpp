@@ -4,7 +4,7 @@
 
 #include <gpubridge/node.hpp>
 
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "node/folders/location.hpp"
 #include "os/temporary_folder.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 
 namespace gpubridge::node::http {
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <span>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "node/folders/paths.hpp"
 
 namespace gpubridge::node {

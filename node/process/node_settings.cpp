@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "node/folders/paths.hpp"
 #include "node/process/resource_settings.hpp"
 

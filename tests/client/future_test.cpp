@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "client/promise.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 #include "tests/support/check.hpp"
 

@@ -5,10 +5,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "cluster/socket_link.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/tls/authority.hpp"
-#include "cluster/tls/credentials.hpp"
+#include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/tls/authority.hpp"
+#include "cluster/transport/tls/credentials.hpp"
 #include "tests/cluster/recorder.hpp"
 #include "tests/support/scratch.hpp"
 

@@ -2,11 +2,11 @@
 #include <mutex>
 #include <thread>
 
-#include "cluster/channel.hpp"
-#include "cluster/doorway.hpp"
-#include "cluster/frame_guard.hpp"
+#include "cluster/transport/channel.hpp"
+#include "cluster/transport/doorway.hpp"
+#include "cluster/transport/frame_guard.hpp"
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "tests/cluster/echo.hpp"
 
 using namespace gpubridge;

@@ -2,10 +2,10 @@
 #include <future>
 #include <set>
 
-#include "cluster/frame_guard.hpp"
 #include "cluster/peers.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
+#include "cluster/transport/frame_guard.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "tests/support/check.hpp"
 
 using namespace gpubridge;

@@ -4,7 +4,7 @@
 #include <deque>
 #include <mutex>
 
-#include "cluster/link.hpp"
+#include "cluster/transport/link.hpp"
 #include "tests/support/check.hpp"
 
 namespace gpubridge::test {

@@ -1,4 +1,4 @@
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 
 #include <array>
 #include <thread>

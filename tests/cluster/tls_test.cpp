@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "cluster/tls/cipher.hpp"
+#include "cluster/transport/tls/cipher.hpp"
 #include "os/files.hpp"
 #include "tests/cluster/echo.hpp"
 

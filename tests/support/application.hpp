@@ -5,7 +5,7 @@
 
 #include <gpubridge/caf/messages.hpp>
 
-#include "cluster/seam/caf_version.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 
 namespace gpubridge::test {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 
 namespace gpubridge::test {
 

@@ -1,7 +1,7 @@
 #include "actors/grains/commands/kernel_facts.hpp"
 
 #include "client/hosting/hosting.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {

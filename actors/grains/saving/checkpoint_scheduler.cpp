@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::actors {
 

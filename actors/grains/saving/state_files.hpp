@@ -19,7 +19,7 @@
 #include <gpubridge/bytes.hpp>
 
 #include "client/promise.hpp"
-#include "cluster/actor.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "messages/store.hpp"
 
 namespace gpubridge::actors {

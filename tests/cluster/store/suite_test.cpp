@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "cluster/socket_link.hpp"
 #include "cluster/store/history.hpp"
 #include "cluster/store/keys.hpp"
+#include "cluster/transport/socket_link.hpp"
 #include "tests/cluster/store/waiting_store.hpp"
 #include "tests/support/etcd_cluster.hpp"
 

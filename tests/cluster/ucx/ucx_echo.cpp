@@ -3,9 +3,9 @@
 #include <iostream>
 #include <thread>
 
-#include "cluster/socket_link.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/ucx/ucx_link.hpp"
+#include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/ucx/ucx_link.hpp"
 
 using namespace gpubridge;
 using namespace gpubridge::net;

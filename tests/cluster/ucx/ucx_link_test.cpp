@@ -8,11 +8,11 @@
 
 #include <poll.h>
 
-#include "cluster/socket_link.hpp"
-#include "cluster/ucx/devices.hpp"
-#include "cluster/ucx/lane.hpp"
-#include "cluster/ucx/reunion.hpp"
-#include "cluster/ucx/ucx_link.hpp"
+#include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/ucx/devices.hpp"
+#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/reunion.hpp"
+#include "cluster/transport/ucx/ucx_link.hpp"
 #include "tests/cluster/recorder.hpp"
 #include "tests/cluster/ucx/inspection.hpp"
 #include "tests/support/processes.hpp"

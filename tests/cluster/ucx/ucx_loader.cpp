@@ -12,7 +12,7 @@
 
 #include <ucm/api/ucm.h>
 
-#include "cluster/ucx/lane.hpp"
+#include "cluster/transport/ucx/lane.hpp"
 
 namespace {
 

@@ -44,9 +44,9 @@ endfunction()
 # What is not under test counts towards no coverage, and the linker drops what of it needs CAF.
 add_library(entry OBJECT entry.cpp word_mutator.cpp)
 add_part(support os/fork.cpp os/log.cpp os/text_output.cpp tests/support/scratch.cpp
-         tests/fuzz/repository.cpp client/future.cpp cluster/exception_guard.cpp
-         cluster/sockets.cpp cluster/strand.cpp cluster/timers.cpp cluster/tls/cipher.cpp
-         cluster/tls/credentials.cpp cluster/tls/openssl.cpp)
+         tests/fuzz/repository.cpp client/future.cpp cluster/runtime/exception_guard.cpp
+         cluster/transport/sockets.cpp cluster/runtime/strand.cpp cluster/runtime/timers.cpp cluster/transport/tls/cipher.cpp
+         cluster/transport/tls/credentials.cpp cluster/transport/tls/openssl.cpp)
 target_compile_options(entry PRIVATE -fno-sanitize=fuzzer,undefined)
 target_compile_options(support PRIVATE -O0 -ffunction-sections -fno-sanitize=fuzzer,undefined)
 target_compile_definitions(support PRIVATE

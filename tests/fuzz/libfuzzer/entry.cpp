@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cluster/runtime.hpp"
+#include "cluster/runtime/runtime.hpp"
 #include "tests/fuzz/libfuzzer/word_mutator.hpp"
 #include "tests/fuzz/parser.hpp"
 #include "tests/fuzz/repository.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "cluster/frame_reader.hpp"
+#include "cluster/transport/frame_reader.hpp"
 #include "messages/codec.hpp"
 #include "messages/protocol.hpp"
 #include "tests/fuzz/parser.hpp"

@@ -8,7 +8,7 @@
 #include "actors/transfer/npy_file.hpp"
 #include "cli/arrays/array_reader.hpp"
 #include "cli/kernel_argument.hpp"
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "node/process/binding.hpp"
 #include "tests/fuzz/parser.hpp"
 

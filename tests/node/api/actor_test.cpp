@@ -7,7 +7,7 @@
 
 #include <gpubridge/caf/then.hpp>
 
-#include "cluster/seam/caf_version.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 #include "tests/node/api/nodes.hpp"
 
 using namespace gpubridge;

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "client/open_cluster.hpp"
-#include "cluster/socket_link.hpp"
+#include "cluster/transport/socket_link.hpp"
 #include "tests/node/api/nodes.hpp"
 
 using namespace gpubridge;

@@ -5,7 +5,7 @@
 
 #include <gpubridge/stream.hpp>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "tests/node/arrays/array_nodes.hpp"
 
 namespace gpubridge::test {

@@ -1,8 +1,8 @@
 #include <future>
 
 #include "client/open_cluster.hpp"
-#include "cluster/socket_link.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
+#include "cluster/transport/socket_link.hpp"
 #include "node/http/health.hpp"
 #include "tests/cluster/recorder.hpp"
 #include "tests/node/clients/one_node.hpp"

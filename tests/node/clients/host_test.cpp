@@ -1,7 +1,7 @@
 #include <csignal>
 #include <thread>
 
-#include "cluster/channel.hpp"
+#include "cluster/transport/channel.hpp"
 #include "tests/node/clients/one_node.hpp"
 #include "tests/node/endurance/network.hpp"
 

@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
-#include "cluster/tls/authority.hpp"
+#include "cluster/transport/tls/authority.hpp"
 #include "tests/node/clients/one_node.hpp"
 #include "tests/support/processes.hpp"
 #include "tests/support/scratch.hpp"

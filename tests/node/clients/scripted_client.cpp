@@ -13,11 +13,11 @@
 #include <gpubridge/gpubridge.hpp>
 
 #include "client/promise.hpp"
-#include "cluster/channel.hpp"
-#include "cluster/client_link.hpp"
-#include "cluster/socket_link.hpp"
-#include "cluster/sockets.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
+#include "cluster/transport/channel.hpp"
+#include "cluster/transport/client_link.hpp"
+#include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "os/log.hpp"
 
 namespace {

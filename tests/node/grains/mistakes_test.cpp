@@ -3,7 +3,7 @@
 #include <future>
 #include <thread>
 
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 #include "tests/node/grains/ledger.hpp"
 

@@ -7,7 +7,7 @@
 
 #include <gpubridge/cbor.hpp>
 
-#include "cluster/sockets.hpp"
+#include "cluster/transport/sockets.hpp"
 #include "tests/node/http/watched_cluster.hpp"
 
 namespace gpubridge::test {

@@ -11,7 +11,7 @@
 #include <gpubridge/gpubridge.hpp>
 
 #include "client/promise.hpp"
-#include "cluster/timers.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gb = gpubridge;
 

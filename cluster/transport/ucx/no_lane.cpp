@@ -1,0 +1,14 @@
+#include "cluster/transport/ucx/lane.hpp"
+
+namespace gpubridge::net::ucx {
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a build with UCX keeps them.
+result<std::unique_ptr<lane>> lane::start(lane_options /*options*/) {
+  return fail(load().error());
+}
+
+result<void> load() {
+  return fail(errc::unsupported, "this build has no UCX: it was made with GPUBRIDGE_WITH_UCX=OFF");
+}
+
+} // namespace gpubridge::net::ucx
