@@ -5,7 +5,7 @@
 
 #include "cli/console.hpp"
 #include "cli/text_report.hpp"
-#include "client/source/nvcc_threads.hpp"
+#include "client/programs/source/nvcc_threads.hpp"
 
 namespace gpubridge::cli {
 

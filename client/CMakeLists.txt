@@ -1,4 +1,4 @@
-add_subdirectory(source)
+add_subdirectory(programs/source)
 
 gpubridge_add_library(client
   SOURCES
@@ -7,25 +7,19 @@ gpubridge_add_library(client
     arrays/folding.cpp
     arrays/making.cpp
     arrays/partition.cpp
+    arrays/reduction/partial.cpp
+    arrays/reduction/reducer.cpp
+    arrays/reduction/scalar.cpp
+    arrays/reduction/tile_pass.cpp
     arrays/replica_set.cpp
     arrays/selection.cpp
     arrays/sharded.cpp
-    caf/proxies.cpp
+    async/coroutine_frames.cpp
+    async/forked.cpp
+    async/future.cpp
+    async/task.cpp
     caf/messages.cpp
-    capture.cpp
-    cluster.cpp
-    cluster_state.cpp
-    collective.cpp
-    command_list.cpp
-    compile_route.cpp
-    connection.cpp
-    coroutine_frames.cpp
-    device.cpp
-    device_choice.cpp
-    device_state.cpp
-    event.cpp
-    forked.cpp
-    future.cpp
+    caf/proxies.cpp
     grains/any_grain.cpp
     grains/call_budget.cpp
     grains/cbor.cpp
@@ -38,31 +32,37 @@ gpubridge_add_library(client
     grains/route.cpp
     grains/route_table.cpp
     hosting/hosting.cpp
-    kernel.cpp
-    kernel_output.cpp
-    open_cluster.cpp
-    program.cpp
-    program_state.cpp
-    queue.cpp
-    queue_flow.cpp
-    reduction/partial.cpp
-    reduction/reducer.cpp
-    reduction/scalar.cpp
-    reduction/tile_pass.cpp
-    sharing.cpp
-    step_builder.cpp
+    programs/compile_route.cpp
+    programs/kernel.cpp
+    programs/program.cpp
+    programs/program_state.cpp
+    programs/type_headers.cpp
+    queues/capture.cpp
+    queues/collective.cpp
+    queues/command_list.cpp
+    queues/event.cpp
+    queues/kernel_output.cpp
+    queues/queue.cpp
+    queues/queue_flow.cpp
+    queues/sharing.cpp
+    queues/step_builder.cpp
+    queues/table.cpp
+    session/cluster.cpp
+    session/cluster_state.cpp
+    session/connection.cpp
+    session/device.cpp
+    session/device_choice.cpp
+    session/device_state.cpp
+    session/open_cluster.cpp
     streams/batch.cpp
     streams/dealer.cpp
     streams/device_stages.cpp
     streams/stream.cpp
-    table.cpp
-    task.cpp
     tracing/timeline.cpp
     tracing/trace.cpp
-    type_headers.cpp
   PUBLIC gpubridge_cluster gpubridge_source
   PRIVATE gpubridge_caf)
-gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/reduction/tile_kernel.cu
+gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reduction/tile_kernel.cu
                      gpubridge::client tile_kernel_text)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/array_kernels.cu
                      gpubridge::client array_kernels_text)

@@ -6,7 +6,7 @@
 
 #include <gpubridge/node.hpp>
 
-#include "client/open_cluster.hpp"
+#include "client/session/open_cluster.hpp"
 #include "node/devices.hpp"
 #include "node/server.hpp"
 

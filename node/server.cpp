@@ -9,7 +9,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "client/open_cluster.hpp"
+#include "client/session/open_cluster.hpp"
 #include "cluster/runtime/strand.hpp"
 #include "cluster/transport/socket_link.hpp"
 #include "cluster/transport/sockets.hpp"

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "actors/grains/cycle_search.hpp"
-#include "client/task_home.hpp"
+#include "client/async/task_home.hpp"
 #include "cluster/runtime/actor.hpp"
 #include "cluster/runtime/actor_pool.hpp"
 

@@ -6,7 +6,7 @@
 #include "cli/commands/command.hpp"
 #include "cli/console.hpp"
 #include "cli/source_flags.hpp"
-#include "client/source/saved_code.hpp"
+#include "client/programs/source/saved_code.hpp"
 #include "messages/missing_definition.hpp"
 
 namespace gpubridge::cli {

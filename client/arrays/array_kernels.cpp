@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
 #include "client/hosting/hosting.hpp"
-#include "client/reduction/tile_pass.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge::client {
 

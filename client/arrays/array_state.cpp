@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "client/cluster_state.hpp"
-#include "client/relay.hpp"
+#include "client/async/relay.hpp"
+#include "client/session/cluster_state.hpp"
 
 namespace gpubridge::client {
 

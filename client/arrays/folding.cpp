@@ -8,9 +8,9 @@
 
 #include "client/arrays/array_kernels.hpp"
 #include "client/arrays/array_state.hpp"
-#include "client/cluster_state.hpp"
-#include "client/reduction/tile_pass.hpp"
-#include "client/relay.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
+#include "client/async/relay.hpp"
+#include "client/session/cluster_state.hpp"
 #include "client/streams/dealer.hpp"
 
 namespace gpubridge {

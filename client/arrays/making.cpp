@@ -7,11 +7,11 @@
 #include <fmt/core.h>
 
 #include "client/arrays/array_kernels.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
 #include "client/arrays/replica_set.hpp"
-#include "client/cluster_state.hpp"
-#include "client/reduction/tile_pass.hpp"
-#include "client/relay.hpp"
-#include "client/sharing.hpp"
+#include "client/async/relay.hpp"
+#include "client/queues/sharing.hpp"
+#include "client/session/cluster_state.hpp"
 
 namespace gpubridge {
 

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
-#include "client/reduction/partial.hpp"
+#include "client/arrays/reduction/partial.hpp"
+#include "client/session/device_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge::client {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "client/device_choice.hpp"
+#include "client/session/device_choice.hpp"
 
 namespace gpubridge::client {
 

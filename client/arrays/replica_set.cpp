@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/session/device_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge::client {
 

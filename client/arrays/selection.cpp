@@ -8,8 +8,8 @@
 
 #include "client/arrays/array_kernels.hpp"
 #include "client/arrays/array_state.hpp"
-#include "client/handle_access.hpp"
-#include "client/reduction/tile_pass.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 

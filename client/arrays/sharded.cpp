@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "client/arrays/array_state.hpp"
-#include "client/cluster_state.hpp"
-#include "client/reduction/tile_pass.hpp"
-#include "client/relay.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
+#include "client/async/relay.hpp"
+#include "client/session/cluster_state.hpp"
 #include "client/streams/dealer.hpp"
 
 namespace gpubridge {

@@ -1,9 +1,9 @@
 #include <gpubridge/any_grain.hpp>
 
-#include "client/cluster_state.hpp"
 #include "client/grains/route_table.hpp"
-#include "client/handle_access.hpp"
 #include "client/hosting/hosting.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "client/admission.hpp"
+#include "client/async/admission.hpp"
 
 namespace gpubridge::client {
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "client/queue_flow.hpp"
+#include "client/queues/queue_flow.hpp"
 
 namespace gpubridge::client {
 

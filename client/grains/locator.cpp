@@ -1,6 +1,6 @@
 #include "client/grains/locator.hpp"
 
-#include "client/cluster_state.hpp"
+#include "client/session/cluster_state.hpp"
 
 namespace gpubridge::client {
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <mutex>
 
-#include "client/connection.hpp"
+#include "client/session/connection.hpp"
 
 namespace gpubridge::client {
 

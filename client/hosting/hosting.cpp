@@ -1,10 +1,10 @@
 #include "client/hosting/hosting.hpp"
 
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
-#include "client/program_state.hpp"
-#include "client/promise.hpp"
-#include "client/step_builder.hpp"
+#include "client/async/promise.hpp"
+#include "client/programs/program_state.hpp"
+#include "client/queues/step_builder.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 #include "messages/entry_lookup.hpp"
 
 namespace gpubridge::client::hosting {

@@ -1,4 +1,4 @@
-#include "client/cluster_state.hpp"
+#include "client/session/cluster_state.hpp"
 #include "client/streams/device_stages.hpp"
 
 namespace gpubridge::detail {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cluster_state.hpp"
+#include "client/session/cluster_state.hpp"
 
 namespace gpubridge::client {
 

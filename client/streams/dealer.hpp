@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "client/device_choice.hpp"
-#include "client/reduction/tile_pass.hpp"
-#include "client/relay.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
+#include "client/async/relay.hpp"
+#include "client/session/device_choice.hpp"
 
 namespace gpubridge::client {
 

@@ -8,9 +8,9 @@
 
 #include <gpubridge/task.hpp>
 
-#include "client/admission.hpp"
-#include "client/cluster_state.hpp"
-#include "client/open_cluster.hpp"
+#include "client/async/admission.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "client/cluster_state.hpp"
-#include "client/forked.hpp"
-#include "client/handle_access.hpp"
+#include "client/async/forked.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 #include "client/tracing/timeline.hpp"
 
 namespace gpubridge {

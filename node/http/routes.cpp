@@ -1,7 +1,7 @@
 #include "node/http/routes.hpp"
 
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 #include "node/http/health.hpp"
 #include "node/http/metrics.hpp"
 #include "node/http/overview.hpp"

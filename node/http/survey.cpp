@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "client/cluster_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge::node::http {
 

@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "client/source/text_encoding.hpp"
+#include "client/programs/source/text_encoding.hpp"
 #include "os/files.hpp"
 
 namespace gpubridge::node {

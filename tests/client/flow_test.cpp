@@ -1,6 +1,6 @@
 #include <array>
 
-#include "client/connection.hpp"
+#include "client/session/connection.hpp"
 #include "tests/support/check.hpp"
 
 using namespace gpubridge;

@@ -1,7 +1,7 @@
 #include <future>
 #include <thread>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "os/log.hpp"
 #include "tests/support/check.hpp"

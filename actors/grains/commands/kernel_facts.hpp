@@ -7,7 +7,7 @@
 
 #include <gpubridge/device.hpp>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "messages/commands.hpp"
 
 namespace gpubridge::actors {

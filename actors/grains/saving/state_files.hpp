@@ -18,7 +18,7 @@
 
 #include <gpubridge/bytes.hpp>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "cluster/runtime/actor.hpp"
 #include "messages/store.hpp"
 

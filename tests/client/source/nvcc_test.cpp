@@ -1,7 +1,7 @@
-#include "client/source/nvcc.hpp"
+#include "client/programs/source/nvcc.hpp"
 
-#include "client/source/original.hpp"
-#include "client/source/second_attempt.hpp"
+#include "client/programs/source/original.hpp"
+#include "client/programs/source/second_attempt.hpp"
 #include "os/file_cache.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/scratch.hpp"

@@ -44,7 +44,7 @@ endfunction()
 # What is not under test counts towards no coverage, and the linker drops what of it needs CAF.
 add_library(entry OBJECT entry.cpp word_mutator.cpp)
 add_part(support os/fork.cpp os/log.cpp os/text_output.cpp tests/support/scratch.cpp
-         tests/fuzz/repository.cpp client/future.cpp cluster/runtime/exception_guard.cpp
+         tests/fuzz/repository.cpp client/async/future.cpp cluster/runtime/exception_guard.cpp
          cluster/transport/sockets.cpp cluster/runtime/strand.cpp cluster/runtime/timers.cpp cluster/transport/tls/cipher.cpp
          cluster/transport/tls/credentials.cpp cluster/transport/tls/openssl.cpp)
 target_compile_options(entry PRIVATE -fno-sanitize=fuzzer,undefined)
@@ -67,8 +67,8 @@ add_fuzzer(ptx SOURCES gpu/cpu/passes/*.cpp gpu/cpu/ptx/*.cpp LINK toolchain)
 add_fuzzer(binary LINK toolchain)
 add_fuzzer(npy SOURCES actors/transfer/npy_file.cpp cli/arrays/*.cpp cli/kernel_argument.cpp
            messages/npy_header.cpp node/process/binding.cpp)
-add_fuzzer(cache SOURCES client/source/outline.cpp client/source/saved_code.cpp
-           client/source/text_encoding.cpp client/source/tokens.cpp
+add_fuzzer(cache SOURCES client/programs/source/outline.cpp client/programs/source/saved_code.cpp
+           client/programs/source/text_encoding.cpp client/programs/source/tokens.cpp
            gpu/compiler/cache/disk_cache.cpp os/file_cache.cpp)
 add_fuzzer(state SOURCES actors/grains/saving/saved_state.cpp actors/grains/saving/state_files.cpp
            client/grains/cbor*.cpp cluster/directory.cpp)

@@ -2,9 +2,9 @@
 //
 // No mutation gets past a checksum, so most parsers here seal their input themselves.
 
-#include "client/source/outline.hpp"
-#include "client/source/saved_code.hpp"
-#include "client/source/text_encoding.hpp"
+#include "client/programs/source/outline.hpp"
+#include "client/programs/source/saved_code.hpp"
+#include "client/programs/source/text_encoding.hpp"
 #include "gpu/compiler/cache/disk_cache.hpp"
 #include "messages/codec.hpp"
 #include "messages/entry_lookup.hpp"

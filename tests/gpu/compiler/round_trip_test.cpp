@@ -2,7 +2,7 @@
 
 #include <gpubridge/code_file.hpp>
 
-#include "client/source/nvcc.hpp"
+#include "client/programs/source/nvcc.hpp"
 #include "tests/gpu/compiler/compile.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/scratch.hpp"

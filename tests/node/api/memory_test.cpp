@@ -1,7 +1,7 @@
 #include <numeric>
 #include <thread>
 
-#include "client/open_cluster.hpp"
+#include "client/session/open_cluster.hpp"
 #include "cluster/transport/socket_link.hpp"
 #include "tests/node/api/nodes.hpp"
 

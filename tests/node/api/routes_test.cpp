@@ -5,7 +5,7 @@
 #include <complex>
 #include <numbers>
 
-#include "client/source/nvcc.hpp"
+#include "client/programs/source/nvcc.hpp"
 #include "tests/node/api/nodes.hpp"
 #include "tests/support/scratch.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <gpubridge/code_file.hpp>
 
-#include "client/source/nvcc.hpp"
+#include "client/programs/source/nvcc.hpp"
 #include "tests/node/api/nodes.hpp"
 #include "tests/support/scratch.hpp"
 

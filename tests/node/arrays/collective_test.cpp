@@ -4,8 +4,8 @@
 
 #include <gpubridge/collective.hpp>
 
-#include "client/handle_access.hpp"
-#include "client/sharing.hpp"
+#include "client/queues/sharing.hpp"
+#include "client/session/handle_access.hpp"
 #include "os/log.hpp"
 #include "tests/node/arrays/array_nodes.hpp"
 

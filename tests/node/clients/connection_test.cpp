@@ -1,6 +1,6 @@
 #include <future>
 
-#include "client/open_cluster.hpp"
+#include "client/session/open_cluster.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "cluster/transport/socket_link.hpp"
 #include "node/http/health.hpp"

@@ -12,7 +12,7 @@
 
 #include <gpubridge/gpubridge.hpp>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "cluster/transport/channel.hpp"
 #include "cluster/transport/client_link.hpp"

@@ -5,8 +5,8 @@
 
 #include <gpubridge/cbor.hpp>
 
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/session/device_state.hpp"
+#include "client/session/handle_access.hpp"
 #include "tests/node/grains/journal_cluster.hpp"
 
 namespace gpubridge::test {

@@ -5,8 +5,8 @@
 
 #include <gpubridge/stream.hpp>
 
-#include "client/device_state.hpp"
-#include "client/handle_access.hpp"
+#include "client/session/device_state.hpp"
+#include "client/session/handle_access.hpp"
 #include "cluster/store/sqlite.hpp"
 
 namespace gpubridge::test {

@@ -6,7 +6,7 @@
 
 #include <gpubridge/grain.hpp>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "tests/node/api/nodes.hpp"
 
 namespace gpubridge::test {

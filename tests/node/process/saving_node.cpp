@@ -10,7 +10,7 @@
 
 #include <gpubridge/gpubridge.hpp>
 
-#include "client/promise.hpp"
+#include "client/async/promise.hpp"
 #include "cluster/runtime/timers.hpp"
 
 namespace gb = gpubridge;

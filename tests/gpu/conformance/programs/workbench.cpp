@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "client/source/nvcc.hpp"
+#include "client/programs/source/nvcc.hpp"
 #include "tests/gpu/compiler/compile.hpp"
 #include "tests/gpu/compiler/toolkit.hpp"
 

@@ -1,0 +1,133 @@
+#include <gpubridge/queue.hpp>
+
+#include <fmt/core.h>
+
+#include "client/hosting/queue_observer.hpp"
+#include "client/queues/sharing.hpp"
+#include "client/queues/step_builder.hpp"
+#include "client/session/handle_access.hpp"
+
+namespace gpubridge {
+
+using client::handle_access;
+using client::step_builder;
+
+std::uint64_t queue::id() const {
+  return state()->flow->id();
+}
+
+device queue::device() const {
+  return gpubridge::device({state()->device, keep()});
+}
+
+any_buffer queue::allocate(dtype type, std::uint64_t count, std::size_t element_bytes) const {
+  const auto size_bytes = client::saturating_product(count, element_bytes);
+  auto memory = state()->device->new_resource();
+  memory->send(messages::allocate{memory->id(), size_bytes});
+  any_buffer made({std::move(memory), keep()}, type, size_bytes);
+  if (const auto watching = state()->observer.lock()) {
+    watching->on_allocate(made);
+  }
+  return made;
+}
+
+void queue::write(const any_buffer& to, shared_bytes data) const {
+  state()->note_write(*handle_access::state(to));
+  step_builder step(*state()->device);
+  step.enqueue(*state(), messages::write_step{step.range_of(to, data.size()), std::move(data)});
+}
+
+future<void> queue::read(const any_buffer& from, std::span<std::byte> destination,
+                         std::shared_ptr<void> owner) const {
+  handle_access::state(from)->note_read();
+  step_builder step(*state()->device);
+  step.enqueue(*state(), messages::read_step{step.range_of(from, destination.size()), false,
+                                             destination, std::move(owner)});
+  const client::promise<void> done;
+  done.when_abandoned([self = state()](const error& cause) {
+    self->update([&](client::queue_flow& flow) { flow.cancel(cause); });
+  });
+  state()->update([&](client::queue_flow& flow) { flow.when_done(done); });
+  return handle_access::anchored(done.get_future(state()->device->node->timeout()), keep());
+}
+
+tl::unexpected<error> queue::too_large_to_download(const any_buffer& from) {
+  return fail(errc::out_of_memory,
+              fmt::format("this process has no room for {} bytes", from.size_bytes()));
+}
+
+void queue::copy(const any_buffer& from, const any_buffer& to) const {
+  handle_access::state(from)->note_read();
+  state()->note_write(*handle_access::state(to));
+  auto& here = *state()->device;
+  if (!handle_access::state(from)->is_on(here) || !handle_access::state(to)->is_on(here)) {
+    client::copy_between_devices(*state(), from, to);
+    return;
+  }
+  step_builder step(here);
+  step.enqueue(*state(), messages::copy_step{step.source_of(from), step.range_of(to)});
+}
+
+void queue::fill_with(const any_buffer& to, const argument& value) const {
+  state()->note_write(*handle_access::state(to));
+  step_builder step(*state()->device);
+  step.enqueue(*state(), step.fill(to, value));
+}
+
+void queue::launch_with(const any_kernel& code, const launch_shape& shape,
+                        std::span<const argument> arguments) const {
+  step_builder step(*state()->device);
+  auto launch = step.launch(code, shape, arguments);
+  if (const auto watching = state()->observer.lock()) {
+    watching->on_launch(code, launch, arguments);
+  } else {
+    for (const auto& given : arguments) {
+      if (const auto* memory = handle_access::buffer(given)) {
+        state()->note_write(*handle_access::state(*memory));
+      }
+    }
+    for (const auto& target : step.targets()) {
+      state()->note_write(*target);
+    }
+  }
+  step.enqueue(*state(), std::move(launch));
+}
+
+void queue::run_native(const std::vector<any_buffer>& buffers, native_work work) const {
+  step_builder step(*state()->device);
+  if (!state()->device->node->wire().in_process()) {
+    step.refuse({errc::unsupported,
+                 "only a device in this process lends its stream, and this one is at " +
+                     state()->device->info.node,
+                 {}});
+  }
+  messages::native_step native{{}, std::move(work)};
+  for (const auto& each : buffers) {
+    state()->note_write(*handle_access::state(each));
+    handle_access::state(each)->lend();
+    native.buffers.push_back(step.range_of(each));
+  }
+  step.enqueue(*state(), std::move(native));
+}
+
+void queue::on_output(output_handler handler) const {
+  state()->update([&](client::queue_flow& flow) { flow.on_output(std::move(handler)); });
+}
+
+future<void> queue::flush() const {
+  return handle_access::anchored(state()->flush(), keep());
+}
+
+future<void> queue::credit() const {
+  const client::promise<void> room;
+  state()->update([&](client::queue_flow& flow) { flow.when_room(room); });
+  return handle_access::anchored(room.get_future(state()->device->node->timeout()), keep());
+}
+
+void queue::cancel() const {
+  state()->update([](client::queue_flow& flow) {
+    flow.cancel({errc::cancelled, "the queue was cancelled", {}, outcome::unknown});
+  });
+}
+
+} // namespace gpubridge

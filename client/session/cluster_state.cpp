@@ -1,0 +1,325 @@
+#include "client/session/cluster_state.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include <fmt/core.h>
+
+#include "client/grains/route_table.hpp"
+#include "client/programs/program_state.hpp"
+#include "cluster/runtime/timers.hpp"
+
+namespace gpubridge::client {
+
+namespace {
+
+constexpr std::size_t max_library_kernels = 128;
+constexpr std::chrono::milliseconds reconnect_interval{250};
+
+error closed_error() {
+  return {errc::cancelled, "the cluster's last handle has gone", {}, outcome::unknown};
+}
+
+bool matches(const device_info& device, const device_filter& filter) {
+  return (filter.name.empty() || device.name == filter.name ||
+          device.name.starts_with(filter.name + ":")) &&
+         (filter.node.empty() || device.node == filter.node) &&
+         device.memory_bytes >= filter.min_memory_bytes &&
+         (!filter.speaks || device.speaks(*filter.speaks));
+}
+
+error no_match(const device_filter& filter, const std::vector<node_info>& members) {
+  std::string message = "no device";
+  message += filter.name.empty() ? "" : " named " + filter.name;
+  message += filter.node.empty() ? "" : " at " + filter.node;
+  message += filter.min_memory_bytes == 0
+                 ? ""
+                 : fmt::format(" with {} bytes of memory", filter.min_memory_bytes);
+  message +=
+      !filter.speaks ? "" : (filter.speaks == language::opencl ? " for OpenCL C" : " for CUDA");
+  std::string present;
+  std::string problems;
+  for (const auto& member : members) {
+    for (const auto& device : member.devices) {
+      const auto* state = member.is_draining ? " (stopping)" : "";
+      present += fmt::format("{}{} at {}{}", present.empty() ? "" : ", ", device.name, device.node,
+                             device.is_lost ? " (lost)" : state);
+    }
+    for (const auto& problem : member.problems) {
+      problems += fmt::format("; {}: {}", member.address, problem);
+    }
+  }
+  return {errc::no_device,
+          fmt::format("{}: the cluster has {}{}", message, present.empty() ? "none" : present,
+                      problems),
+          {}};
+}
+
+} // namespace
+
+cluster_state::cluster_state(dialer dial, std::string address, const client_options& options)
+    : dial_(std::move(dial)), first_address_(std::move(address)), options_(options) {}
+
+cluster_state::~cluster_state() = default;
+
+future<std::vector<node_info>> cluster_state::refresh() {
+  std::unique_lock lock(mutex_);
+  auto addresses = known_addresses_;
+  std::erase(addresses, first_address_);
+  // Last if it has just been lost, as it may be frozen.
+  const bool is_suspect = !known_addresses_.empty() &&
+                          std::ranges::count(view_.nodes, first_address_, &node_info::address) == 0;
+  addresses.insert(is_suspect ? addresses.end() : addresses.begin(), first_address_);
+  lock.unlock();
+  const promise<std::vector<node_info>> answer;
+  ask_in_turn(std::move(addresses), answer, std::nullopt);
+  return answer.get_future(options_.timeout);
+}
+
+void cluster_state::ask_in_turn(std::vector<std::string> addresses,
+                                const promise<std::vector<node_info>>& answer,
+                                std::optional<error> first_failure) {
+  std::unique_lock lock(mutex_);
+  auto asked = guide_;
+  const bool is_in_use = asked && !asked->is_closed();
+  if (!is_in_use) {
+    if (addresses.empty()) {
+      failure_ = first_failure;
+      view_.nodes.clear();
+      lock.unlock();
+      answer(fail(std::move(*first_failure)));
+      return;
+    }
+    asked = open(addresses.front(), 0);
+    asked->follow_members([weak = weak_from_this()](std::optional<messages::member_list> list) {
+      if (const auto self = weak.lock(); self && list) {
+        self->adopt(std::move(*list), nullptr);
+      } else if (self) {
+        self->on_guide_lost();
+      }
+    });
+    addresses.erase(addresses.begin());
+  }
+  lock.unlock();
+  asked->ask_for<messages::member_list>(messages::list_members{})
+      .on_ready([self = shared_from_this(), asked, addresses = std::move(addresses), answer,
+                 first_failure, is_in_use](result<messages::member_list> list) {
+        if (list) {
+          self->adopt(*list, asked);
+          answer(std::move(list->nodes));
+        } else if (is_in_use && !asked->is_closed()) {
+          answer(fail(std::move(list.error()))); // Closing it would free all that is on that node.
+        } else {
+          asked->wire().close(list.error());
+          self->ask_in_turn(addresses, answer, first_failure.value_or(list.error()));
+        }
+      });
+}
+
+void cluster_state::adopt(messages::member_list list, const std::shared_ptr<connection>& from) {
+  const std::scoped_lock lock(mutex_);
+  if (closed_) {
+    return;
+  }
+  std::erase_if(nodes_, [](const auto& entry) { return entry.second.session->is_closed(); });
+  if (from) {
+    guide_ = from;
+    nodes_.try_emplace(list.sender, known_node{from});
+  }
+  failure_.reset();
+  view_ = std::move(list);
+  known_addresses_.clear();
+  for (const auto& member : view_.nodes) {
+    known_addresses_.push_back(member.address);
+  }
+}
+
+void cluster_state::on_guide_lost() {
+  std::unique_lock lock(mutex_);
+  if (closed_ || !guide_ || !guide_->is_closed()) {
+    return;
+  }
+  guide_.reset();
+  if (const auto lost = std::ranges::find(view_.nodes, view_.sender, &node_info::incarnation);
+      lost != view_.nodes.end()) {
+    std::erase(known_addresses_, lost->address);
+    known_addresses_.push_back(lost->address);
+    view_.nodes.erase(lost);
+  }
+  lock.unlock();
+  find_another_guide();
+}
+
+void cluster_state::find_another_guide() {
+  refresh().on_ready([weak = weak_from_this()](const auto& members) {
+    if (!members && members.error().code != errc::cancelled) {
+      net::start_timer(reconnect_interval, [weak] {
+        if (const auto self = weak.lock()) {
+          self->find_another_guide();
+        }
+      });
+    }
+  });
+}
+
+error cluster_state::why_empty() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_.value_or(error{errc::node_lost, "lost " + first_address_, {}});
+}
+
+std::vector<node_info> cluster_state::members() const {
+  const std::scoped_lock lock(mutex_);
+  return view_.nodes;
+}
+
+std::uint64_t cluster_state::source_limit_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return view_.sender != 0 ? view_.source_limit_bytes : UINT64_MAX;
+}
+
+std::uint64_t cluster_state::followed_incarnation() const {
+  const std::scoped_lock lock(mutex_);
+  return view_.sender;
+}
+
+result<node_info> cluster_state::member_to_ask(unsigned detour) const {
+  std::unique_lock lock(mutex_);
+  const auto& all = view_.nodes;
+  if (all.empty()) {
+    const bool may_return = !known_addresses_.empty() && !closed_;
+    lock.unlock();
+    auto cause = why_empty();
+    cause.code = may_return ? errc::unavailable : cause.code;
+    return fail(std::move(cause));
+  }
+  const auto followed = std::ranges::find(all, view_.sender, &node_info::incarnation) - all.begin();
+  const auto& chosen = all[(followed + detour) % all.size()];
+  node_info member;
+  member.address = chosen.address;
+  member.incarnation = chosen.incarnation;
+  return member;
+}
+
+std::shared_ptr<connection> cluster_state::connection_to(const node_info& member) {
+  const std::scoped_lock lock(mutex_);
+  return node_for(member).session;
+}
+
+cluster_state::known_node& cluster_state::node_for(const node_info& member) {
+  auto& known = nodes_[member.incarnation];
+  if (!known.session || known.session->is_closed()) {
+    known = {open(member.address, member.incarnation)};
+  }
+  return known;
+}
+
+std::shared_ptr<connection> cluster_state::open(const std::string& address,
+                                                std::uint64_t incarnation) {
+  if (closed_) {
+    return connection::failed(closed_error());
+  }
+  auto opened = connection::open(dial_(address), incarnation, options_.timeout);
+  std::erase_if(opened_, [](const auto& earlier) { return earlier.expired(); });
+  opened_.push_back(opened);
+  return opened;
+}
+
+std::vector<std::shared_ptr<device_state>> cluster_state::devices(const device_filter& filter,
+                                                                  std::size_t limit) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::pair<const node_info*, std::uint32_t>> candidates;
+  for (const auto& member : view_.nodes) {
+    for (std::uint32_t index = 0; index < member.devices.size(); ++index) {
+      if (!member.is_draining && !member.devices[index].is_lost &&
+          matches(member.devices[index], filter)) {
+        candidates.emplace_back(&member, index);
+      }
+    }
+  }
+  // Among equals, the node that the client chose to connect to comes first, and then the oldest.
+  std::ranges::sort(candidates, std::greater{}, [this](const auto& candidate) {
+    const auto& device = candidate.first->devices[candidate.second];
+    return std::tuple(!device.target.is_opencl(), !device.target.is_cpu(), device.compute_units,
+                      device.memory_bytes >> 30U, candidate.first->incarnation == view_.sender,
+                      view_.nodes.data() - candidate.first, ~candidate.second);
+  });
+  candidates.resize(std::min(candidates.size(), limit));
+  std::vector<std::shared_ptr<device_state>> found;
+  found.reserve(candidates.size());
+  for (const auto& [member, index] : candidates) {
+    found.push_back(device_of(*member, index));
+  }
+  return found;
+}
+
+std::shared_ptr<device_state> cluster_state::device_of(const node_info& member,
+                                                       std::uint32_t index) {
+  auto& known = node_for(member);
+  auto& device = known.devices[index];
+  if (!device) {
+    device = std::make_shared<device_state>(known.session, member.incarnation, index,
+                                            member.devices[index]);
+  }
+  return device;
+}
+
+std::shared_ptr<device_state> cluster_state::device_at(std::uint64_t incarnation,
+                                                       std::uint32_t index) {
+  const std::scoped_lock lock(mutex_);
+  const auto member = std::ranges::find(view_.nodes, incarnation, &node_info::incarnation);
+  if (member == view_.nodes.end() || index >= member->devices.size()) {
+    return device_state::failed(
+        failure_.value_or(error{errc::stale_handle,
+                                "the buffer's node has left or restarted, or is in another cluster",
+                                {}}));
+  }
+  return device_of(*member, index);
+}
+
+std::shared_ptr<device_state> cluster_state::best_device(const device_filter& filter) {
+  if (auto found = devices(filter, 1); !found.empty()) {
+    return found.front();
+  }
+  const auto known = members();
+  return device_state::failed(known.empty() ? why_empty() : no_match(filter, known));
+}
+
+std::shared_ptr<kernel_state>
+cluster_state::library_kernel(const std::string& key, const std::string& entry,
+                              const std::function<source()>& make_source) {
+  const std::scoped_lock lock(mutex_);
+  if (library_kernels_.size() >= max_library_kernels) {
+    library_kernels_.clear();
+  }
+  auto& kernel = library_kernels_[key];
+  if (!kernel) {
+    kernel = std::make_shared<kernel_state>(
+        std::make_shared<program_state>(shared_from_this(), make_source(), build_request{}), entry,
+        false);
+  }
+  return kernel;
+}
+
+route_table& cluster_state::routes() {
+  const std::scoped_lock lock(mutex_);
+  if (!routes_) {
+    routes_ = std::make_unique<route_table>(weak_from_this(), options_);
+  }
+  return *routes_;
+}
+
+void cluster_state::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  const auto opened = std::exchange(opened_, {});
+  const auto kernels = std::exchange(library_kernels_, {});
+  lock.unlock();
+  routes().close(closed_error());
+  for (const auto& weak : opened) {
+    if (const auto session = weak.lock()) {
+      session->wire().close(closed_error());
+    }
+  }
+}
+
+} // namespace gpubridge::client

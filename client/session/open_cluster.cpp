@@ -1,0 +1,145 @@
+#include "client/session/open_cluster.hpp"
+
+#include <cstdlib>
+#include <future>
+#include <mutex>
+
+#include "client/session/handle_access.hpp"
+#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/timers.hpp"
+#include "cluster/transport/client_link.hpp"
+#include "cluster/transport/sockets.hpp"
+#include "cluster/transport/tls/credentials.hpp"
+#include "cluster/transport/ucx/ucx_link.hpp"
+#include "os/fork.hpp"
+
+namespace gpubridge {
+
+namespace client {
+
+namespace {
+
+class background {
+public:
+  void run(std::function<void()> task) {
+    [[maybe_unused]] static const int registered =
+        std::atexit([] { os::per_process<background>().join(); });
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(running_, [](const std::future<void>& earlier) {
+      return earlier.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    running_.push_back(std::async(std::launch::async, std::move(task)));
+  }
+
+private:
+  void join() {
+    std::unique_lock lock(mutex_);
+    const auto last = std::exchange(running_, {});
+    lock.unlock();
+  }
+
+  std::mutex mutex_;
+  std::vector<std::future<void>> running_;
+};
+
+/// What a `detail::anchor` points to.
+class lifeline {
+public:
+  lifeline(std::shared_ptr<cluster_state> state, std::shared_ptr<void> machinery)
+      : state_(std::move(state)), machinery_(std::move(machinery)) {}
+  lifeline(const lifeline&) = delete;
+  lifeline& operator=(const lifeline&) = delete;
+
+  ~lifeline() {
+    if (fork_count_ != detail::fork_count) {
+      detail::leave_to_parent(std::move(state_));
+      detail::leave_to_parent(std::move(machinery_));
+      return;
+    }
+    auto end = [state = std::move(state_), machinery = std::move(machinery_)]() mutable {
+      state->close();
+      machinery.reset();
+    };
+    if (net::may_block()) {
+      end();
+    } else {
+      run_in_background(std::move(end));
+    }
+  }
+
+private:
+  std::shared_ptr<cluster_state> state_;
+  std::shared_ptr<void> machinery_;
+  const std::uint32_t fork_count_ = detail::fork_count;
+};
+
+cluster make_cluster(cluster_state::dialer dial, std::string address, const client_options& options,
+                     std::shared_ptr<void> machinery) {
+  auto state = std::make_shared<cluster_state>(std::move(dial), std::move(address), options);
+  return cluster({state, std::make_shared<lifeline>(state, std::move(machinery))});
+}
+
+cluster with_members(cluster made) {
+  auto answered = std::make_shared<std::promise<void>>();
+  handle_access::state(made)->refresh().on_ready(
+      [answered](const auto&) { answered->set_value(); });
+  answered->get_future().wait();
+  return made;
+}
+
+result<cluster> make_remote_cluster(const std::string& address, const client_options& options) {
+  const auto credentials = net::parse_endpoint(address).and_then([&](const net::endpoint&) {
+    return net::tls::credentials::load(options.tls_dir, net::tls::holder::client);
+  });
+  return credentials.map([&](const net::shared_credentials& shown) {
+    std::shared_ptr<net::runtime> runtime = net::runtime::start(1);
+    auto dial = [broker = runtime->broker(), limit = options.node_timeout,
+                 shown](const std::string& to) {
+      return net::make_client_link([=] { return net::ucx::dial(broker, to, limit, shown); });
+    };
+    return make_cluster(std::move(dial), address, options, std::move(runtime));
+  });
+}
+
+} // namespace
+
+void run_in_background(std::function<void()> task) {
+  os::per_process<background>().run(std::move(task));
+}
+
+cluster open_cluster(cluster_state::dialer dial, std::string address, const client_options& options,
+                     std::shared_ptr<void> machinery) {
+  return with_members(
+      make_cluster(std::move(dial), std::move(address), options, std::move(machinery)));
+}
+
+cluster failed_cluster(error cause) {
+  return open_cluster(
+      [cause = std::move(cause)](const std::string&) { return net::make_failed_link(cause); }, {},
+      {}, nullptr);
+}
+
+} // namespace client
+
+cluster connect(const std::string& address, const client_options& options) {
+  if (!net::may_block()) {
+    return client::failed_cluster(
+        {errc::would_block,
+         "connect() would block a thread that runs actors; use connect_async()",
+         {}});
+  }
+  auto made = client::make_remote_cluster(address, options);
+  return made ? client::with_members(std::move(*made))
+              : client::failed_cluster(std::move(made.error()));
+}
+
+future<cluster> connect_async(const std::string& address, const client_options& options) {
+  auto made = client::make_remote_cluster(address, options);
+  if (!made) {
+    return future<cluster>(std::move(made));
+  }
+  return made->nodes().transform(
+      [reached = *made](const std::vector<node_info>&) { return reached; });
+}
+
+} // namespace gpubridge
