@@ -1,8 +1,8 @@
 gpubridge_add_library(actors
   SOURCES
-    compile/claim_table.cpp
     compile/compiler_pool.cpp
     compile/kernel_cache.cpp
+    compile/lock_table.cpp
     device/command_queue.cpp
     device/device_grain.cpp
     device/device_session.cpp
@@ -16,8 +16,9 @@ gpubridge_add_library(actors
     grains/activation.cpp
     grains/activation_turns.cpp
     grains/call_answer.cpp
+    grains/call_router.cpp
     grains/commands/command_review.cpp
-    grains/commands/device_seat.cpp
+    grains/commands/grain_device.cpp
     grains/commands/grain_queue.cpp
     grains/commands/kernel_facts.cpp
     grains/compiler_grain.cpp
@@ -42,9 +43,8 @@ gpubridge_add_library(actors
     grains/saving/shared_reader.cpp
     grains/saving/state_files.cpp
     grains/store_check.cpp
-    grains/ticket_office.cpp
     tracing/batch_trace.cpp
-    tracing/trace_desk.cpp
+    tracing/trace_collector.cpp
     transfer/collective_agent.cpp
     transfer/file_agent.cpp
     transfer/npy_file.cpp

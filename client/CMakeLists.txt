@@ -55,8 +55,8 @@ gpubridge_add_library(client
     session/device_state.cpp
     session/open_cluster.cpp
     streams/batch.cpp
-    streams/dealer.cpp
     streams/device_stages.cpp
+    streams/job_balancer.cpp
     streams/stream.cpp
     tracing/timeline.cpp
     tracing/trace.cpp

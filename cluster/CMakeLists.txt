@@ -8,7 +8,7 @@ gpubridge_add_library(cluster
     runtime/timers.cpp
     transport/channel.cpp
     transport/client_link.cpp
-    transport/doorway.cpp
+    transport/connection_limiter.cpp
     transport/frame_guard.cpp
     transport/frame_reader.cpp
     transport/keepalive.cpp

@@ -72,19 +72,19 @@ void directory::check_owner(const std::string& name, grain_listing found, handle
                });
 }
 
-void directory::claim(const std::string& name, messages::lease_id lease, handler done) const {
-  claim_from(nullptr, name, lease,
-             [this, name, lease, done = std::move(done)](result<grain_listing> first) {
-               if (first && !first->applied && first->owner) {
-                 claim_from(&*first, name, lease, done);
-               } else {
-                 done(std::move(first));
-               }
-             });
+void directory::acquire(const std::string& name, messages::lease_id lease, handler done) const {
+  acquire_from(nullptr, name, lease,
+               [this, name, lease, done = std::move(done)](result<grain_listing> first) {
+                 if (first && !first->applied && first->owner) {
+                   acquire_from(&*first, name, lease, done);
+                 } else {
+                   done(std::move(first));
+                 }
+               });
 }
 
-void directory::claim_from(const grain_listing* gone, const std::string& name,
-                           messages::lease_id lease, handler done) const {
+void directory::acquire_from(const grain_listing* gone, const std::string& name,
+                             messages::lease_id lease, handler done) const {
   const auto entry = keys::directory + name;
   messages::transaction wanted{{{entry, gone != nullptr ? gone->epoch : 0}},
                                {{entry, to_stored(self_)}, {running_key_, "", lease}},
@@ -94,16 +94,16 @@ void directory::claim_from(const grain_listing* gone, const std::string& name,
     wanted.reads.push_back(wanted.conditions.back().key);
   }
   run(name, std::move(wanted),
-      [replaces = gone != nullptr, done = std::move(done)](result<grain_listing> claimed) {
-        if (claimed) {
-          claimed->was_interrupted = replaces;
+      [replaces = gone != nullptr, done = std::move(done)](result<grain_listing> acquired) {
+        if (acquired) {
+          acquired->was_interrupted = replaces;
         }
-        done(std::move(claimed));
+        done(std::move(acquired));
       });
 }
 
-void directory::reclaim(const std::string& name, messages::revision epoch, messages::lease_id lease,
-                        handler done) const {
+void directory::reacquire(const std::string& name, messages::revision epoch,
+                          messages::lease_id lease, handler done) const {
   const auto entry = keys::directory + name;
   run(name, {{{entry, epoch}}, {{running_key_, "", lease}}, {entry}}, std::move(done));
 }

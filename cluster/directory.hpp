@@ -2,13 +2,13 @@
 
 // Which node runs each grain, and what each grain has saved.
 //
-// A node claims a grain by writing its entry. The revision of that entry is the activation's epoch.
-// A save is one transaction on two conditions: the entry is still that one, and the saved state is
-// still the one that the activation knows.
+// A node acquires a grain by writing its entry. The revision of that entry is the activation's
+// epoch. A save is one transaction on two conditions: the entry is still that one, and the saved
+// state is still the one that the activation knows.
 //
-// Each claim also puts the node's `running` key, under its lease. Another node may replace an entry
-// only while its owner has no such key. The entries themselves outlast the lease, which tells two
-// things: a node that returns finds the grains that nobody took over, and one that replaces an
+// Each acquisition also puts the node's `running` key, under its lease. Another node may replace an
+// entry only while its owner has no such key. The entries themselves outlast the lease, which tells
+// two things: a node that returns finds the grains that nobody took over, and one that replaces an
 // entry knows that the grain ended without its last save.
 
 #include <optional>
@@ -33,14 +33,14 @@ struct saved_record {
 
 /// What one transaction found of a grain.
 struct grain_listing {
-  /// The claim or the save was made.
+  /// The acquisition or the save was made.
   bool applied = false;
-  /// From `look_up` and a refused `claim`, only one that may be running the grain.
+  /// From `look_up` and a refused `acquire`, only one that may be running the grain.
   std::optional<grain_owner> owner{};
   messages::revision epoch = 0;
-  /// From `claim`, `read_state`, and without its content from `write_state`.
+  /// From `acquire`, `read_state`, and without its content from `write_state`.
   saved_record state{};
-  /// From `claim`: the activation before has ended without its last save.
+  /// From `acquire`: the activation before has ended without its last save.
   bool was_interrupted = false;
   /// From `look_up`.
   bool type_is_known = false;
@@ -55,12 +55,12 @@ public:
   directory(store& shared, grain_owner self);
 
   void look_up(const std::string& name, bool with_loads, handler done) const;
-  void claim(const std::string& name, messages::lease_id lease, handler done) const;
+  void acquire(const std::string& name, messages::lease_id lease, handler done) const;
   /// Under a new lease: it is applied if nobody has taken the grain over.
-  void reclaim(const std::string& name, messages::revision epoch, messages::lease_id lease,
-               handler done) const;
-  /// Harmless if the entry is another by now. Unless `is_saved`, the next claim hears that the
-  /// grain was interrupted.
+  void reacquire(const std::string& name, messages::revision epoch, messages::lease_id lease,
+                 handler done) const;
+  /// Harmless if the entry is another by now. Unless `is_saved`, the next acquisition hears that
+  /// the grain was interrupted.
   void release(const std::string& name, messages::revision epoch, bool is_saved,
                handler done) const;
 
@@ -80,8 +80,8 @@ public:
 
 private:
   /// Replaces the entry of `gone`, if that is given.
-  void claim_from(const grain_listing* gone, const std::string& name, messages::lease_id lease,
-                  handler done) const;
+  void acquire_from(const grain_listing* gone, const std::string& name, messages::lease_id lease,
+                    handler done) const;
   /// Passes `found` on, without its owner if that is not running.
   void check_owner(const std::string& name, grain_listing found, handler done) const;
   void run(const std::string& name, messages::transaction wanted, handler done) const;

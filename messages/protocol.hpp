@@ -38,7 +38,7 @@ struct find_code {
 
 /// Answered with `done` when it is the sender's turn to produce the code, or with the
 /// `compile_failure` of the node that had its turn before.
-struct claim_key {
+struct lock_key {
   std::string key;
 };
 
@@ -66,7 +66,7 @@ struct find_state_file {
 };
 
 using request_body =
-    std::variant<list_members, find_store, compile, run_job, find_code, claim_key, release_key,
+    std::variant<list_members, find_store, compile, run_job, find_code, lock_key, release_key,
                  list_cache, clear_cache, transfer, transaction, lease_request, watch_request,
                  find_state_file, locate_grain, call_grain, probe_grain, describe_file, load_rows,
                  join_collective, collective_piece, query_statistics, start_trace, finish_trace>;

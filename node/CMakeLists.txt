@@ -4,9 +4,9 @@ gpubridge_add_library(node_server
     devices.cpp
     embedded.cpp
     observation.cpp
-    reception.cpp
     server.cpp
     session.cpp
+    session_table.cpp
     store_closing.cpp
   PUBLIC gpubridge_client gpubridge_coordination gpubridge_node_folders
   PRIVATE

@@ -105,7 +105,7 @@ net::responder traced(const services& node, const std::shared_ptr<net::link>& cl
   if (!span) {
     return respond;
   }
-  span->begin = actors::trace_desk::now();
+  span->begin = actors::trace_collector::now();
   return [traces = node.traces, client, span = std::move(*span),
           respond = std::move(respond)](messages::reply_body reply) {
     auto ended = span;

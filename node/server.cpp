@@ -14,13 +14,13 @@
 #include "cluster/transport/socket_link.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/credentials.hpp"
-#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 #include "cluster/transport/ucx/ucx_link.hpp"
 #include "gpu/compiler/worker.hpp"
 #include "node/admission.hpp"
 #include "node/devices.hpp"
 #include "node/folders/save_recorder.hpp"
-#include "node/reception.hpp"
+#include "node/session_table.hpp"
 #include "node/store_closing.hpp"
 #include "os/log.hpp"
 
@@ -67,13 +67,13 @@ node_info describe(const server_options& options, std::string address, const std
 }
 
 /// How a node is reached. One that does not listen has no socket.
-struct frontage {
+struct listen_setup {
   net::listener listener{{}, embedded_address};
   std::string advertised = embedded_address;
   net::shared_credentials credentials;
 };
 
-result<frontage> open_frontage(const server_options& options) {
+result<listen_setup> set_up_listening(const server_options& options) {
   if (options.listen.empty()) {
     return {};
   }
@@ -89,12 +89,13 @@ result<frontage> open_frontage(const server_options& options) {
   return net::advertised_endpoint(options.advertise, listener->address)
       .and_then([&](const net::endpoint& where) {
         return (*credentials ? (*credentials)->check_serves_at(where.host) : result<void>())
-            .map([&] { return frontage{std::move(*listener), to_string(where), *credentials}; });
+            .map(
+                [&] { return listen_setup{std::move(*listener), to_string(where), *credentials}; });
       });
 }
 
 /// What a node has before it is wired.
-struct groundwork {
+struct node_setup {
   node_info self;
   result<std::string> toolchain;
   device_set devices;
@@ -122,7 +123,7 @@ struct agents {
 };
 
 /// Null where there is nothing that a stale copy of the store could hide. It has the grains use it.
-std::unique_ptr<save_recorder> record_saves(net::store& shared, groundwork& given,
+std::unique_ptr<save_recorder> record_saves(net::store& shared, node_setup& given,
                                             const server_options& options) {
   const auto& admitted = given.admitted;
   if (options.resources.grains.empty() ||
@@ -137,7 +138,7 @@ std::unique_ptr<save_recorder> record_saves(net::store& shared, groundwork& give
 
 class wired_server final : public server {
 public:
-  wired_server(const server_options& options, groundwork given)
+  wired_server(const server_options& options, node_setup given)
       : drain_time_(options.drain_time),
         keeps_saves_(!given.self.holds_store ||
                      given.admitted.location.kind == store_location::medium::disk),
@@ -188,7 +189,7 @@ public:
                                  .ref());
       node.devices.back().tell(&actors::device_grain::on_overdue, options.on_device_overdue);
     }
-    reception_->open(std::make_shared<const services>(std::move(node)));
+    session_table_->open(std::make_shared<const services>(std::move(node)));
     agents_->serve_as(own_client(actors::client_kind::other));
     grains_.start(own_client(actors::client_kind::grains));
     losses_->listen([this](std::uint32_t index) {
@@ -202,17 +203,17 @@ public:
     losses_->listen(nullptr);
     const auto loss = losses_->total_loss(devices_.size());
     if (grains_.is_vacant()) {
-      reception_->tell_all(messages::grains_closed{});
+      session_table_->tell_all(messages::grains_closed{});
     }
     if (loss) {
-      reception_->tell_all(messages::goodbye{*loss});
+      session_table_->tell_all(messages::goodbye{*loss});
     }
     grains_.stop();
     outcome_of<void>([this](auto done) {
       lease_.ref().tell(&net::lease_keeper::resign, std::move(done));
     }).wait_for(resignation_patience);
     agents_.reset(); // Or they would look for another node to follow.
-    reception_->close(
+    session_table_->close(
         {errc::node_lost, view_.self().address + " has stopped", {}, outcome::unknown});
     view_.close();
     for (const std::weak_ptr in_use = std::exchange(lent_, nullptr); !in_use.expired();) {
@@ -220,7 +221,7 @@ public:
     }
   }
 
-  void serve(frontage front, const server_options& options) {
+  void serve(listen_setup front, const server_options& options) {
     bound_address_ = front.listener.address;
     if (!front.listener.socket) {
       return;
@@ -230,7 +231,7 @@ public:
     const auto limit = options.resources.limits.message_bytes;
     net::serve(
         broker, std::move(front.listener.socket), silence, limit,
-        [=, here = reception_, ucx = options.offers_ucx](std::shared_ptr<net::link> socket) {
+        [=, here = session_table_, ucx = options.offers_ucx](std::shared_ptr<net::link> socket) {
           here->accept(ucx ? net::ucx::offering(std::move(socket), broker, silence, limit)
                            : std::move(socket));
         },
@@ -262,13 +263,15 @@ public:
     amend([problems = std::move(problems)](node_info& own) { own.problems = problems; });
   }
 
-  std::shared_ptr<net::link> connect_locally() override { return reception_->connect_locally(); }
+  std::shared_ptr<net::link> connect_locally() override {
+    return session_table_->connect_locally();
+  }
 
   cluster open_client() override { return own_client(actors::client_kind::other); }
 
   result<void> drain(const std::function<void()>& on_progress) override {
     const auto began = steady_clock::now();
-    reception_->forbid_pauses();
+    session_table_->forbid_pauses();
     for (auto& device : devices_) {
       device.ref().tell(&actors::device_grain::refuse_new_queues);
     }
@@ -302,7 +305,7 @@ private:
   }
 
   cluster own_client(actors::client_kind kind) {
-    auto dial = [own = view_.self().address, here = reception_, elsewhere = dial_,
+    auto dial = [own = view_.self().address, here = session_table_, elsewhere = dial_,
                  kind](const std::string& to) {
       return to == own ? here->connect_locally(kind) : elsewhere(to);
     };
@@ -334,7 +337,7 @@ private:
   }
 
   bool has_work() {
-    return reception_->has_work() || std::ranges::any_of(devices_, [](auto& device) {
+    return session_table_->has_work() || std::ranges::any_of(devices_, [](auto& device) {
              return *outcome_of<bool>([&](auto done) {
                        device.ref().tell(&actors::device_grain::has_worked_within, settling_time,
                                          std::move(done));
@@ -358,11 +361,12 @@ private:
 
   // Each part uses those above it, and ends before them.
   std::vector<os::temporary_folder> scratch_;
-  const std::shared_ptr<actors::trace_desk> traces_ = std::make_shared<actors::trace_desk>();
+  const std::shared_ptr<actors::trace_collector> traces_ =
+      std::make_shared<actors::trace_collector>();
   const std::unique_ptr<net::runtime> runtime_;
   const std::unique_ptr<net::store> store_;
   const std::unique_ptr<save_recorder> recorder_;
-  const std::shared_ptr<reception> reception_ = std::make_shared<reception>();
+  const std::shared_ptr<session_table> session_table_ = std::make_shared<session_table>();
   const net::remote_store::dialer dial_;
   net::peers view_;
   net::actor<net::membership> membership_;
@@ -376,7 +380,7 @@ private:
   std::shared_ptr<lent_parts> lent_;
 };
 
-result<groundwork> lay_groundwork(const server_options& options, const frontage& front) {
+result<node_setup> set_up_node(const server_options& options, const listen_setup& front) {
   auto types = actors::complete_grain_types(options.resources.grains);
   if (!types) {
     return fail(std::move(types.error()));
@@ -405,7 +409,7 @@ result<groundwork> lay_groundwork(const server_options& options, const frontage&
   }
   grains.folder = admitted->folder;
   grains.is_store_in_memory = admitted->location.kind == store_location::medium::memory;
-  return groundwork{std::move(self),     std::move(toolchain), std::move(*devices),
+  return node_setup{std::move(self),     std::move(toolchain), std::move(*devices),
                     std::move(grains),   std::move(runtime),   std::move(dial),
                     std::move(*admitted)};
 }
@@ -416,11 +420,11 @@ result<std::unique_ptr<server>> server::start(const server_options& options) {
   if (const auto loaded = options.offers_ucx ? net::ucx::load() : result<void>(); !loaded) {
     return fail(loaded.error());
   }
-  auto front = open_frontage(options);
+  auto front = set_up_listening(options);
   if (!front) {
     return fail(std::move(front.error()));
   }
-  return lay_groundwork(options, *front).and_then([&](groundwork laid) {
+  return set_up_node(options, *front).and_then([&](node_setup laid) {
     auto node = std::make_unique<wired_server>(options, std::move(laid));
     // Those who turn to it as soon as it is on the list wait in the socket's backlog.
     return node->enter_cluster().map([&] {

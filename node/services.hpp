@@ -39,7 +39,7 @@ struct services {
   std::weak_ptr<lent_parts> lent;
   /// The address of the other node that holds the cluster store, if any.
   std::string store_holder;
-  std::shared_ptr<actors::trace_desk> traces;
+  std::shared_ptr<actors::trace_collector> traces;
   std::chrono::steady_clock::time_point started_at = std::chrono::steady_clock::now();
   /// Those that came over a socket.
   std::shared_ptr<std::atomic<std::uint64_t>> connections =

@@ -196,8 +196,8 @@ session::taken_request session::dispatch(messages::request_body body,
           [&](messages::find_code& wanted) {
             node.cache.tell(&kernel_cache::on_find, std::move(wanted.key), respond);
           },
-          [&](messages::claim_key& turn) {
-            node.cache.tell(&kernel_cache::on_claim, id_, std::move(turn.key), respond);
+          [&](messages::lock_key& turn) {
+            node.cache.tell(&kernel_cache::on_lock, id_, std::move(turn.key), respond);
           },
           [&](messages::release_key& turn) {
             node.cache.tell(&kernel_cache::on_release, id_, std::move(turn), respond);

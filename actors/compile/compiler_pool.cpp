@@ -36,7 +36,7 @@ private:
 
 compiler_pool::compiler_pool(net::actor_ref<compiler_pool> self, net::runtime& runtime,
                              net::peers& view, unsigned size, const node_limits& limits,
-                             trace_desk& traces)
+                             trace_collector& traces)
     : self_(std::move(self)), view_(view), traces_(traces), slots_(size) {
   for (auto& place : slots_) {
     place.actor = std::make_unique<net::actor<compiler>>(runtime.spawn(), limits);
@@ -98,7 +98,7 @@ void compiler_pool::start_here(job_id id, std::size_t slot_index) {
   auto& work = entries_.at(id);
   const auto chosen = slots_[slot_index].actor->ref();
   slots_[slot_index].job = work.job;
-  slots_[slot_index].began = trace_desk::now();
+  slots_[slot_index].began = trace_collector::now();
   chosen.tell(&compiler::compile, work.job,
               compile_handler(self_.callback(&compiler_pool::on_compiled, id, slot_index)));
   work.stop = chosen.callback(&compiler::cancel);
@@ -127,7 +127,7 @@ void compiler_pool::on_compiled(job_id id, std::size_t slot_index, compile_outco
   const auto job = std::exchange(slots_[slot_index].job, nullptr);
   const auto began = slots_[slot_index].began;
   ++ended_jobs_;
-  busy_time_ += trace_desk::now() - began;
+  busy_time_ += trace_collector::now() - began;
   if (traces_.follows(nullptr)) {
     traces_.add(nullptr, span_of("compilers", *job, began, outcome, "compiled"));
   }

@@ -11,7 +11,7 @@
 #include <gpubridge/limits.hpp>
 
 #include "actors/compile/code_source.hpp"
-#include "actors/tracing/trace_desk.hpp"
+#include "actors/tracing/trace_collector.hpp"
 #include "cluster/peers.hpp"
 #include "cluster/runtime/runtime.hpp"
 
@@ -27,7 +27,7 @@ public:
   enum class placement : std::uint8_t { anywhere, here, here_if_idle };
 
   compiler_pool(net::actor_ref<compiler_pool> self, net::runtime& runtime, net::peers& view,
-                unsigned size, const node_limits& limits, trace_desk& traces);
+                unsigned size, const node_limits& limits, trace_collector& traces);
   compiler_pool(const compiler_pool&) = delete;
   compiler_pool& operator=(const compiler_pool&) = delete;
   ~compiler_pool();
@@ -70,7 +70,7 @@ private:
 
   net::actor_ref<compiler_pool> self_;
   net::peers& view_;
-  trace_desk& traces_;
+  trace_collector& traces_;
   std::vector<slot> slots_;
   std::map<job_id, entry> entries_;
   std::deque<job_id> waiting_;

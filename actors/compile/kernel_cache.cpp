@@ -66,7 +66,7 @@ private:
 kernel_cache::kernel_cache(net::actor_ref<kernel_cache> self, net::runtime& runtime,
                            net::peers& view, net::actor_ref<compiler_pool> pool,
                            result<std::string> toolchain, std::filesystem::path folder,
-                           const node_limits& limits, trace_desk& traces)
+                           const node_limits& limits, trace_collector& traces)
     : self_(std::move(self)), view_(view), traces_(traces), pool_(std::move(pool)),
       own_toolchain_(std::move(toolchain)), source_limit_bytes_(limits.source_bytes),
       memory_(limits.memory_cache_bytes),
@@ -84,14 +84,14 @@ void kernel_cache::on_find(const std::string& key, const responder& respond) {
   }
 }
 
-void kernel_cache::on_claim(claim_table::claimant who, const std::string& key,
-                            const responder& respond) {
-  claims_.claim(who, key, respond);
+void kernel_cache::on_lock(lock_table::holder who, const std::string& key,
+                           const responder& respond) {
+  locks_.lock(who, key, respond);
 }
 
-void kernel_cache::on_release(claim_table::claimant who, const messages::release_key& turn,
+void kernel_cache::on_release(lock_table::holder who, const messages::release_key& turn,
                               const responder& respond) {
-  claims_.release(who, turn.key, turn.failure);
+  locks_.release(who, turn.key, turn.failure);
   respond(messages::done{});
 }
 
@@ -104,8 +104,8 @@ void kernel_cache::on_clear(const responder& respond) {
   disk_->ref().tell(&disk::clear, respond);
 }
 
-void kernel_cache::on_session_closed(claim_table::claimant who) {
-  claims_.release_all(who);
+void kernel_cache::on_session_closed(lock_table::holder who) {
+  locks_.release_all(who);
 }
 
 messages::cache_statistics kernel_cache::statistics() const {
@@ -125,7 +125,7 @@ void kernel_cache::admit(job_id id, const shared_job& job, compile_handler done)
   auto key = gpu::compiler::cache_key(*job, *version);
   if (const auto* code = memory_.find(key)) {
     const compile_outcome found = compilation{*code, cache_level::memory};
-    account_for(*job, trace_desk::now(), found, 1);
+    account_for(*job, trace_collector::now(), found, 1);
     done(found);
     return;
   }
@@ -191,11 +191,11 @@ void kernel_cache::on_disk_answer(const stage_id& stage, const shared_code& code
   if (code) {
     land(stage, compilation{code, cache_level::disk});
   } else if (auto* current = at_stage(stage)) {
-    claim(stage.key, *current);
+    lock(stage.key, *current);
   }
 }
 
-void kernel_cache::claim(const std::string& key, flight& current) {
+void kernel_cache::lock(const std::string& key, flight& current) {
   const auto members = reachable_members(current);
   const auto stage = next_stage(key, current);
   if (members.size() <= 1) {
@@ -204,12 +204,12 @@ void kernel_cache::claim(const std::string& key, flight& current) {
   }
   const auto& home = net::home_of(key, members);
   current.home = view_.channel_to(home);
-  current.home->request(messages::claim_key{key},
-                        self_.callback(&kernel_cache::on_claim_answer, stage, home.incarnation));
+  current.home->request(messages::lock_key{key},
+                        self_.callback(&kernel_cache::on_lock_answer, stage, home.incarnation));
 }
 
-void kernel_cache::on_claim_answer(const stage_id& stage, std::uint64_t home,
-                                   messages::reply_body reply) {
+void kernel_cache::on_lock_answer(const stage_id& stage, std::uint64_t home,
+                                  messages::reply_body reply) {
   auto* current = at_stage(stage);
   if (current == nullptr) {
     return;
@@ -223,7 +223,7 @@ void kernel_cache::on_claim_answer(const stage_id& stage, std::uint64_t home,
     land(stage, outcome_in(std::move(reply)));
   } else {
     current->lost_nodes.push_back(home);
-    claim(stage.key, *current);
+    lock(stage.key, *current);
   }
 }
 

@@ -6,13 +6,13 @@
 // one flight, which goes through these stages until one has the code:
 //
 //   disk     this node's disk cache
-//   claim    waits for its turn at the key's home node, which gives one node a turn at a time
+//   lock    waits for its turn at the key's home node, which gives one node a turn at a time
 //   peers    the other nodes' memory and disks
 //   compile  the compiler pool
 //
 // A node has the code in its caches before it ends its turn, so whoever is next finds it among
-// its peers. A turn also ends with its holder's link. Nothing but economy rests on the claims: if
-// the home dies, the waiting flights claim again at the next home.
+// its peers. A turn also ends with its holder's link. Nothing but economy rests on the locks: if
+// the home dies, the waiting flights lock again at the next home.
 
 #include <filesystem>
 #include <map>
@@ -20,8 +20,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "actors/compile/claim_table.hpp"
 #include "actors/compile/compiler_pool.hpp"
+#include "actors/compile/lock_table.hpp"
 #include "gpu/compiler/cache/disk_cache.hpp"
 #include "gpu/compiler/cache/lru_cache.hpp"
 
@@ -34,7 +34,7 @@ public:
   /// `toolchain` is this node's version, or why it has no compiler.
   kernel_cache(net::actor_ref<kernel_cache> self, net::runtime& runtime, net::peers& view,
                net::actor_ref<compiler_pool> pool, result<std::string> toolchain,
-               std::filesystem::path folder, const node_limits& limits, trace_desk& traces);
+               std::filesystem::path folder, const node_limits& limits, trace_collector& traces);
   kernel_cache(const kernel_cache&) = delete;
   kernel_cache& operator=(const kernel_cache&) = delete;
   ~kernel_cache();
@@ -45,12 +45,12 @@ public:
 
   // The requests of messages/protocol.hpp.
   void on_find(const std::string& key, const responder& respond);
-  void on_claim(claim_table::claimant who, const std::string& key, const responder& respond);
-  void on_release(claim_table::claimant who, const messages::release_key& turn,
+  void on_lock(lock_table::holder who, const std::string& key, const responder& respond);
+  void on_release(lock_table::holder who, const messages::release_key& turn,
                   const responder& respond);
   void on_list(const responder& respond);
   void on_clear(const responder& respond);
-  void on_session_closed(claim_table::claimant who);
+  void on_session_closed(lock_table::holder who);
 
   messages::cache_statistics statistics() const;
 
@@ -68,7 +68,7 @@ private:
     std::shared_ptr<net::channel> home{};
     std::vector<std::uint64_t> lost_nodes{};
     std::size_t peers_to_answer = 0;
-    std::chrono::nanoseconds began = trace_desk::now();
+    std::chrono::nanoseconds began = trace_collector::now();
   };
 
   /// Names one stage of one flight.
@@ -84,8 +84,8 @@ private:
   std::vector<node_info> reachable_members(const flight& current) const;
 
   void on_disk_answer(const stage_id& stage, const shared_code& code);
-  void claim(const std::string& key, flight& current);
-  void on_claim_answer(const stage_id& stage, std::uint64_t home, messages::reply_body reply);
+  void lock(const std::string& key, flight& current);
+  void on_lock_answer(const stage_id& stage, std::uint64_t home, messages::reply_body reply);
   void ask_peers(const std::string& key, flight& current);
   void on_peer_answer(const stage_id& stage, messages::reply_body reply);
   void compile(const stage_id& stage);
@@ -97,13 +97,13 @@ private:
 
   net::actor_ref<kernel_cache> self_;
   net::peers& view_;
-  trace_desk& traces_;
+  trace_collector& traces_;
   net::actor_ref<compiler_pool> pool_;
   result<std::string> own_toolchain_;
   std::uint64_t source_limit_bytes_;
   gpu::compiler::lru_cache<shared_code> memory_;
   std::unique_ptr<net::actor<disk>> disk_;
-  claim_table claims_;
+  lock_table locks_;
   std::unordered_map<std::string, flight> flights_;
   std::unordered_map<job_id, std::string> keys_by_job_;
   std::uint64_t last_stage_ = 0;

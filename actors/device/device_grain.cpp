@@ -17,8 +17,8 @@ constexpr shortage all_memory{.size_bytes = UINT64_MAX, .attempt = 12};
 } // namespace
 
 device_grain::device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gpu::device> device,
-                           std::string name, code_source get_code, room_maker make_room,
-                           const node_limits& limits, trace_desk& traces)
+                           std::string name, code_source get_code, eviction_hook make_room,
+                           const node_limits& limits, trace_collector& traces)
     : self_(std::move(self)),
       context_{
           std::move(device),

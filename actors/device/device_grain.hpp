@@ -18,8 +18,8 @@ class device_grain {
 public:
   /// `name` is the origin of its errors.
   device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gpu::device> device,
-               std::string name, code_source get_code, room_maker make_room,
-               const node_limits& limits, trace_desk& traces);
+               std::string name, code_source get_code, eviction_hook make_room,
+               const node_limits& limits, trace_collector& traces);
 
   /// Takes a function that loses the device, to be called from any thread once its grains are
   /// saved.

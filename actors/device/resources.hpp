@@ -11,8 +11,8 @@
 #include <gpubridge/limits.hpp>
 
 #include "actors/compile/code_source.hpp"
+#include "actors/device/eviction_hook.hpp"
 #include "actors/device/memory_account.hpp"
-#include "actors/device/room_maker.hpp"
 #include "actors/device/share_table.hpp"
 #include "actors/device/variable_targets.hpp"
 #include "gpu/compiler/cache/lru_cache.hpp"
@@ -23,7 +23,7 @@
 
 namespace gpubridge::actors {
 
-class trace_desk;
+class trace_collector;
 
 /// What all the clients of a device share.
 struct device_context {
@@ -31,12 +31,12 @@ struct device_context {
   /// "cpu at HOST:PORT", the origin of this device's errors.
   std::string name;
   code_source get_code;
-  room_maker make_room;
+  eviction_hook make_room;
   node_limits limits;
   /// By the code's id. Code that uses variables is not shared, and so is not here.
   gpu::compiler::lru_cache<std::shared_ptr<gpu::loaded_code>> loaded;
   share_table shares;
-  trace_desk& traces;
+  trace_collector& traces;
   /// Only the counts that grow.
   messages::device_statistics counted{};
   /// Only the node's own grains may open queues.

@@ -33,14 +33,14 @@ result<void> failure_if(bool has_failed, const error* cause) {
 
 activation::activation(grain_services& node, placing where, std::string name,
                        std::uint64_t identity, std::shared_ptr<const net::lease_term> term,
-                       net::grain_listing claimed)
+                       net::grain_listing acquired)
     : node_(node), where_(std::move(where)),
       strand_(std::make_shared<grain_strand>(node.threads, std::move(name), identity)),
       term_(std::move(term)), last_call_(steady_clock::now()) {
   if (term_) {
     saver_.emplace(grain_saver::setting{*this, *strand_, *node.checkpoints, where_.tally,
                                         where_.type.options.saving},
-                   node.directory, node.files, std::move(claimed));
+                   node.directory, node.files, std::move(acquired));
   }
 }
 
@@ -66,7 +66,7 @@ void activation::use_term(std::shared_ptr<const net::lease_term> term) {
   tell([this, term = std::move(term)] {
     if (term_ && term_ != term) {
       term_ = term;
-      needs_reclaim_ = true;
+      needs_reacquire_ = true;
     }
   });
 }
@@ -191,8 +191,8 @@ std::optional<task<void>> activation::next_turn() {
     }
     return std::nullopt;
   }
-  if (needs_reclaim_ && term_->holds() && now >= reclaim_from_) {
-    return reclaim();
+  if (needs_reacquire_ && term_->holds() && now >= reacquire_from_) {
+    return reacquire();
   }
   if (!may_run()) {
     return next_turn_while_paused();
@@ -201,7 +201,8 @@ std::optional<task<void>> activation::next_turn() {
 }
 
 bool activation::may_run() const {
-  return !term_ || (term_->holds() && !needs_reclaim_ && (is_stopping_ || !node_.is_store_closing));
+  return !term_ ||
+         (term_->holds() && !needs_reacquire_ && (is_stopping_ || !node_.is_store_closing));
 }
 
 std::optional<task<void>> activation::next_turn_while_paused() {
@@ -262,7 +263,7 @@ std::optional<error> activation::reason_to_end() const {
   if (aborted_by_) {
     return *aborted_by_;
   }
-  if (where_.seat.is_lost) {
+  if (where_.home_device.is_lost) {
     return error{errc::device_lost, "its device is lost", {}};
   }
   if (saver_ && saver_->state().is_superseded()) {
@@ -315,7 +316,7 @@ activation::time_point activation::next_duty(time_point now) const {
   if (!grain_) {
     return saver_ ? idle_deadline() : time_point::max();
   }
-  if (is_stopping_ || !is_active_ || needs_reclaim_ || grain_->wants_to_leave() ||
+  if (is_stopping_ || !is_active_ || needs_reacquire_ || grain_->wants_to_leave() ||
       (is_checkpoint_due_ && !saver_->is_busy())) {
     return now;
   }

@@ -60,14 +60,14 @@ public:
 
   struct placing {
     const grain_type& type;
-    device_seat& seat;
+    grain_device& home_device;
     type_tally& tally;
     std::shared_ptr<grain_inbox> inbox;
   };
 
-  /// `term` is that of the claim, and null for a stateless worker.
+  /// `term` is that of the acquisition, and null for a stateless worker.
   activation(grain_services& node, placing where, std::string name, std::uint64_t identity,
-             std::shared_ptr<const net::lease_term> term, net::grain_listing claimed);
+             std::shared_ptr<const net::lease_term> term, net::grain_listing acquired);
   activation(const activation&) = delete;
   activation& operator=(const activation&) = delete;
   ~activation() override;
@@ -120,7 +120,7 @@ private:
   time_point next_duty(time_point now) const;
   time_point idle_deadline() const;
 
-  task<void> reclaim();
+  task<void> reacquire();
   task<void> restore();
   task<void> activate();
   task<void> serve(std::list<waiting_call> calls);
@@ -156,12 +156,12 @@ private:
   std::function<void()> on_evicted_;
   time_point last_call_;
   time_point queue_kept_until_;
-  time_point reclaim_from_;
+  time_point reacquire_from_;
   time_point poll_at_;
   time_point alarm_at_ = time_point::max();
   net::timer_id alarm_ = 0;
   bool is_active_ = false;
-  bool needs_reclaim_ = false;
+  bool needs_reacquire_ = false;
   bool is_checkpoint_due_ = false;
   /// Tasks that a turn started have run on after it.
   bool needs_accounting_ = false;

@@ -10,15 +10,15 @@ namespace gpubridge::actors {
 
 using std::chrono::steady_clock;
 
-task<void> activation::reclaim() {
+task<void> activation::reacquire() {
   const auto term = term_;
-  const auto outcome = co_await saver_->state().reclaim(term->id());
-  needs_reclaim_ = !outcome || term != term_;
-  reclaim_from_ = outcome ? time_point() : steady_clock::now() + lapse_check_interval;
+  const auto outcome = co_await saver_->state().reacquire(term->id());
+  needs_reacquire_ = !outcome || term != term_;
+  reacquire_from_ = outcome ? time_point() : steady_clock::now() + lapse_check_interval;
 }
 
 task<void> activation::restore() {
-  grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.seat,
+  grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.home_device,
                                         saver_ ? &*saver_ : nullptr,
                                         std::string(saver_ ? messages::key_in(name()) : ""));
   const auto outcome = co_await grain_->restore();

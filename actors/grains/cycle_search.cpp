@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/grains/ticket_office.hpp"
+#include "actors/grains/call_router.hpp"
 
 namespace gpubridge::actors {
 

@@ -12,7 +12,7 @@ class departure {
 public:
   departure(evictor::residences all, bool saves);
 
-  /// For one that was being claimed when the node began to leave.
+  /// For one that was being acquired when the node began to leave.
   void add(std::shared_ptr<const residence> grain);
   void on_ended(const std::string& name, const result<void>& outcome);
 

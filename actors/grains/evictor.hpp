@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "actors/device/room_maker.hpp"
-#include "actors/grains/ticket_office.hpp"
+#include "actors/device/eviction_hook.hpp"
+#include "actors/grains/call_router.hpp"
 
 namespace gpubridge::actors {
 
@@ -21,7 +21,7 @@ public:
   evictor(std::function<residences()> list, poster post)
       : list_(std::move(list)), post_(std::move(post)) {}
 
-  /// As a `room_maker`.
+  /// As an `eviction_hook`.
   void make_room(shortage need, std::function<void(bool)> done);
 
 private:

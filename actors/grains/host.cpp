@@ -25,13 +25,13 @@ bool keeps_saves(const grain_type& type) {
 
 grain_host::grain_host(net::actor_ref<grain_host> self, net::peers& view,
                        const std::vector<grain_type>& types, grain_services& node,
-                       ticket_office& tickets, bool is_store_in_memory)
+                       call_router& tickets, bool is_store_in_memory)
     : self_(std::move(self)), view_(view), types_(types), node_(node),
       residents_(node, tickets, view.self().incarnation), store_(is_store_in_memory) {}
 
-void grain_host::start(const std::vector<device_seat*>& seats) {
-  for (auto* const seat : seats) {
-    residents_.add_device(*seat, [self = self_](std::function<void()> task) {
+void grain_host::start(const std::vector<grain_device*>& grain_devices) {
+  for (auto* const home_device : grain_devices) {
+    residents_.add_device(*home_device, [self = self_](std::function<void()> task) {
       self.tell([task = std::move(task)](grain_host&) { task(); });
     });
   }
@@ -101,7 +101,7 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
   }
   known->second.waiting.push_back(std::move(asked));
   if (is_new && device) {
-    claim(name, *device, 0);
+    acquire(name, *device, 0);
   } else if (is_new && term_ && !has_store()) {
     conclude(name, unavailable("cannot reach the cluster store"));
   } else if (is_new) {
@@ -192,7 +192,7 @@ void grain_host::locate_worker(const grain_type& type, request asked) {
     known->second.waiting.push_back(std::move(asked));
   }
   if (is_new) {
-    claim(name, device, 0);
+    acquire(name, device, 0);
   }
 }
 
@@ -212,7 +212,7 @@ void grain_host::on_looked_up(const std::string& name, result<net::grain_listing
   auto placed = type != nullptr ? place(*type, records_.at(name).waiting.front().wanted)
                                 : net::find_type(name, view_.members(), found->type_is_known);
   if (placed && placed->incarnation == view_.self().incarnation) {
-    claim(name, *placed->device, 0);
+    acquire(name, *placed->device, 0);
   } else {
     conclude(name, std::move(placed));
   }
@@ -232,12 +232,12 @@ result<messages::grain_location> grain_host::place(const grain_type& type,
                        residents_.load());
 }
 
-void grain_host::claim(const std::string& name, std::uint32_t device, unsigned attempt) {
+void grain_host::acquire(const std::string& name, std::uint32_t device, unsigned attempt) {
   const auto& type = *type_of(name);
   const bool is_worker = type.options.workers != 0;
   if (departure_) {
     conclude(name, unavailable("is stopping"));
-  } else if (device >= residents_.device_count() || residents_.seat(device).is_lost) {
+  } else if (device >= residents_.device_count() || residents_.home_device(device).is_lost) {
     conclude(name, unavailable("does not serve that device"));
   } else if (!is_worker && !has_store()) {
     conclude(name, unavailable("cannot reach the cluster store"));
@@ -245,45 +245,45 @@ void grain_host::claim(const std::string& name, std::uint32_t device, unsigned a
     residents_.make_room(device, {lacking, attempt, true},
                          self_.callback(&grain_host::on_room_made, name, device, attempt));
   } else if (is_worker) {
-    on_claimed(name, device, nullptr, net::grain_listing{.applied = true});
+    on_acquired(name, device, nullptr, net::grain_listing{.applied = true});
   } else {
-    node_.directory.claim(name, term_->id(),
-                          self_.callback(&grain_host::on_claimed, name, device, term_));
+    node_.directory.acquire(name, term_->id(),
+                            self_.callback(&grain_host::on_acquired, name, device, term_));
   }
 }
 
 void grain_host::on_room_made(const std::string& name, std::uint32_t device, unsigned attempt,
                               bool is_worth_trying) {
   if (is_worth_trying) {
-    claim(name, device, attempt + 1);
+    acquire(name, device, attempt + 1);
     return;
   }
   conclude(name,
            unavailable(fmt::format(
                "cannot reserve {} bytes of {} beside its grains that are busy or cannot be saved",
                type_of(name)->options.needs.reserved_bytes,
-               residents_.seat(device).handle.info().name)));
+               residents_.home_device(device).handle.info().name)));
 }
 
-void grain_host::on_claimed(const std::string& name, std::uint32_t device,
-                            const std::shared_ptr<const net::lease_term>& term,
-                            result<net::grain_listing> claimed) {
+void grain_host::on_acquired(const std::string& name, std::uint32_t device,
+                             const std::shared_ptr<const net::lease_term>& term,
+                             result<net::grain_listing> acquired) {
   const auto& type = *type_of(name);
-  if (!claimed || !claimed->applied) {
+  if (!acquired || !acquired->applied) {
     residents_.cancel_booking(type, device);
-    if (claimed && claimed->owner) {
-      follow_owner(name, *claimed);
+    if (acquired && acquired->owner) {
+      follow_owner(name, *acquired);
     } else {
-      const bool may_pass = claimed || claimed.error().code == errc::superseded;
+      const bool may_pass = acquired || acquired.error().code == errc::superseded;
       conclude(name,
-               may_pass ? unavailable("has lost its lease") : fail(std::move(claimed.error())));
+               may_pass ? unavailable("has lost its lease") : fail(std::move(acquired.error())));
     }
     return;
   }
   auto& known = records_.at(name);
-  known.epoch = claimed->epoch;
+  known.epoch = acquired->epoch;
   store_.note(known.epoch);
-  known.grain = residents_.move_in(type, device, name, term, std::move(*claimed));
+  known.grain = residents_.move_in(type, device, name, term, std::move(*acquired));
   known.members_left = known.grain->members.size();
   if (term != term_) {
     known.grain->members.front()->use_term(term_);

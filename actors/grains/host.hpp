@@ -5,12 +5,12 @@
 // A name that this node is busy with has one record, and further requests for it wait there:
 //
 //   looking    reads the directory, and then points elsewhere or places the grain
-//   claiming   the grain is placed here: books its device and creates the entry
+//   acquiring   the grain is placed here: books its device and creates the entry
 //   open       it takes calls
 //   releasing  it has ended: removes the entry
 //
-// An entry that names this node but has no record is left from a claim or a release that got no
-// answer, and is given up when it is found.
+// An entry that names this node but has no record is left from an acquisition or a release that got
+// no answer, and is given up when it is found.
 
 #include <optional>
 #include <string>
@@ -29,11 +29,11 @@ public:
   using responder = net::channel::reply_handler;
 
   grain_host(net::actor_ref<grain_host> self, net::peers& view,
-             const std::vector<grain_type>& types, grain_services& node, ticket_office& tickets,
+             const std::vector<grain_type>& types, grain_services& node, call_router& tickets,
              bool is_store_in_memory);
 
-  /// `seats` are in the order of the node's devices.
-  void start(const std::vector<device_seat*>& seats);
+  /// `grain_devices` are in the order of the node's devices.
+  void start(const std::vector<grain_device*>& grain_devices);
   void use_term(std::shared_ptr<const net::lease_term> term);
   /// Goes on for good.
   void watch_store(messages::revision after);
@@ -77,12 +77,12 @@ private:
   void follow_owner(const std::string& name, const net::grain_listing& found);
   result<messages::grain_location> place(const grain_type& type,
                                          const messages::locate_grain& wanted);
-  void claim(const std::string& name, std::uint32_t device, unsigned attempt);
+  void acquire(const std::string& name, std::uint32_t device, unsigned attempt);
   void on_room_made(const std::string& name, std::uint32_t device, unsigned attempt,
                     bool is_worth_trying);
-  void on_claimed(const std::string& name, std::uint32_t device,
-                  const std::shared_ptr<const net::lease_term>& term,
-                  result<net::grain_listing> claimed);
+  void on_acquired(const std::string& name, std::uint32_t device,
+                   const std::shared_ptr<const net::lease_term>& term,
+                   result<net::grain_listing> acquired);
   void release(const std::string& name, messages::revision epoch, entry_fate entry);
   void on_released(const std::string& name, const result<net::grain_listing>& released);
   /// Drops the record, and gives `answer` to all that wait there.

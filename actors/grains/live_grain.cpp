@@ -28,15 +28,15 @@ error cannot_save(error cause) {
 
 } // namespace
 
-live_grain::live_grain(const grain_type& type, type_tally& tally, device_seat& seat,
+live_grain::live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
                        grain_saver* saver, std::string key)
-    : type_(type), tally_(tally), seat_(seat), saver_(saver), key_(std::move(key)), queue_(seat),
-      fields_(type.behaviour) {}
+    : type_(type), tally_(tally), home_device_(home_device), saver_(saver), key_(std::move(key)),
+      queue_(home_device), fields_(type.behaviour) {}
 
 task<void> live_grain::restore() {
   grain_contents saved;
   if (is_saved()) {
-    saved = unwrap(co_await saver_->state().load(seat_.handle));
+    saved = unwrap(co_await saver_->state().load(home_device_.handle));
     was_rolled_back_ = saver_->history().take_loss();
   }
   buffers_.restore(saved.buffers);
@@ -165,7 +165,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   if (const auto* const cause = queue_.spoilt_by()) {
     co_return fail(*cause);
   }
-  if (seat_.is_lost) {
+  if (home_device_.is_lost) {
     co_return fail(errc::device_lost, "its device is lost");
   }
   auto fields = fields_.take(object_.get());
@@ -311,7 +311,7 @@ const cluster& live_grain::cluster() const {
     // By its name, so that its next activation here hears what became of this one's calls.
     const auto caller = saver_ != nullptr ? std::hash<std::string>{}(type_.name + "/" + key_)
                                           : std::hash<const void*>{}(this);
-    client_ = std::make_unique<gpubridge::cluster>(hosting::as_caller(seat_.client, caller));
+    client_ = std::make_unique<gpubridge::cluster>(hosting::as_caller(home_device_.client, caller));
   }
   return *client_;
 }
@@ -322,7 +322,7 @@ gpubridge::queue live_grain::queue() {
 }
 
 any_kernel live_grain::shared_kernel(const source& code, const std::string& entry) {
-  return seat_.kernel(type_.name, code, entry);
+  return home_device_.kernel(type_.name, code, entry);
 }
 
 std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
@@ -340,7 +340,7 @@ void live_grain::note_missing(const std::string& name, const any_buffer& empty) 
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
-  if (!hosting::is_on(memory, seat_.handle)) {
+  if (!hosting::is_on(memory, home_device_.handle)) {
     throw bad_result({errc::invalid_argument,
                       fmt::format("the buffer '{}' is not on the grain's device", name),
                       {}});

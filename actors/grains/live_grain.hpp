@@ -21,8 +21,8 @@ public:
   using time_point = std::chrono::steady_clock::time_point;
 
   /// `saver` is null for a stateless worker.
-  live_grain(const grain_type& type, type_tally& tally, device_seat& seat, grain_saver* saver,
-             std::string key);
+  live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
+             grain_saver* saver, std::string key);
 
   /// Makes the object, and gives it what was saved.
   task<void> restore();
@@ -104,7 +104,7 @@ private:
 
   const grain_type& type_;
   type_tally& tally_;
-  device_seat& seat_;
+  grain_device& home_device_;
   grain_saver* const saver_;
   const std::string key_;
   grain_queue queue_;

@@ -4,20 +4,20 @@
 
 namespace gpubridge::actors {
 
-void residents::add_device(device_seat& seat, evictor::poster post) {
+void residents::add_device(grain_device& home_device, evictor::poster post) {
   auto list = [this, index = devices_.size()] {
     auto found = all();
     std::erase_if(found, [index](const auto& grain) { return grain->device != index; });
     return found;
   };
-  devices_.push_back({seat, evictor(std::move(list), std::move(post))});
+  devices_.push_back({home_device, evictor(std::move(list), std::move(post))});
 }
 
 net::node_load residents::load() const {
   net::node_load own{incarnation_};
   for (const auto& device : devices_) {
-    own.devices.push_back({device.grains, device.seat.waiting_calls, device.reserved_bytes,
-                           device.seat.warm_types()});
+    own.devices.push_back({device.grains, device.home_device.waiting_calls, device.reserved_bytes,
+                           device.home_device.warm_types()});
   }
   return own;
 }
@@ -25,7 +25,7 @@ net::node_load residents::load() const {
 void residents::count(const std::vector<grain_type>& types, messages::node_statistics& sheet) {
   for (auto next = sheet.devices.begin(); const auto& device : devices_) {
     next->grains = device.grains;
-    next++->waiting_calls = device.seat.waiting_calls;
+    next++->waiting_calls = device.home_device.waiting_calls;
   }
   for (const auto& type : types) {
     const auto& [active, activations, tally] = types_[&type];
@@ -60,7 +60,7 @@ void residents::make_room(std::uint32_t device, shortage need, std::function<voi
 std::uint64_t residents::book(const grain_type& type, std::uint32_t device) {
   auto& place = devices_[device];
   const auto wanted = type.options.needs.reserved_bytes;
-  if (const auto left = place.seat.handle.info().memory_bytes - place.reserved_bytes;
+  if (const auto left = place.home_device.handle.info().memory_bytes - place.reserved_bytes;
       wanted > left) {
     return wanted - left;
   }
@@ -76,8 +76,9 @@ void residents::cancel_booking(const grain_type& type, std::uint32_t device) {
 
 std::shared_ptr<const residence>
 residents::move_in(const grain_type& type, std::uint32_t device, const std::string& name,
-                   const std::shared_ptr<const net::lease_term>& term, net::grain_listing claimed) {
-  auto& where = devices_[device].seat;
+                   const std::shared_ptr<const net::lease_term>& term,
+                   net::grain_listing acquired) {
+  auto& where = devices_[device].home_device;
   auto& kind = types_[&type];
   ++kind.active;
   ++kind.activations;
@@ -88,7 +89,7 @@ residents::move_in(const grain_type& type, std::uint32_t device, const std::stri
   while (grain->members.size() < std::max(type.options.workers, 1U)) {
     grain->members.push_back(std::make_shared<activation>(
         node_, activation::placing{type, where, kind.tally, inbox}, name,
-        incarnation_ + ++last_entry_, term, std::exchange(claimed, {})));
+        incarnation_ + ++last_entry_, term, std::exchange(acquired, {})));
     grain->members.back()->wake();
   }
   tickets_.open(grain);

@@ -13,13 +13,15 @@ namespace gpubridge::actors {
 /// What is on each of a node's devices. It belongs to the host's actor.
 class residents {
 public:
-  residents(grain_services& node, ticket_office& tickets, std::uint64_t incarnation)
+  residents(grain_services& node, call_router& tickets, std::uint64_t incarnation)
       : node_(node), tickets_(tickets), incarnation_(incarnation) {}
 
   /// In the order of the node's devices.
-  void add_device(device_seat& seat, evictor::poster post);
+  void add_device(grain_device& home_device, evictor::poster post);
   std::size_t device_count() const { return devices_.size(); }
-  const device_seat& seat(std::uint32_t device) const { return devices_[device].seat; }
+  const grain_device& home_device(std::uint32_t device) const {
+    return devices_[device].home_device;
+  }
 
   net::node_load load() const;
   /// Fills in what concerns grains, with an entry for each of `types`.
@@ -35,7 +37,7 @@ public:
   std::shared_ptr<const residence> move_in(const grain_type& type, std::uint32_t device,
                                            const std::string& name,
                                            const std::shared_ptr<const net::lease_term>& term,
-                                           net::grain_listing claimed);
+                                           net::grain_listing acquired);
   void move_out(const residence& grain);
 
   evictor::residences all() const { return tickets_.all(); }
@@ -44,7 +46,7 @@ public:
 
 private:
   struct device_entry {
-    device_seat& seat;
+    grain_device& home_device;
     evictor room;
     std::uint64_t grains = 0;
     std::uint64_t reserved_bytes = 0;
@@ -57,7 +59,7 @@ private:
   };
 
   grain_services& node_;
-  ticket_office& tickets_;
+  call_router& tickets_;
   const std::uint64_t incarnation_;
   std::deque<device_entry> devices_;
   std::map<const grain_type*, type_entry> types_;

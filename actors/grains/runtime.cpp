@@ -75,8 +75,8 @@ struct grain_runtime::parts {
   const std::shared_ptr<net::mailbox> disk;
   grain_services services;
   std::optional<cluster> client;
-  std::deque<device_seat> seats;
-  ticket_office tickets;
+  std::deque<grain_device> grain_devices;
+  call_router tickets;
   net::actor<grain_host> host;
 };
 
@@ -88,12 +88,12 @@ grain_runtime::~grain_runtime() = default;
 
 void grain_runtime::start(const cluster& client) {
   parts_->client = client;
-  std::vector<device_seat*> seats;
+  std::vector<grain_device*> grain_devices;
   for (std::uint32_t index = 0; index < parts_->self.devices.size(); ++index) {
     const auto own = client::hosting::device_at(client, parts_->self.incarnation, index);
-    seats.push_back(&parts_->seats.emplace_back(client, own));
+    grain_devices.push_back(&parts_->grain_devices.emplace_back(client, own));
   }
-  parts_->host.ref().tell(&grain_host::start, std::move(seats));
+  parts_->host.ref().tell(&grain_host::start, std::move(grain_devices));
 }
 
 net::lease_keeper::listener grain_runtime::term_listener() {
@@ -101,11 +101,11 @@ net::lease_keeper::listener grain_runtime::term_listener() {
 }
 
 void grain_runtime::on_device_lost(std::uint32_t device) {
-  parts_->seats.at(device).is_lost = true;
+  parts_->grain_devices.at(device).is_lost = true;
   parts_->host.ref().tell(&grain_host::wake_all);
 }
 
-room_maker grain_runtime::room_on(std::uint32_t device) {
+eviction_hook grain_runtime::room_on(std::uint32_t device) {
   return parts_->host.ref().callback(&grain_host::make_room, device);
 }
 

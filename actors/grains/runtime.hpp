@@ -9,7 +9,7 @@
 #include <gpubridge/limits.hpp>
 
 #include "actors/compile/code_source.hpp"
-#include "actors/device/room_maker.hpp"
+#include "actors/device/eviction_hook.hpp"
 #include "actors/grains/saving/state_files.hpp"
 #include "cluster/peers.hpp"
 #include "cluster/runtime/runtime.hpp"
@@ -49,7 +49,7 @@ public:
   void start(const cluster& client);
   net::lease_keeper::listener term_listener();
   void on_device_lost(std::uint32_t device);
-  room_maker room_on(std::uint32_t device);
+  eviction_hook room_on(std::uint32_t device);
   /// Fills in the lease and what concerns grains, and then lets go of `sheet`.
   void count(std::shared_ptr<messages::node_statistics> sheet);
 

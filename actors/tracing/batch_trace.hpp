@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "actors/device/resources.hpp"
-#include "actors/tracing/trace_desk.hpp"
+#include "actors/tracing/trace_collector.hpp"
 
 namespace gpubridge::actors {
 
@@ -19,7 +19,7 @@ public:
   void append(std::vector<gpu::operation>& batch, gpu::operation next, const bound_step& step);
 
   /// The batch before it has ended.
-  void on_turn() { began_ = trace_desk::now(); }
+  void on_turn() { began_ = trace_collector::now(); }
 
   void finish(const result<void>& outcome);
 
@@ -29,7 +29,7 @@ private:
   device_context& device_;
   const net::link& client_;
   const messages::resource_id queue_;
-  std::chrono::nanoseconds began_ = trace_desk::now();
+  std::chrono::nanoseconds began_ = trace_collector::now();
   std::vector<messages::trace_span> spans_;
   /// One more than `spans_`.
   std::shared_ptr<std::deque<std::int64_t>> readings_ =

@@ -11,7 +11,7 @@
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/async/relay.hpp"
 #include "client/session/cluster_state.hpp"
-#include "client/streams/dealer.hpp"
+#include "client/streams/job_balancer.hpp"
 
 namespace gpubridge {
 
@@ -176,8 +176,8 @@ future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
         if (found.size() == 1) {
           return future<bytes>(std::move(joined));
         }
-        return client::dealer::open(owner, {})->submit(
-            {[=, count = found.size()](client::lane& free) {
+        return client::job_balancer::open(owner, {})->submit(
+            {[=, count = found.size()](client::job_slot& free) {
               return fold_buffer(kernels, "fold_results", free.commands,
                                  free.commands.upload(joined), count, identity);
             }});

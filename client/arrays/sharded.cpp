@@ -6,7 +6,7 @@
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/async/relay.hpp"
 #include "client/session/cluster_state.hpp"
-#include "client/streams/dealer.hpp"
+#include "client/streams/job_balancer.hpp"
 
 namespace gpubridge {
 
@@ -167,7 +167,7 @@ future<scalar> any_sharded::reduce(reduce_op op, const std::string& map) const {
         tile_list tiles(found);
         auto rest = tiles.gaps.empty()
                         ? future<bytes>(bytes())
-                        : client::dealer::open(owner, {})->submit(client::reducing(
+                        : client::job_balancer::open(owner, {})->submit(client::reducing(
                               pass, type, shared_bytes(std::move(tiles.split_tiles))));
         return std::move(rest).transform(
             [tiles = std::move(tiles), combiner = fresh, count](const bytes& joined) mutable {

@@ -85,7 +85,7 @@ void future_core::expire_after(std::chrono::milliseconds timeout) {
     return;
   }
   std::unique_lock lock(mutex_);
-  if (claimed_) {
+  if (is_decided_) {
     return;
   }
   if (sources_.empty()) {
@@ -115,7 +115,7 @@ void future_core::cancel() {
 
 void future_core::when_abandoned(std::function<void(const error&)> release) {
   const std::scoped_lock lock(mutex_);
-  if (!claimed_) {
+  if (!is_decided_) {
     release_ = std::move(release);
   }
 }
@@ -133,7 +133,7 @@ void future_core::depend_on(std::weak_ptr<producer> maker, std::uint64_t work) {
 
 void future_core::find_dependencies(std::vector<dependency>& found, std::size_t limit) {
   std::unique_lock lock(mutex_);
-  if (claimed_) {
+  if (is_decided_) {
     return;
   }
   const auto sources = sources_;
@@ -150,9 +150,9 @@ void future_core::find_dependencies(std::vector<dependency>& found, std::size_t 
   }
 }
 
-bool future_core::claim() {
+bool future_core::decide() {
   const std::scoped_lock lock(mutex_);
-  return !std::exchange(claimed_, true);
+  return !std::exchange(is_decided_, true);
 }
 
 void future_core::publish(std::optional<error> failure) {
@@ -186,7 +186,7 @@ void future_core::abandon(const error& cause) {
     return;
   }
   std::unique_lock lock(mutex_);
-  const bool is_first = !std::exchange(claimed_, true);
+  const bool is_first = !std::exchange(is_decided_, true);
   const auto release = is_first ? std::exchange(release_, nullptr) : nullptr;
   const auto sources = sources_;
   lock.unlock();

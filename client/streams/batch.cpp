@@ -14,18 +14,18 @@ public:
   batch_call(const cluster& owner, std::shared_ptr<const client::device_stages> stages,
              shared_bytes items, std::size_t in_bytes, std::size_t out_bytes,
              const batch_options& options)
-      : dealer_(client::dealer::open(owner, options.devices)), stages_(std::move(stages)),
+      : balancer_(client::job_balancer::open(owner, options.devices)), stages_(std::move(stages)),
         items_(std::move(items)), in_bytes_(in_bytes), out_bytes_(out_bytes),
         count_(items_.size() / in_bytes),
         // Even a few items go to all devices.
-        each_(std::min(options.items, (count_ / dealer_->device_count()) + 1)),
+        each_(std::min(options.items, (count_ / balancer_->device_count()) + 1)),
         is_repeatable_(options.is_repeatable), results_(count_ * out_bytes), missing_(count_) {}
 
   future<bytes> start(std::chrono::milliseconds timeout) {
     if (count_ == 0) {
       done_(bytes());
     }
-    for (auto lanes = batches_a_device * dealer_->device_count(); lanes > 0; --lanes) {
+    for (auto slots = batches_a_device * balancer_->device_count(); slots > 0; --slots) {
       start_next();
     }
     return done_.get_future(timeout);
@@ -38,8 +38,8 @@ private:
       return;
     }
     const auto count = std::min(each_, count_ - first);
-    done_.await(dealer_->submit(stages_->job_for(items_.slice(first * in_bytes_, count * in_bytes_),
-                                                 is_repeatable_)),
+    done_.await(balancer_->submit(stages_->job_for(
+                    items_.slice(first * in_bytes_, count * in_bytes_), is_repeatable_)),
                 std::bind_front(&batch_call::on_ended, shared_from_this(), first, count));
   }
 
@@ -56,7 +56,7 @@ private:
     start_next();
   }
 
-  const std::shared_ptr<client::dealer> dealer_;
+  const std::shared_ptr<client::job_balancer> balancer_;
   const std::shared_ptr<const client::device_stages> stages_;
   const shared_bytes items_;
   const std::size_t in_bytes_;

@@ -25,15 +25,15 @@ result<void> device_stages::add(const cluster& owner, const detail::reduce_stage
   });
 }
 
-dealt_job device_stages::job_for(shared_bytes items, bool is_repeatable) const {
+device_job device_stages::job_for(shared_bytes items, bool is_repeatable) const {
   const auto count = items.size() / input().size_bytes;
-  return {[self = shared_from_this(), items = std::move(items)](lane& free) {
+  return {[self = shared_from_this(), items = std::move(items)](job_slot& free) {
             return self->run(free, items);
           },
           is_repeatable, count};
 }
 
-future<bytes> device_stages::run(lane& free, const shared_bytes& items) const {
+future<bytes> device_stages::run(job_slot& free, const shared_bytes& items) const {
   const auto& commands = free.commands;
   const partition::slot all{0, items.size() / input().size_bytes, commands.device()};
   auto data = free.upload(input().type, items);

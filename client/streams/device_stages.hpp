@@ -5,7 +5,7 @@
 
 #include <gpubridge/stream.hpp>
 
-#include "client/streams/dealer.hpp"
+#include "client/streams/job_balancer.hpp"
 
 namespace gpubridge::client {
 
@@ -19,10 +19,10 @@ public:
   result<void> add(detail::kernel_stage next);
   result<void> add(const cluster& owner, const detail::reduce_stage& last);
 
-  dealt_job job_for(shared_bytes items, bool is_repeatable) const;
+  device_job job_for(shared_bytes items, bool is_repeatable) const;
 
 private:
-  future<bytes> run(lane& free, const shared_bytes& items) const;
+  future<bytes> run(job_slot& free, const shared_bytes& items) const;
   const detail::element& input() const {
     return kernels_.empty() ? reduction_->first.in : kernels_.front().in;
   }

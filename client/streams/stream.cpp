@@ -62,7 +62,7 @@ public:
   stream_engine(const cluster& owner, detail::element in, result<std::vector<leg>> legs,
                 stream_options options)
       : item(in), options_(std::move(options)), timeout_(handle_access::state(owner)->timeout()),
-        dealer_(dealer::open(owner, options_.batch.devices)) {
+        balancer_(job_balancer::open(owner, options_.batch.devices)) {
     if (auto reached = owner.ready().get(); !reached) {
       failure_ = std::move(reached.error());
     } else if (options_.batch.items == 0 || options_.batches_in_flight == 0) {
@@ -185,7 +185,7 @@ private:
     if (items.empty()) {
       arrive(bytes());
     } else if (const auto* stages = std::get_if<0>(&legs_[index].work)) {
-      dealer_
+      balancer_
           ->submit((*stages)->job_for(shared_bytes(std::move(items)), options_.batch.is_repeatable))
           .on_ready(arrive);
     } else {
@@ -234,7 +234,7 @@ private:
 
   const stream_options options_;
   const std::chrono::milliseconds timeout_;
-  const std::shared_ptr<dealer> dealer_;
+  const std::shared_ptr<job_balancer> balancer_;
 
   std::mutex mutex_;
   std::condition_variable work_;

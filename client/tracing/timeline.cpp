@@ -23,7 +23,7 @@ std::string in_microseconds(nanoseconds time) {
   return fmt::format("{}.{:03}", count / 1000, count % 1000);
 }
 
-/// A node is a process of the timeline, and each lane of a row a thread, whose spans must not
+/// A node is a process of the timeline, and each track of a row a thread, whose spans must not
 /// overlap. The text is written as it comes: a document in memory would take ten times the room.
 class event_writer {
 public:
@@ -33,16 +33,16 @@ public:
     if (!traced.part) {
       return;
     }
-    // By row, each lane's thread at the time when it is free.
+    // By row, each track's thread at the time when it is free.
     std::map<std::string, std::multimap<nanoseconds, std::size_t>> rows;
     for (const auto& span : traced.part->spans) {
-      auto& lanes = rows[span.row];
-      if (lanes.empty() || lanes.begin()->first > span.begin) {
-        lanes.emplace(span.begin, ++last_thread_);
+      auto& tracks = rows[span.row];
+      if (tracks.empty() || tracks.begin()->first > span.begin) {
+        tracks.emplace(span.begin, ++last_thread_);
         add_name("thread_name", last_thread_, span.row);
       }
-      const auto thread = lanes.extract(lanes.begin()).mapped();
-      lanes.emplace(span.begin + span.duration, thread);
+      const auto thread = tracks.extract(tracks.begin()).mapped();
+      tracks.emplace(span.begin + span.duration, thread);
       add_span(span, thread, traced.origin - start);
     }
   }

@@ -181,9 +181,8 @@ private:
   timer_id ticker_ = 0;
 };
 
-embedded_store::embedded_store(std::shared_ptr<mailbox> worker,
-                               std::unique_ptr<store_tables> tables)
-    : engine_(std::make_unique<actor<engine>>(std::move(worker), std::move(tables))) {
+embedded_store::embedded_store(std::shared_ptr<mailbox> inbox, std::unique_ptr<store_tables> tables)
+    : engine_(std::make_unique<actor<engine>>(std::move(inbox), std::move(tables))) {
   engine_->ref().tell(&engine::tick);
 }
 

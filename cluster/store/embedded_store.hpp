@@ -15,8 +15,8 @@ namespace gpubridge::net {
 /// could not renew them meanwhile, and nobody could take their place.
 class embedded_store final : public store {
 public:
-  /// `worker` waits for the disk.
-  embedded_store(std::shared_ptr<mailbox> worker, std::unique_ptr<store_tables> tables);
+  /// `inbox` waits for the disk.
+  embedded_store(std::shared_ptr<mailbox> inbox, std::unique_ptr<store_tables> tables);
   ~embedded_store() override;
 
   void run(messages::transaction wanted, handler<messages::store_view> done) override {

@@ -11,7 +11,7 @@
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
-#include "cluster/transport/doorway.hpp"
+#include "cluster/transport/connection_limiter.hpp"
 #include "cluster/transport/frame_reader.hpp"
 #include "cluster/transport/keepalive.hpp"
 #include "cluster/transport/outbox.hpp"
@@ -53,7 +53,7 @@ std::size_t answer_bytes_in(const messages::message& outgoing) {
 
 /// What the links of one listener share, on the I/O thread.
 struct entrance {
-  doorway door{doorway::affordable()};
+  connection_limiter door{connection_limiter::affordable()};
   std::function<void(std::shared_ptr<link>)> accept;
 };
 
@@ -86,7 +86,7 @@ public:
         self->close({errc::unreachable, self->peer_ + " did not greet in time", {}});
       }
     };
-    ticket_ = entrance_->door.enter(host(), drop);
+    permit_ = entrance_->door.enter(host(), drop);
     const std::scoped_lock lock(mutex_);
     timer_ = start_deadline(silence_limit_, drop);
   }
@@ -225,7 +225,7 @@ private:
       return;
     }
     cancel_timer(timer_);
-    if (const auto admitted = entrance_->door.admit(ticket_); !admitted) {
+    if (const auto admitted = entrance_->door.admit(permit_); !admitted) {
       refuse(admitted.error());
       return;
     }
@@ -414,7 +414,7 @@ private:
 
   void finish() {
     if (!std::exchange(has_finished_, true) && entrance_) {
-      entrance_->door.leave(ticket_, is_admitted_);
+      entrance_->door.leave(permit_, is_admitted_);
     }
     if (const auto handler = std::exchange(handler_, nullptr)) {
       handler->on_closed(*cause_);
@@ -434,7 +434,7 @@ private:
   frame_reader reader_;
   /// Null for a link that this side has dialled.
   std::shared_ptr<entrance> entrance_;
-  doorway::ticket ticket_;
+  connection_limiter::permit permit_;
   bool has_spoken_ = false;
   bool is_admitted_ = false;
   bool has_finished_ = false;

@@ -104,7 +104,7 @@ void host_memory::measure() {
   measured_ = std::chrono::steady_clock::now();
 }
 
-result<void> host_memory::claim(std::uint64_t now_bytes, std::uint64_t later_bytes) {
+result<void> host_memory::book(std::uint64_t now_bytes, std::uint64_t later_bytes) {
   const std::lock_guard lock(mutex_);
   if (now_bytes > allowance_bytes_ || now_bytes + later_bytes > spare_bytes_ ||
       std::chrono::steady_clock::now() > measured_ + max_measurement_age) {

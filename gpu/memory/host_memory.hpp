@@ -26,7 +26,7 @@ public:
 
   /// Counts `now_bytes` as taken, if they and `later_bytes` can be spared. The error is an
   /// `errc::out_of_memory` whose message says how much can.
-  result<void> claim(std::uint64_t now_bytes, std::uint64_t later_bytes = 0);
+  result<void> book(std::uint64_t now_bytes, std::uint64_t later_bytes = 0);
 
 private:
   struct control_group {
@@ -49,7 +49,7 @@ private:
   std::mutex mutex_;
   std::chrono::steady_clock::time_point measured_;
   std::uint64_t spare_bytes_ = 0;
-  /// What may be claimed before the files are read again.
+  /// What may be booked before the files are read again.
   std::uint64_t allowance_bytes_ = 0;
 };
 

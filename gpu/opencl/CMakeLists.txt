@@ -8,9 +8,9 @@ gpubridge_add_library(opencl
     allocator.cpp
     context.cpp
     dispatcher.cpp
-    lane.cpp
     loaded_program.cpp
     opencl_device.cpp
+    pipeline.cpp
   PRIVATE gpubridge_device_memory gpubridge_messages gpubridge_opencl_platform gpubridge_scheduling)
 
 # The driver's compiler reads what users wrote, so it runs in a worker process alone.

@@ -136,7 +136,7 @@ result<void> allocator::clear(const block& fresh) {
   for (auto rest = fresh.with_margins(); cleared && !rest.empty();) {
     const auto step = host_ ? rest.first(std::min(rest.size(), host_step_bytes)) : rest;
     rest = rest.subspan(step.size());
-    cleared = (host_ ? host_->claim(step.size(), rest.size()) : result<void>()).and_then([&] {
+    cleared = (host_ ? host_->book(step.size(), rest.size()) : result<void>()).and_then([&] {
       return finish(clEnqueueSVMMemFill(queue_.get(), step.data(), zeros.data(), zeros.size(),
                                         step.size(), 0, nullptr, commands.next()));
     });

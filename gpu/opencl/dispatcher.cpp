@@ -7,7 +7,7 @@ namespace gpubridge::gpu::opencl {
 namespace {
 
 constexpr std::chrono::seconds closing_patience{3};
-constexpr std::size_t max_spare_lanes = 8;
+constexpr std::size_t max_spare_pipelines = 8;
 
 } // namespace
 
@@ -27,7 +27,7 @@ void dispatcher::submit(const std::shared_ptr<batch_queue>& queue, std::vector<o
 }
 
 void dispatcher::drain(const std::shared_ptr<batch_queue>& queue) {
-  auto runner = take_lane();
+  auto runner = take_pipeline();
   if (!runner) {
     queue->fail(std::move(runner.error()));
     forget(queue, nullptr);
@@ -45,23 +45,23 @@ void dispatcher::drain(const std::shared_ptr<batch_queue>& queue) {
   forget(queue, std::move(*runner));
 }
 
-result<std::unique_ptr<lane>> dispatcher::take_lane() {
-  if (const std::lock_guard lock(mutex_); !spare_lanes_.empty()) {
-    auto spare = std::move(spare_lanes_.back());
-    spare_lanes_.pop_back();
+result<std::unique_ptr<pipeline>> dispatcher::take_pipeline() {
+  if (const std::lock_guard lock(mutex_); !spare_pipelines_.empty()) {
+    auto spare = std::move(spare_pipelines_.back());
+    spare_pipelines_.pop_back();
     return spare;
   }
   return driver_.create_queue().map([&](owned<cl_command_queue> made) {
-    return std::make_unique<lane>(driver_, cancels_, std::move(made));
+    return std::make_unique<pipeline>(driver_, cancels_, std::move(made));
   });
 }
 
 /// A queue that got new work just after it was detached is listed twice, and stays listed once.
-void dispatcher::forget(const std::shared_ptr<batch_queue>& queue, std::unique_ptr<lane> used) {
+void dispatcher::forget(const std::shared_ptr<batch_queue>& queue, std::unique_ptr<pipeline> used) {
   const std::lock_guard lock(mutex_);
   busy_.erase(std::ranges::find(busy_, queue));
-  if (used && spare_lanes_.size() < max_spare_lanes) {
-    spare_lanes_.push_back(std::move(used));
+  if (used && spare_pipelines_.size() < max_spare_pipelines) {
+    spare_pipelines_.push_back(std::move(used));
   }
 }
 

@@ -5,14 +5,14 @@
 #include <optional>
 #include <vector>
 
-#include "gpu/opencl/lane.hpp"
+#include "gpu/opencl/pipeline.hpp"
 #include "gpu/scheduling/cancel_watch.hpp"
 #include "gpu/scheduling/thread_pool.hpp"
 
 namespace gpubridge::gpu::opencl {
 
-/// Gives each stream a thread and a lane for as long as it has work. Any OpenCL call may block, so
-/// no two streams share a thread.
+/// Gives each stream a thread and a pipeline for as long as it has work. Any OpenCL call may block,
+/// so no two streams share a thread.
 class dispatcher : public resource {
 public:
   explicit dispatcher(context& driver) : driver_(driver) {}
@@ -38,8 +38,8 @@ private:
   static constexpr std::size_t max_threads = 256;
 
   void drain(const std::shared_ptr<batch_queue>& queue);
-  result<std::unique_ptr<lane>> take_lane();
-  void forget(const std::shared_ptr<batch_queue>& queue, std::unique_ptr<lane> used);
+  result<std::unique_ptr<pipeline>> take_pipeline();
+  void forget(const std::shared_ptr<batch_queue>& queue, std::unique_ptr<pipeline> used);
   /// Returns the queues that have work.
   queue_list refuse(const error& cause);
 
@@ -47,7 +47,7 @@ private:
 
   std::mutex mutex_;
   queue_list busy_;
-  std::vector<std::unique_ptr<lane>> spare_lanes_;
+  std::vector<std::unique_ptr<pipeline>> spare_pipelines_;
   std::optional<error> refusal_;
 
   cancel_watch cancels_{"gb-opencl-watch"};

@@ -42,15 +42,15 @@ constexpr dtype scalar_in() {
                        }) {
     return scalar_in<typename T::value_type>();
   } else if constexpr (requires { typename std::void_t<decltype(T::x), decltype(T::y)>; }) {
-    using lane = decltype(T::x);
-    auto size_bytes = sizeof(lane) + bytes_if_same<lane, decltype(T::y)>;
+    using component = decltype(T::x);
+    auto size_bytes = sizeof(component) + bytes_if_same<component, decltype(T::y)>;
     if constexpr (requires { typename std::void_t<decltype(T::z)>; }) {
-      size_bytes += bytes_if_same<lane, decltype(T::z)>;
+      size_bytes += bytes_if_same<component, decltype(T::z)>;
     }
     if constexpr (requires { typename std::void_t<decltype(T::w)>; }) {
-      size_bytes += bytes_if_same<lane, decltype(T::w)>;
+      size_bytes += bytes_if_same<component, decltype(T::w)>;
     }
-    return size_bytes == sizeof(T) ? dtype_of<lane> : dtype::opaque;
+    return size_bytes == sizeof(T) ? dtype_of<component> : dtype::opaque;
   } else {
     return dtype::opaque;
   }

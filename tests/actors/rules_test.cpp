@@ -1,4 +1,4 @@
-#include "actors/compile/claim_table.hpp"
+#include "actors/compile/lock_table.hpp"
 #include "actors/device/launch_check.hpp"
 #include "actors/device/printed_text.hpp"
 #include "tests/support/check.hpp"
@@ -10,16 +10,16 @@ using namespace gpubridge::test;
 namespace {
 
 /// Writes down each answer, as "2 turn" or "3 failed".
-struct claims {
-  void claim(int who, const std::string& key = "key") {
-    table.claim(who, key, [this, who](const messages::reply_body& reply) {
+struct locks {
+  void lock(int who, const std::string& key = "key") {
+    table.lock(who, key, [this, who](const messages::reply_body& reply) {
       const bool failed = std::holds_alternative<messages::compile_failure>(reply);
       const auto* other = std::holds_alternative<messages::done>(reply) ? " turn;" : " withdrawn;";
       log += std::to_string(who) + (failed ? " failed;" : other);
     });
   }
 
-  claim_table table;
+  lock_table table;
   std::string log;
 };
 
@@ -50,12 +50,12 @@ device_info small_device() {
 
 } // namespace
 
-TEST_CASE_FIXTURE(claims, "a key has one holder at a time, in order") {
-  claim(1);
-  claim(2);
-  claim(3);
-  claim(4);
-  claim(2, "other");
+TEST_CASE_FIXTURE(locks, "a key has one holder at a time, in order") {
+  lock(1);
+  lock(2);
+  lock(3);
+  lock(4);
+  lock(2, "other");
   CHECK(log == "1 turn;2 turn;");
   table.release(3, "key", std::nullopt);
   table.release_all(1);
@@ -63,12 +63,12 @@ TEST_CASE_FIXTURE(claims, "a key has one holder at a time, in order") {
   CHECK(log == "1 turn;2 turn;3 withdrawn;2 turn;4 turn;");
 }
 
-TEST_CASE_FIXTURE(claims, "a holder's failure answers all who wait, and is not remembered") {
-  claim(1);
-  claim(2);
-  claim(3);
+TEST_CASE_FIXTURE(locks, "a holder's failure answers all who wait, and is not remembered") {
+  lock(1);
+  lock(2);
+  lock(3);
   table.release(1, "key", messages::compile_failure{});
-  claim(4);
+  lock(4);
   CHECK(log == "1 turn;2 failed;3 failed;4 turn;");
 }
 

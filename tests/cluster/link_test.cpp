@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "cluster/transport/channel.hpp"
-#include "cluster/transport/doorway.hpp"
+#include "cluster/transport/connection_limiter.hpp"
 #include "cluster/transport/frame_guard.hpp"
 
 #include "cluster/runtime/timers.hpp"
@@ -79,7 +79,7 @@ TEST_CASE("a client may send only what is listed for it") {
   CHECK(std::holds_alternative<messages::request>(
       sent_by_client(messages::request{1, messages::list_members{}})->heard->next()));
   for (const auto& unlisted : std::vector<messages::message>{
-           messages::request{1, messages::claim_key{"key"}}, messages::grains_closed{},
+           messages::request{1, messages::lock_key{"key"}}, messages::grains_closed{},
            messages::reply{1, messages::done{}}}) {
     check_error(sent_by_client(unlisted)->heard->end(), errc::not_trusted, "what only nodes send");
   }
@@ -116,7 +116,7 @@ TEST_CASE("a peer that drips its greeting is dropped like a silent one") {
 }
 
 TEST_CASE("a flood of strangers pushes out its own, and guests have a limit") {
-  doorway door({.strangers = 3, .guests = 1});
+  connection_limiter door({.strangers = 3, .guests = 1});
   std::vector<int> dismissed;
   const auto enter = [&](const char* host, int name) {
     return door.enter(host, [&dismissed, name] { dismissed.push_back(name); });
@@ -135,7 +135,7 @@ TEST_CASE("a flood of strangers pushes out its own, and guests have a limit") {
 }
 
 TEST_CASE("a flood of refusals is logged ten at a time") {
-  doorway door({1, 1});
+  connection_limiter door({1, 1});
   const auto start = std::chrono::steady_clock::now();
   for (int count = 0; count < 25; ++count) {
     CHECK(door.report("no", start) == (count < 10 ? "no" : ""));

@@ -66,7 +66,7 @@ void command_review::on_allocate(const any_buffer& made) {
 
 void command_review::on_launch(const any_kernel& code, const messages::launch_step& step,
                                std::span<const argument> arguments) {
-  const auto kernel = seat_.facts->find(step.kernel);
+  const auto kernel = home_device_.facts->find(step.kernel);
   if (kernel && would_refuse(*kernel, step)) {
     raise_alarm();
   }
@@ -102,7 +102,7 @@ void command_review::on_step(const messages::queue_step& step) {
   if (replay != nullptr) {
     // Only the device has a list's commands, so its first replay is waited for.
     const std::scoped_lock lock(mutex_);
-    if (!seat_.has_replayed(replay->list)) {
+    if (!home_device_.has_replayed(replay->list)) {
       untried_lists_.push_back(replay->list);
       has_alarm_ = is_pending_ = true;
     }
@@ -113,7 +113,7 @@ bool command_review::would_refuse(const kernel_facts& kernel,
                                   const messages::launch_step& step) const {
   return std::ranges::any_of(step.arguments, is_bad_slice, &messages::launch_argument::range) ||
          !check_arguments(kernel.info, step) ||
-         !plan_geometry(kernel.info, seat_.handle.info(), step.shape);
+         !plan_geometry(kernel.info, home_device_.handle.info(), step.shape);
 }
 
 task<bool> command_review::finish() {
@@ -131,9 +131,9 @@ task<bool> command_review::finish() {
   kernel_fact_table::facts kernel;
   for (const auto& launch : launches) {
     if (std::exchange(last_id, launch.step.kernel) != launch.step.kernel) {
-      kernel = seat_.facts->find(last_id);
+      kernel = home_device_.facts->find(last_id);
       if (!kernel) {
-        auto learning = seat_.facts->learn(launch.code, last_id, seat_.handle);
+        auto learning = home_device_.facts->learn(launch.code, last_id, home_device_.handle);
         const auto learnt = co_await learning;
         kernel = learnt.value_or(nullptr);
       }
@@ -151,7 +151,7 @@ task<bool> command_review::finish() {
 void command_review::on_passed() {
   const std::scoped_lock lock(mutex_);
   for (const auto list : std::exchange(untried_lists_, {})) {
-    seat_.note_replayed(list);
+    home_device_.note_replayed(list);
   }
 }
 

@@ -13,7 +13,7 @@
 
 #include <gpubridge/task.hpp>
 
-#include "actors/grains/commands/device_seat.hpp"
+#include "actors/grains/commands/grain_device.hpp"
 #include "client/hosting/buffer_use.hpp"
 #include "client/hosting/queue_observer.hpp"
 
@@ -22,7 +22,7 @@ namespace gpubridge::actors {
 /// Safe to use from any thread.
 class command_review final : public client::queue_observer {
 public:
-  explicit command_review(device_seat& seat) : seat_(seat) {}
+  explicit command_review(grain_device& home_device) : home_device_(home_device) {}
 
   /// Of all commands that run the application's code.
   std::uint64_t launches() const { return launches_; }
@@ -54,7 +54,7 @@ private:
   void raise_alarm();
   bool would_refuse(const kernel_facts& kernel, const messages::launch_step& step) const;
 
-  device_seat& seat_;
+  grain_device& home_device_;
   std::atomic<std::uint64_t> launches_ = 0;
   std::atomic<bool> is_pending_ = false;
   std::mutex mutex_;

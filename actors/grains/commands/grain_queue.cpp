@@ -16,8 +16,8 @@ using hosting::queue_health;
 gpubridge::queue grain_queue::get() {
   drop_if_seen_to_fail();
   if (!queue_) {
-    review_ = review_ ? review_ : std::make_shared<command_review>(seat_);
-    hosting::observe(queue_.emplace(seat_.handle.queue()), review_);
+    review_ = review_ ? review_ : std::make_shared<command_review>(home_device_);
+    hosting::observe(queue_.emplace(home_device_.handle.queue()), review_);
   }
   return *queue_;
 }

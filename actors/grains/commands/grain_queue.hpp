@@ -5,7 +5,7 @@
 
 #include <gpubridge/task.hpp>
 
-#include "actors/grains/commands/device_seat.hpp"
+#include "actors/grains/commands/grain_device.hpp"
 
 namespace gpubridge::actors {
 
@@ -15,9 +15,9 @@ class command_review;
 /// it fail. It belongs to the grain's strand.
 class grain_queue {
 public:
-  explicit grain_queue(device_seat& seat) : seat_(seat) {}
+  explicit grain_queue(grain_device& home_device) : home_device_(home_device) {}
 
-  device_seat& seat() const { return seat_; }
+  grain_device& home_device() const { return home_device_; }
   gpubridge::queue get();
   /// It is closed, or has done all its work.
   bool is_idle() const;
@@ -51,7 +51,7 @@ public:
 private:
   void drop_if_seen_to_fail();
 
-  device_seat& seat_;
+  grain_device& home_device_;
   std::optional<gpubridge::queue> queue_;
   std::shared_ptr<command_review> review_;
   /// Before `review_`.

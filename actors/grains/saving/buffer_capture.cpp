@@ -95,7 +95,7 @@ task<void> capture_buffers(grain_snapshot& into, const named_buffers& buffers,
     co_return;
   }
   if (purpose >= save_purpose::departure && !into.holds_grain && commands.is_idle()) {
-    auto reading = read_with_other_grains(into, buffers, *commands.seat().reader);
+    auto reading = read_with_other_grains(into, buffers, *commands.home_device().reader);
     // The grain's own queue tells whether a failure is this grain's.
     if (const auto outcome = co_await reading; outcome) {
       co_return;

@@ -30,7 +30,7 @@ public:
   change_history(std::int64_t epoch, bool was_interrupted)
       : next_{epoch, 1}, owes_record_(was_interrupted), follows_loss_(was_interrupted) {}
 
-  /// With what the activation's claim read. It comes before all else, and counts only once.
+  /// With what the activation's acquisition read. It comes before all else, and counts only once.
   void open(const saved_history& saved);
   bool is_open() const { return is_open_; }
 

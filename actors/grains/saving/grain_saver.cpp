@@ -11,10 +11,10 @@ namespace gpubridge::actors {
 using std::chrono::steady_clock;
 
 grain_saver::grain_saver(setting given, const net::directory& store, state_files& files,
-                         net::grain_listing claimed)
+                         net::grain_listing acquired)
     : with_(given),
-      state_(store, files, given.strand.name(), claimed.epoch, std::move(claimed.state),
-             claimed.was_interrupted && given.policy != saving::never) {}
+      state_(store, files, given.strand.name(), acquired.epoch, std::move(acquired.state),
+             acquired.was_interrupted && given.policy != saving::never) {}
 
 void grain_saver::note_change() {
   history().advance();

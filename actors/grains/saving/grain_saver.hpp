@@ -41,7 +41,7 @@ public:
   };
 
   grain_saver(setting given, const net::directory& store, state_files& files,
-              net::grain_listing claimed);
+              net::grain_listing acquired);
 
   saving policy() const { return with_.policy; }
   grain_state& state() { return state_; }

@@ -56,25 +56,25 @@ shared_bytes counted(shared_bytes data, part_allowance::grant room) {
 } // namespace
 
 grain_state::grain_state(const net::directory& store, state_files& files, const std::string& name,
-                         messages::revision epoch, net::saved_record claimed, bool was_interrupted)
+                         messages::revision epoch, net::saved_record acquired, bool was_interrupted)
     : store_(store), files_(files), name_(name), epoch_(epoch),
-      claimed_(std::make_unique<std::string>(std::move(claimed.content))),
-      version_(claimed.version), history_(epoch, was_interrupted) {
+      acquired_(std::make_unique<std::string>(std::move(acquired.content))),
+      version_(acquired.version), history_(epoch, was_interrupted) {
   if (version_ == 0) {
     history_.open({});
   }
 }
 
-task<void> grain_state::reclaim(messages::lease_id lease) {
+task<void> grain_state::reacquire(messages::lease_id lease) {
   const client::promise<net::grain_listing> answer;
-  store_.reclaim(name_, epoch_, lease, answer);
+  store_.reacquire(name_, epoch_, lease, answer);
   const auto found = unwrap(co_await answer.get_future(store_patience));
   is_superseded_ |= !found.applied;
 }
 
 bool grain_state::has_undone(messages::change_mark mark) {
-  if (!history_.is_open() && claimed_) {
-    if (const auto saved = from_record(*claimed_)) {
+  if (!history_.is_open() && acquired_) {
+    if (const auto saved = from_record(*acquired_)) {
       history_.open(saved->history);
     }
   }
@@ -108,7 +108,7 @@ bool grain_state::has_in_files(const std::string& name, buffer_version version) 
 }
 
 task<grain_contents> grain_state::load(device where) {
-  auto record = std::exchange(claimed_, nullptr);
+  auto record = std::exchange(acquired_, nullptr);
   if (!record) {
     auto found = unwrap(co_await read_listing());
     check_epoch(found);

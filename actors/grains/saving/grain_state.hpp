@@ -20,12 +20,12 @@ struct grain_contents {
 
 /// What one activation has saved. A save first writes the large buffers' files, then commits the
 /// record that names them, and only then removes the files of the record before. One task at a
-/// time, but for `reclaim`.
+/// time, but for `reacquire`.
 class grain_state {
 public:
-  /// `name` outlives this. `claimed` is what the claim of `epoch` read.
+  /// `name` outlives this. `acquired` is what the acquisition of `epoch` read.
   grain_state(const net::directory& store, state_files& files, const std::string& name,
-              messages::revision epoch, net::saved_record claimed, bool was_interrupted);
+              messages::revision epoch, net::saved_record acquired, bool was_interrupted);
 
   messages::revision epoch() const { return epoch_; }
   /// That of the last save; 0 for none.
@@ -35,7 +35,7 @@ public:
   /// Its last commit has removed its entry in the directory too.
   bool is_released() const { return is_released_; }
   /// Once the node has a new lease. It fails unless the grain is still this activation's.
-  task<void> reclaim(messages::lease_id lease);
+  task<void> reacquire(messages::lease_id lease);
 
   change_history& history() { return history_; }
   /// Also before the first `load`.
@@ -98,7 +98,7 @@ private:
   const std::string& name_;
   const messages::revision epoch_;
   /// Until the first `load`.
-  std::unique_ptr<std::string> claimed_;
+  std::unique_ptr<std::string> acquired_;
   messages::revision version_;
   change_history history_;
   /// Null where it has no files.

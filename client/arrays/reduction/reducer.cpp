@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "client/streams/dealer.hpp"
+#include "client/streams/job_balancer.hpp"
 
 namespace gpubridge {
 
@@ -15,7 +15,7 @@ class reducer_state {
 public:
   reducer_state(const cluster& owner, dtype element, reduce_op op, const std::string& map)
       : element_(element), pass_(owner, element, op, map), combiner_(element, op, !map.empty()),
-        dealer_(dealer::open(owner, {})), status_(check_reduction(element, op, map)) {}
+        balancer_(job_balancer::open(owner, {})), status_(check_reduction(element, op, map)) {}
 
   reducer_state(const reducer_state&) = delete;
   reducer_state& operator=(const reducer_state&) = delete;
@@ -75,12 +75,12 @@ public:
         });
   }
 
-  std::vector<reducer_portion> portions() const { return dealer_->portions(); }
+  std::vector<reducer_portion> portions() const { return balancer_->portions(); }
 
 private:
   static constexpr std::uint64_t batch_bytes = 16 * tile_bytes;
   /// So that one batch is copied while the one before it is reduced.
-  static constexpr std::size_t lanes_per_device = 2;
+  static constexpr std::size_t slots_per_device = 2;
 
   struct batch {
     future<bytes> partials;
@@ -89,12 +89,12 @@ private:
 
   /// Bounds the caller's memory, since a batch holds on to the piece that it was cut from.
   std::uint64_t window_bytes() const {
-    return std::clamp<std::uint64_t>(lanes_per_device * dealer_->device_count(), 8, 24) *
+    return std::clamp<std::uint64_t>(slots_per_device * balancer_->device_count(), 8, 24) *
            batch_bytes;
   }
 
   void send(const shared_bytes& data) {
-    in_flight_.push_back({dealer_->submit(reducing(pass_, element_, data)), data.size()});
+    in_flight_.push_back({balancer_->submit(reducing(pass_, element_, data)), data.size()});
     bytes_in_flight_ += data.size();
     bytes_sent_ += data.size();
   }
@@ -109,7 +109,7 @@ private:
   const dtype element_;
   const tile_pass pass_;
   tile_combiner combiner_;
-  const std::shared_ptr<dealer> dealer_;
+  const std::shared_ptr<job_balancer> balancer_;
   bytes started_tile_;
   std::deque<batch> in_flight_;
   std::uint64_t bytes_in_flight_ = 0;

@@ -98,7 +98,8 @@ result<library> open_library() {
 } // namespace
 
 const result<library>& load_library() {
-  static const auto* const loaded = new result<library>(open_library()); // Lanes use it at exit.
+  static const auto* const loaded =
+      new result<library>(open_library()); // Bulk channels use it at exit.
   return *loaded;
 }
 

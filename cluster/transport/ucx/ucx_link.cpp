@@ -1,11 +1,12 @@
 // The two ends agree on UCX by `ucx_signal`s over the socket:
 //
 //   offer     The node's first message.
-//   address   The client's, once a large transfer has made it start a lane; then the node's.
+//   address   The client's, once a large transfer has made it start a bulk channel; then the
+//   node's.
 //             Each end connects, and sends one payload as a greeting.
-//   greeted   The greeting came. An end that has both said and heard this uses its lane.
-//   payload   The next write or read comes without its data, which is the lane's next payload.
-//   decline   The sender has no lane, and will have none.
+//   greeted   The greeting came. An end that has both said and heard this uses its bulk channel.
+//   payload   The next write or read comes without its data, which is the bulk channel's next
+//   payload. decline   The sender has no bulk channel, and will have none.
 
 #include "cluster/transport/ucx/ucx_link.hpp"
 
@@ -19,8 +20,8 @@
 
 #include "cluster/runtime/timers.hpp"
 #include "cluster/transport/sockets.hpp"
-#include "cluster/transport/ucx/lane.hpp"
-#include "cluster/transport/ucx/reunion.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
+#include "cluster/transport/ucx/payload_joiner.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::net::ucx {
@@ -83,10 +84,10 @@ public:
     }
     // Held to the end, so that no other payload comes between an announcement and its message.
     const std::scoped_lock lock(mutex_);
-    if (sends_by_lane_ && payload->size() >= min_payload_bytes &&
+    if (sends_by_bulk_channel_ && payload->size() >= min_payload_bytes &&
         payload->size() <= messages::chunk_bytes) {
-      lane_was_used_ = true;
-      if (!lane_->send(std::exchange(*payload, {}))) {
+      bulk_channel_was_used_ = true;
+      if (!bulk_channel_->send(std::exchange(*payload, {}))) {
         socket_->close(
             {errc::overloaded, peer_ + " does not take what it is sent", {}, outcome::unknown});
       }
@@ -118,7 +119,7 @@ public:
     has_heard_peer_ = true;
     while (auto whole = inbox_.next()) {
       if (whole->payload) {
-        lane_->claim(*whole->payload);
+        bulk_channel_->consume(*whole->payload);
       }
       stalled_for_ = 0ms;
       handler_->on_message(std::move(whole->message));
@@ -128,7 +129,7 @@ public:
   }
 
   void on_closed(const error& cause) override {
-    drop_lane(phase::closed);
+    drop_bulk_channel(phase::closed);
     std::exchange(handler_, nullptr)->on_closed(cause);
   }
 
@@ -145,13 +146,15 @@ private:
     };
   }
 
-  bool has_lane() const { return phase_ == phase::connecting || phase_ == phase::connected; }
+  bool has_bulk_channel() const {
+    return phase_ == phase::connecting || phase_ == phase::connected;
+  }
 
   void on_signal(ucx_signal signal) {
     const bool may_connect =
         phase_ == (side_ == side::node ? phase::offered : phase::connecting) && !has_peer_address_;
-    if (signal.what == word::payload && has_lane() && was_greeted_) {
-      lane_was_used_ = true;
+    if (signal.what == word::payload && has_bulk_channel() && was_greeted_) {
+      bulk_channel_was_used_ = true;
       inbox_.announce_payload();
     } else if (signal.what == word::offer && phase_ == phase::plain) {
       phase_ = phase::offered;
@@ -170,28 +173,28 @@ private:
 
   void take_up_offer() {
     if (wanted_ && phase_ == phase::offered) {
-      start_lane();
+      start_bulk_channel();
     }
   }
 
-  void start_lane() {
+  void start_bulk_channel() {
     phase_ = phase::connecting;
-    auto started = lane::start({.host = local_endpoint(socket_->descriptor()).host,
-                                .max_payload_bytes = max_payload_bytes_,
-                                .on_open = on_io_thread(&ucx_link::on_lane_open),
-                                .on_payloads = on_io_thread(&ucx_link::on_payloads),
-                                .on_failure = on_io_thread(&ucx_link::give_up)});
+    auto started = bulk_channel::start({.host = local_endpoint(socket_->descriptor()).host,
+                                        .max_payload_bytes = max_payload_bytes_,
+                                        .on_open = on_io_thread(&ucx_link::on_bulk_channel_open),
+                                        .on_payloads = on_io_thread(&ucx_link::on_payloads),
+                                        .on_failure = on_io_thread(&ucx_link::give_up)});
     peer_ = peer_address(socket_->descriptor());
     if (!started) {
       give_up(std::move(started.error()));
       return;
     }
-    lane_ = std::move(*started);
+    bulk_channel_ = std::move(*started);
     watch();
   }
 
-  void on_lane_open(std::string address) {
-    if (has_lane()) {
+  void on_bulk_channel_open(std::string address) {
+    if (has_bulk_channel()) {
       socket_->send(ucx_signal{word::address, std::move(address)}, urgency::immediate);
     }
   }
@@ -199,11 +202,12 @@ private:
   void connect(std::string address) {
     has_peer_address_ = true;
     if (side_ == side::node) {
-      start_lane();
+      start_bulk_channel();
     }
-    if (has_lane()) {
-      lane_->connect(std::move(address));
-      lane_->send(shared_bytes(bytes(min_payload_bytes))); // Large enough to go as data will.
+    if (has_bulk_channel()) {
+      bulk_channel_->connect(std::move(address));
+      bulk_channel_->send(
+          shared_bytes(bytes(min_payload_bytes))); // Large enough to go as data will.
     }
   }
 
@@ -212,7 +216,7 @@ private:
       phase_ = phase::connected;
       stalled_for_ = 0ms;
       std::unique_lock lock(mutex_);
-      sends_by_lane_ = true;
+      sends_by_bulk_channel_ = true;
       lock.unlock();
       os::log_info(fmt::format("bulk data to and from {} goes over UCX", peer_));
     }
@@ -220,14 +224,14 @@ private:
 
   void on_payloads(std::vector<shared_bytes> arrived) {
     // UCX reads the sender's own memory, which a sender that has hung up may have reused.
-    if (!has_lane() || is_hung_up()) {
+    if (!has_bulk_channel() || is_hung_up()) {
       return;
     }
     for (auto& payload : arrived) {
       if (std::exchange(was_greeted_, true)) {
         inbox_.add(std::move(payload));
       } else {
-        lane_->claim(payload);
+        bulk_channel_->consume(payload);
         socket_->send(ucx_signal{word::greeted}, urgency::immediate);
         finish_connecting();
       }
@@ -241,10 +245,12 @@ private:
   }
 
   /// Heartbeats show that the peer lives, but not that UCX gets through.
-  bool awaits_lane() const { return phase_ == phase::connecting || inbox_.holds_messages(); }
+  bool awaits_bulk_channel() const {
+    return phase_ == phase::connecting || inbox_.holds_messages();
+  }
 
   void watch() {
-    if (awaits_lane() && !std::exchange(watching_, true)) {
+    if (awaits_bulk_channel() && !std::exchange(watching_, true)) {
       start_timer(watch_interval, on_io_thread(&ucx_link::on_watch));
     }
   }
@@ -253,7 +259,7 @@ private:
   /// A peer that sends no heartbeats is for the socket to judge, as it may only be paused.
   void on_watch() {
     watching_ = false;
-    if (!awaits_lane()) {
+    if (!awaits_bulk_channel()) {
       stalled_for_ = 0ms;
     } else if (stalled_for_ >= silence_limit_) {
       give_up({errc::node_lost,
@@ -267,12 +273,12 @@ private:
 
   void give_up(error cause) {
     // A socket that is closing is about to say why, and knows better.
-    if ((!has_lane() && phase_ != phase::offered) || is_hung_up()) {
+    if ((!has_bulk_channel() && phase_ != phase::offered) || is_hung_up()) {
       return;
     }
-    drop_lane(phase::declined);
+    drop_bulk_channel(phase::declined);
     peer_ = peer_address(socket_->descriptor());
-    if (lane_was_used_) {
+    if (bulk_channel_was_used_) {
       break_off(std::move(cause));
       return;
     }
@@ -282,7 +288,7 @@ private:
   }
 
   void break_off(error cause) {
-    drop_lane(phase::closed);
+    drop_bulk_channel(phase::closed);
     const auto socket = socket_->descriptor();
     cause.message =
         fmt::format("the connection between {} and {} ended: {}", to_string(local_endpoint(socket)),
@@ -292,12 +298,12 @@ private:
     socket_->close(std::move(cause));
   }
 
-  void drop_lane(phase next) {
+  void drop_bulk_channel(phase next) {
     phase_ = next;
     inbox_ = {};
     std::unique_lock lock(mutex_);
-    sends_by_lane_ = false;
-    const auto dropped = std::move(lane_);
+    sends_by_bulk_channel_ = false;
+    const auto dropped = std::move(bulk_channel_);
     lock.unlock();
   }
 
@@ -307,7 +313,7 @@ private:
   const std::chrono::milliseconds silence_limit_;
   const std::uint64_t max_payload_bytes_;
   std::atomic<bool> wanted_ = false;
-  std::atomic<bool> lane_was_used_ = false;
+  std::atomic<bool> bulk_channel_was_used_ = false;
 
   // The I/O thread's own, once the link has started.
   std::shared_ptr<link_handler> handler_;
@@ -315,15 +321,15 @@ private:
   bool has_peer_address_ = false;
   bool was_greeted_ = false;
   bool peer_was_greeted_ = false;
-  reunion inbox_;
+  payload_joiner inbox_;
   bool watching_ = false;
   bool has_heard_peer_ = false;
   std::chrono::milliseconds stalled_for_{};
 
   std::mutex mutex_;
-  /// While it is set, `lane_` and `peer_` do not change, and senders may use them.
-  bool sends_by_lane_ = false;
-  std::unique_ptr<lane> lane_;
+  /// While it is set, `bulk_channel_` and `peer_` do not change, and senders may use them.
+  bool sends_by_bulk_channel_ = false;
+  std::unique_ptr<bulk_channel> bulk_channel_;
   std::string peer_;
 };
 

@@ -93,10 +93,10 @@ private:
       return {};
     }
     const auto piece_bytes = std::min(huge_page_bytes, size_bytes() - piece * huge_page_bytes);
-    if (const auto claimed = home_->host_->claim(piece_bytes); !claimed) {
+    if (const auto booked = home_->host_->book(piece_bytes); !booked) {
       return fail(errc::out_of_memory,
                   fmt::format("cannot write a buffer of {} bytes on the CPU device: by now {}",
-                              size_bytes(), claimed.error().message),
+                              size_bytes(), booked.error().message),
                   outcome::unknown);
     }
     if (!committed_[piece].exchange(true)) {
@@ -206,11 +206,11 @@ result<std::uint64_t> arena::take(memory_owner owner, std::uint64_t size_bytes) 
   }
   const auto taken_bytes = footprint_bytes(owner, size_bytes);
   const auto deferred_bytes = size_bytes < large_bytes ? 0 : size_bytes;
-  if (const auto claimed =
-          host_->claim(taken_bytes - deferred_bytes, uncommitted_bytes_ + deferred_bytes);
-      !claimed) {
+  if (const auto booked =
+          host_->book(taken_bytes - deferred_bytes, uncommitted_bytes_ + deferred_bytes);
+      !booked) {
     return refuse(fmt::format(", but {}, and its buffers have yet to take {}",
-                              claimed.error().message, uncommitted_bytes_.load()));
+                              booked.error().message, uncommitted_bytes_.load()));
   }
   const auto start = zones_.take(owner.client, taken_bytes);
   if (!start) {

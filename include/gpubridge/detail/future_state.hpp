@@ -78,7 +78,7 @@ public:
 
 protected:
   /// True for one caller only, who stores the value and then calls `publish`.
-  bool claim();
+  bool decide();
   void publish(std::optional<error> failure);
   /// The failure, if any; a second taking fails too.
   std::optional<error> take_failure();
@@ -90,7 +90,7 @@ private:
   const std::uint32_t fork_count_ = fork_count;
   mutable std::mutex mutex_;
   std::condition_variable settled_signal_;
-  bool claimed_ = false;
+  bool is_decided_ = false;
   bool settled_ = false;
   bool taken_ = false;
   std::optional<error> failure_;
@@ -107,7 +107,7 @@ class future_state : public future_core {
 public:
   /// Only the first outcome counts, and gives true.
   bool settle(result<T> outcome) {
-    if (!claim()) {
+    if (!decide()) {
       return false;
     }
     if (outcome) {

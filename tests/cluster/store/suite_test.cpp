@@ -102,17 +102,17 @@ void check_races(const waiting_store& store) {
   must(store.lease({action::revoke, ended}));
   std::vector<std::future<result<messages::store_view>>> claims;
   std::vector<std::future<result<messages::store_view>>> stale;
-  for (int claimant = 0; claimant < 600; ++claimant) {
-    const auto key = "race/" + std::to_string(claimant % 200);
-    claims.push_back(store.start({{{key, 0}}, {{key, std::to_string(claimant)}}, {key}}));
-    if (claimant % 250 == 100) {
+  for (int holder = 0; holder < 600; ++holder) {
+    const auto key = "race/" + std::to_string(holder % 200);
+    claims.push_back(store.start({{{key, 0}}, {{key, std::to_string(holder)}}, {key}}));
+    if (holder % 250 == 100) {
       stale.push_back(store.start({.changes = {{"stale", "x", ended}}}));
     }
   }
-  for (std::size_t claimant = 0; claimant < claims.size(); ++claimant) {
-    const auto view = must(claims[claimant].get());
-    REQUIRE(view.applied == (claimant < 200));
-    REQUIRE(view.entries.at(0).value == std::to_string(claimant % 200));
+  for (std::size_t holder = 0; holder < claims.size(); ++holder) {
+    const auto view = must(claims[holder].get());
+    REQUIRE(view.applied == (holder < 200));
+    REQUIRE(view.entries.at(0).value == std::to_string(holder % 200));
   }
   for (auto& each : stale) {
     check_error(each.get(), errc::superseded, "lease");

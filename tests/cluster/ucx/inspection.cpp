@@ -51,14 +51,14 @@ bool has_loaded_ucx(pid_t process) {
   return false;
 }
 
-std::vector<pid_t> lanes_of(pid_t process) {
-  std::vector<pid_t> lanes;
+std::vector<pid_t> bulk_channels_of(pid_t process) {
+  std::vector<pid_t> bulk_channels;
   for (const auto& task : fs::directory_iterator(folder_of(process) / "task")) {
     if (lines_of(task.path() / "comm") == words{"gpubridge.ucx"}) {
-      lanes.push_back(std::stoi(task.path().filename()));
+      bulk_channels.push_back(std::stoi(task.path().filename()));
     }
   }
-  return lanes;
+  return bulk_channels;
 }
 
 std::string activity_of(pid_t thread) {

@@ -10,8 +10,8 @@ namespace gpubridge::test {
 
 bool has_loaded_ucx(pid_t process);
 
-/// The ids of its lanes' threads.
-std::vector<pid_t> lanes_of(pid_t process);
+/// The ids of its bulk channels' threads.
+std::vector<pid_t> bulk_channels_of(pid_t process);
 
 /// Grows whenever the thread runs.
 std::string activity_of(pid_t thread);

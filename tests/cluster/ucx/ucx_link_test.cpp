@@ -9,9 +9,9 @@
 #include <poll.h>
 
 #include "cluster/transport/socket_link.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 #include "cluster/transport/ucx/devices.hpp"
-#include "cluster/transport/ucx/lane.hpp"
-#include "cluster/transport/ucx/reunion.hpp"
+#include "cluster/transport/ucx/payload_joiner.hpp"
 #include "cluster/transport/ucx/ucx_link.hpp"
 #include "tests/cluster/recorder.hpp"
 #include "tests/cluster/ucx/inspection.hpp"
@@ -113,7 +113,7 @@ struct caller {
   std::shared_ptr<net::link> wire;
 };
 
-/// A client that works the socket and the lane by hand, and so can break the rules.
+/// A client that works the socket and the bulk channel by hand, and so can break the rules.
 struct manual_caller {
   explicit manual_caller(running_program& peer)
       : wire(net::dial(system->broker(), peer.address(), patience)) {
@@ -130,18 +130,18 @@ struct manual_caller {
   void say(word what) const { wire->send(ucx_signal{what}, urgency::immediate); }
 
   void send_address() {
-    lane = must(net::ucx::lane::start({"127.0.0.1", chunk_bytes,
-                                       [to = wire](std::string address) {
-                                         to->send(ucx_signal{word::address, std::move(address)},
-                                                  urgency::immediate);
-                                       },
-                                       [](const auto&) {}, [](const auto&) {}}));
+    bulk_channel = must(net::ucx::bulk_channel::start(
+        {"127.0.0.1", chunk_bytes,
+         [to = wire](std::string address) {
+           to->send(ucx_signal{word::address, std::move(address)}, urgency::immediate);
+         },
+         [](const auto&) {}, [](const auto&) {}}));
   }
 
   void connect() {
     send_address();
-    lane->connect(expect(word::address));
-    lane->send(zeros(net::ucx::min_payload_bytes));
+    bulk_channel->connect(expect(word::address));
+    bulk_channel->send(zeros(net::ucx::min_payload_bytes));
     expect(word::greeted);
     say(word::greeted);
     wire->send(messages::cancel_request{}, urgency::immediate);
@@ -151,11 +151,11 @@ struct manual_caller {
   std::unique_ptr<net::runtime> system = net::runtime::start(1);
   std::shared_ptr<recorder> heard = std::make_shared<recorder>();
   std::shared_ptr<net::link> wire;
-  std::unique_ptr<net::ucx::lane> lane;
+  std::unique_ptr<net::ucx::bulk_channel> bulk_channel;
 };
 
-void check_lanes_end(pid_t process) {
-  CHECK(eventually([&] { return lanes_of(process).empty(); }));
+void check_bulk_channels_end(pid_t process) {
+  CHECK(eventually([&] { return bulk_channels_of(process).empty(); }));
 }
 
 TEST_CASE("large payloads go over UCX, and all messages keep their order and their bytes") {
@@ -216,16 +216,16 @@ TEST_CASE("UCX starts at the first large transfer, and listens on loopback alone
   CHECK((hang_up.sa_handler == SIG_DFL || hang_up.sa_handler == SIG_IGN));
 }
 
-TEST_CASE("an idle lane sleeps") {
+TEST_CASE("an idle bulk channel sleeps") {
   const scoped_variable transports("UCX_TLS", by_each_transport());
   auto peer = start_echo();
   const caller client(peer);
   client.await_ucx();
-  const auto lane = lanes_of(peer.id()).at(0);
+  const auto bulk_channel = bulk_channels_of(peer.id()).at(0);
   CHECK(eventually([&] {
-    const auto before = activity_of(lane);
+    const auto before = activity_of(bulk_channel);
     std::this_thread::sleep_for(300ms);
-    return activity_of(lane) == before;
+    return activity_of(bulk_channel) == before;
   }));
 }
 
@@ -251,8 +251,8 @@ TEST_CASE("where UCX cannot start or connect, the socket carries all and the log
   CHECK_FALSE(client.echo_a_chunk());
   CHECK(eventually([&] { return !peer.errors().empty(); }));
   check_holds(peer.errors(), reason);
-  check_lanes_end(peer.id());
-  check_lanes_end(::getpid());
+  check_bulk_channels_end(peer.id());
+  check_bulk_channels_end(::getpid());
   CHECK_FALSE(client.echo_a_chunk());
   CHECK(peer.output() == "listening on " + peer.address() + "\n");
 }
@@ -267,7 +267,7 @@ TEST_CASE("a peer that is killed with transfers in flight ends the link, and not
   peer.signal(SIGKILL);
   check_error(client.heard->end(), errc::node_lost, peer.address());
   CHECK(eventually([&] { return data.expired(); }));
-  check_lanes_end(::getpid());
+  check_bulk_channels_end(::getpid());
 }
 
 TEST_CASE("so does a frozen one, which lets go too when it thaws") {
@@ -281,9 +281,9 @@ TEST_CASE("so does a frozen one, which lets go too when it thaws") {
   const auto data = client.flood();
   check_error(client.heard->end(), errc::node_lost, peer.address());
   CHECK(eventually([&] { return data.expired(); }));
-  check_lanes_end(::getpid());
+  check_bulk_channels_end(::getpid());
   peer.signal(SIGCONT);
-  check_lanes_end(peer.id());
+  check_bulk_channels_end(peer.id());
   caller(peer).await_ucx();
 }
 
@@ -328,8 +328,8 @@ TEST_CASE("both ends outlive many hang-ups in the middle of TCP transfers") {
     client.wire->close({errc::cancelled, "enough", {}});
     client.heard->end();
   }
-  check_lanes_end(::getpid());
-  check_lanes_end(peer.id());
+  check_bulk_channels_end(::getpid());
+  check_bulk_channels_end(peer.id());
   CHECK(is_running(peer.id()));
 }
 
@@ -358,7 +358,7 @@ TEST_CASE("an address that is not UCX's, or is cut off, leaves the link on the s
   }
 }
 
-TEST_CASE("a lane that brings nothing is given up, though heartbeats go on") {
+TEST_CASE("a bulk channel that brings nothing is given up, though heartbeats go on") {
   auto peer = start_echo({}, 3s);
   manual_caller client(peer);
   SUBCASE("while it connects") {
@@ -372,10 +372,10 @@ TEST_CASE("a lane that brings nothing is given up, though heartbeats go on") {
     client.wire->send(read_data{}, urgency::immediate);
     check_error(client.heard->end(), errc::node_lost, "UCX brought nothing for 3000 ms");
   }
-  check_lanes_end(peer.id());
+  check_bulk_channels_end(peer.id());
 }
 
-TEST_CASE("a lane waits for the payload of a client that is paused") {
+TEST_CASE("a bulk channel waits for the payload of a client that is paused") {
   auto peer = start_echo({}, 2s);
   manual_caller client(peer);
   client.wire->send(messages::client_greeting{}, urgency::immediate);
@@ -390,31 +390,31 @@ TEST_CASE("a lane waits for the payload of a client that is paused") {
     was_hung_up_on.set_value(::poll(&closed, 1, 4000) != 0);
   });
   CHECK_FALSE(was_hung_up_on.get_future().get());
-  client.lane->send(zeros(chunk_bytes));
+  client.bulk_channel->send(zeros(chunk_bytes));
   client.expect(word::payload); // The echo.
 }
 
-TEST_CASE("what a peer can make a lane allocate is bounded") {
+TEST_CASE("what a peer can make a bulk channel allocate is bounded") {
   auto peer = start_echo({}, patience, 100'000);
   manual_caller client(peer);
   client.connect();
   SUBCASE("in one payload") {
-    client.lane->send(zeros(100'001));
+    client.bulk_channel->send(zeros(100'001));
     check_holds(client.expect(word::decline), "100001 bytes is over the limit of 100000");
   }
   SUBCASE("in payloads that no message claims") {
     const auto data = zeros(100'000);
     for (std::uint64_t sent = 0; sent <= net::ucx::max_waiting_bytes; sent += data.size()) {
-      REQUIRE(client.lane->send(data));
+      REQUIRE(client.bulk_channel->send(data));
     }
     check_holds(client.expect(word::decline), "wait for their messages");
   }
-  check_lanes_end(peer.id());
+  check_bulk_channels_end(peer.id());
 }
 
 TEST_CASE("messages behind a missing payload, and payloads that nobody takes, are bounded") {
   const auto mebibyte = zeros(1 << 20U);
-  net::ucx::reunion inbox;
+  net::ucx::payload_joiner inbox;
   inbox.announce_payload();
   must(inbox.add(read_data{}));
   for (int index = 0; index < 128; ++index) {
@@ -424,7 +424,8 @@ TEST_CASE("messages behind a missing payload, and payloads that nobody takes, ar
   check_error(inbox.add(read_data{}), errc::overloaded, "wait for a payload");
 
   const auto ignore = [](const auto&) {};
-  const auto unconnected = must(net::ucx::lane::start({"127.0.0.1", 0, ignore, ignore, ignore}));
+  const auto unconnected =
+      must(net::ucx::bulk_channel::start({"127.0.0.1", 0, ignore, ignore, ignore}));
   int taken = 0;
   while (taken < 1000 && unconnected->send(mebibyte)) {
     ++taken;

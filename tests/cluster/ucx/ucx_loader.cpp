@@ -1,5 +1,5 @@
-// ucx_loader [LIBRARY]: opens a lane while the main thread grows and shrinks the heap, and says
-// what UCX has done to the process. LIBRARY is loaded first, as an application might.
+// ucx_loader [LIBRARY]: opens a bulk channel while the main thread grows and shrinks the heap, and
+// says what UCX has done to the process. LIBRARY is loaded first, as an application might.
 
 #include <array>
 #include <atomic>
@@ -12,7 +12,7 @@
 
 #include <ucm/api/ucm.h>
 
-#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 
 namespace {
 
@@ -59,20 +59,20 @@ int main(int argc, char** argv) {
   const auto code_before = code_of_memory_calls();
   const auto variables_before = variables();
   static std::atomic<bool> is_open = false;
-  const auto lane =
-      gpubridge::net::ucx::lane::start({.host = "127.0.0.1",
-                                        .on_open = [](const std::string&) { is_open = true; },
-                                        .on_payloads = [](const auto&) {},
-                                        .on_failure =
-                                            [](const gpubridge::error& cause) {
-                                              std::cerr << cause.message << '\n';
-                                              std::_Exit(1);
-                                            }});
-  while (lane && !is_open) {
+  const auto bulk_channel = gpubridge::net::ucx::bulk_channel::start(
+      {.host = "127.0.0.1",
+       .on_open = [](const std::string&) { is_open = true; },
+       .on_payloads = [](const auto&) {},
+       .on_failure =
+           [](const gpubridge::error& cause) {
+             std::cerr << cause.message << '\n';
+             std::_Exit(1);
+           }});
+  while (bulk_channel && !is_open) {
     churn_heap();
   }
   std::cout << (code_of_memory_calls() == code_before ? "code intact" : "code patched")
             << (may_hook_later() ? ", hooks allowed" : ", hooks off")
             << (variables() == variables_before ? "\n" : ", environment changed\n");
-  return lane ? 0 : 1;
+  return bulk_channel ? 0 : 1;
 }

@@ -103,7 +103,7 @@ result<void> read_directory(std::string_view input) {
 std::vector<std::string> directory_seeds() {
   scripted_store store;
   const net::directory listed(store, {"127.0.0.1:7400", 7});
-  listed.claim("tally/a", 1, [](const auto&) {});
+  listed.acquire("tally/a", 1, [](const auto&) {});
   listed.publish_load({7, {{1, 2, 3, {"tally"}}}}, 1);
   return store.written;
 }

@@ -40,8 +40,8 @@ TEST_CASE("uploads, copies between nodes and downloads go over UCX only where it
       data = copy;
     }
   }
-  CHECK_FALSE(lanes_of(first.id()).empty());
-  CHECK_FALSE(lanes_of(second.id()).empty());
+  CHECK_FALSE(bulk_channels_of(first.id()).empty());
+  CHECK_FALSE(bulk_channels_of(second.id()).empty());
   check_holds(first.errors(), "neither authenticates nor encrypts");
   CHECK(first.errors().find("stays on the socket") == std::string::npos);
   CHECK(plain.errors().empty());

@@ -1,4 +1,4 @@
-#include "actors/tracing/trace_desk.hpp"
+#include "actors/tracing/trace_collector.hpp"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ bool is_wanted_by(const net::link* tracer, const net::link* client) {
 
 } // namespace
 
-result<messages::trace_clock> trace_desk::start(const net::link& client, std::uint64_t id) {
+result<messages::trace_clock> trace_collector::start(const net::link& client, std::uint64_t id) {
   const std::scoped_lock lock(mutex_);
   if (recordings_.size() == max_recordings && !recordings_.contains({&client, id})) {
     return fail(errc::overloaded,
@@ -29,7 +29,7 @@ result<messages::trace_clock> trace_desk::start(const net::link& client, std::ui
   return messages::trace_clock{now() - started_at};
 }
 
-result<messages::trace_part> trace_desk::finish(const net::link& client, std::uint64_t id) {
+result<messages::trace_part> trace_collector::finish(const net::link& client, std::uint64_t id) {
   std::unique_lock lock(mutex_);
   const auto finished = recordings_.extract({&client, id});
   count_ = recordings_.size();
@@ -48,31 +48,31 @@ result<messages::trace_part> trace_desk::finish(const net::link& client, std::ui
   return part;
 }
 
-void trace_desk::on_closed(const net::link& client) {
+void trace_collector::on_closed(const net::link& client) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(recordings_, [&](const auto& entry) { return entry.first.first == &client; });
   count_ = recordings_.size();
 }
 
-bool trace_desk::has_follower(const net::link* client) const {
+bool trace_collector::has_follower(const net::link* client) const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(
       recordings_, [&](const auto& entry) { return is_wanted_by(entry.first.first, client); });
 }
 
-void trace_desk::add(const net::link* client, messages::trace_span span) {
+void trace_collector::add(const net::link* client, messages::trace_span span) {
   span.duration = now() - span.begin;
   record(client, {}, {}, {&span, 1});
 }
 
-void trace_desk::add_from_device(const net::link& client, const std::string& device,
-                                 std::span<const messages::trace_span> spans) {
+void trace_collector::add_from_device(const net::link& client, const std::string& device,
+                                      std::span<const messages::trace_span> spans) {
   record(&client, device, now() - spans.back().begin - spans.back().duration, spans);
 }
 
-void trace_desk::record(const net::link* client, const std::string& clock,
-                        std::chrono::nanoseconds offset,
-                        std::span<const messages::trace_span> spans) {
+void trace_collector::record(const net::link* client, const std::string& clock,
+                             std::chrono::nanoseconds offset,
+                             std::span<const messages::trace_span> spans) {
   const std::scoped_lock lock(mutex_);
   for (auto& [owner, trace] : recordings_) {
     if (!is_wanted_by(owner.first, client)) {

@@ -1,4 +1,4 @@
-#include "actors/grains/commands/device_seat.hpp"
+#include "actors/grains/commands/grain_device.hpp"
 
 #include <algorithm>
 
@@ -11,8 +11,8 @@ constexpr std::size_t max_lists = 1 << 18;
 
 } // namespace
 
-any_kernel device_seat::kernel(const std::string& type, const source& code,
-                               const std::string& entry) {
+any_kernel grain_device::kernel(const std::string& type, const source& code,
+                                const std::string& entry) {
   const auto hash = std::hash<std::string>{}(code.text);
   const std::scoped_lock lock(mutex_);
   warm_types_.insert(type);
@@ -34,17 +34,17 @@ any_kernel device_seat::kernel(const std::string& type, const source& code,
              : kernels.emplace(entry, shelved->second.built.entry(entry)).first->second;
 }
 
-std::vector<std::string> device_seat::warm_types() const {
+std::vector<std::string> grain_device::warm_types() const {
   const std::scoped_lock lock(mutex_);
   return {warm_types_.begin(), warm_types_.end()};
 }
 
-bool device_seat::has_replayed(messages::resource_id list) const {
+bool grain_device::has_replayed(messages::resource_id list) const {
   const std::scoped_lock lock(mutex_);
   return replayed_lists_.contains(list);
 }
 
-void device_seat::note_replayed(messages::resource_id list) {
+void grain_device::note_replayed(messages::resource_id list) {
   const std::scoped_lock lock(mutex_);
   if (replayed_lists_.size() >= max_lists) {
     replayed_lists_.clear();

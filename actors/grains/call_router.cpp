@@ -1,4 +1,4 @@
-#include "actors/grains/ticket_office.hpp"
+#include "actors/grains/call_router.hpp"
 
 #include <algorithm>
 #include <ranges>
@@ -24,31 +24,31 @@ error no_such_method(const grain_type& type, std::string_view method) {
 
 } // namespace
 
-void ticket_office::open(std::shared_ptr<const residence> grain) {
+void call_router::open(std::shared_ptr<const residence> grain) {
   const std::scoped_lock lock(mutex_);
   const auto entry = grain->entry;
   by_entry_.emplace(entry, std::move(grain));
 }
 
-void ticket_office::close(std::uint64_t entry) {
+void call_router::close(std::uint64_t entry) {
   const std::scoped_lock lock(mutex_);
   by_entry_.erase(entry);
 }
 
-std::vector<std::shared_ptr<const residence>> ticket_office::all() const {
+std::vector<std::shared_ptr<const residence>> call_router::all() const {
   const std::scoped_lock lock(mutex_);
   const auto residences = std::views::values(by_entry_);
   return {residences.begin(), residences.end()};
 }
 
-std::size_t ticket_office::size() const {
+std::size_t call_router::size() const {
   const std::scoped_lock lock(mutex_);
   return by_entry_.size();
 }
 
 tl::expected<canceller, messages::grain_answer>
-ticket_office::submit(messages::call_grain call, net::link& caller,
-                      net::channel::reply_handler respond) const {
+call_router::submit(messages::call_grain call, net::link& caller,
+                    net::channel::reply_handler respond) const {
   const auto grain = find(call.ticket.entry);
   if (!grain) {
     return tl::unexpected(bounce({errc::unavailable, "it has left its node", {}}));
@@ -76,15 +76,15 @@ ticket_office::submit(messages::call_grain call, net::link& caller,
   };
 }
 
-void ticket_office::probe(const messages::probe_grain& search,
-                          const net::channel::reply_handler& respond) const {
+void call_router::probe(const messages::probe_grain& search,
+                        const net::channel::reply_handler& respond) const {
   const auto answer = std::make_shared<probe_answer>(respond);
   if (const auto grain = find(search.entry)) {
     search_for_cycle(grain, search, answer);
   }
 }
 
-std::shared_ptr<const residence> ticket_office::find(std::uint64_t entry) const {
+std::shared_ptr<const residence> call_router::find(std::uint64_t entry) const {
   const std::scoped_lock lock(mutex_);
   const auto found = by_entry_.find(entry);
   return found != by_entry_.end() ? found->second : nullptr;

@@ -15,6 +15,6 @@ struct shortage {
 
 /// Has idle grains leave one device. `done` runs on some thread, and hears whether it is worth
 /// trying again.
-using room_maker = std::function<void(shortage, std::function<void(bool)> done)>;
+using eviction_hook = std::function<void(shortage, std::function<void(bool)> done)>;
 
 } // namespace gpubridge::actors

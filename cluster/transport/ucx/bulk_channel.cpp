@@ -1,4 +1,4 @@
-#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -34,10 +34,10 @@ std::uint64_t weight_of(std::uint64_t payload_bytes) {
   return std::max(payload_bytes, min_payload_bytes);
 }
 
-/// What a lane and its thread share.
+/// What a bulk channel and its thread share.
 class pump {
 public:
-  pump(lane_options options, os::unique_fd bell)
+  pump(bulk_channel_options options, os::unique_fd bell)
       : options_(std::move(options)), bell_(std::move(bell)) {}
 
   void connect(std::string peer_address) {
@@ -57,7 +57,7 @@ public:
     return true;
   }
 
-  void claim(std::uint64_t payload_bytes) { unclaimed_bytes_ -= weight_of(payload_bytes); }
+  void consume(std::uint64_t payload_bytes) { unconsumed_bytes_ -= weight_of(payload_bytes); }
 
   void stop() {
     std::unique_lock lock(mutex_);
@@ -105,7 +105,7 @@ private:
     return {};
   }
 
-  /// False once the lane has gone.
+  /// False once the bulk channel has gone.
   bool take_orders(worker& transport) {
     std::unique_lock lock(mutex_);
     has_news_ = false;
@@ -146,17 +146,17 @@ private:
                               "message_bytes",
                               payload_bytes, options_.max_payload_bytes));
     }
-    unclaimed_bytes_ += weight_of(payload_bytes);
-    if (unclaimed_bytes_ > max_waiting_bytes) {
+    unconsumed_bytes_ += weight_of(payload_bytes);
+    if (unconsumed_bytes_ > max_waiting_bytes) {
       return fail(errc::overloaded, fmt::format("over {} bytes of payloads wait for their messages",
                                                 max_waiting_bytes));
     }
     return {};
   }
 
-  const lane_options options_;
+  const bulk_channel_options options_;
   const os::unique_fd bell_;
-  std::atomic<std::uint64_t> unclaimed_bytes_ = 0;
+  std::atomic<std::uint64_t> unconsumed_bytes_ = 0;
 
   std::mutex mutex_;
   std::string peer_address_;
@@ -167,7 +167,8 @@ private:
   bool stopping_ = false;
 };
 
-/// The lanes' threads. The process waits for them at its exit, before UCX's own destructors run.
+/// The bulk channels' threads. The process waits for them at its exit, before UCX's own destructors
+/// run.
 class crew {
 public:
   static crew& instance() {
@@ -181,9 +182,9 @@ public:
     if (dismissed_) {
       return fail(errc::cancelled, "the process is ending");
     }
-    if (running_.size() >= max_lanes) {
+    if (running_.size() >= max_bulk_channels) {
       return fail(errc::limit_exceeded,
-                  fmt::format("a process has at most {} UCX connections", max_lanes));
+                  fmt::format("a process has at most {} UCX connections", max_bulk_channels));
     }
     roster joining(1);
     joining.front().work = work;
@@ -231,14 +232,14 @@ private:
   bool dismissed_ = false;
 };
 
-class threaded_lane final : public lane {
+class threaded_bulk_channel final : public bulk_channel {
 public:
-  explicit threaded_lane(std::shared_ptr<pump> shared) : pump_(std::move(shared)) {}
-  ~threaded_lane() override { pump_->stop(); }
+  explicit threaded_bulk_channel(std::shared_ptr<pump> shared) : pump_(std::move(shared)) {}
+  ~threaded_bulk_channel() override { pump_->stop(); }
 
   void connect(std::string peer_address) override { pump_->connect(std::move(peer_address)); }
   bool send(shared_bytes payload) override { return pump_->send(std::move(payload)); }
-  void claim(const shared_bytes& payload) override { pump_->claim(payload.size()); }
+  void consume(const shared_bytes& payload) override { pump_->consume(payload.size()); }
 
 private:
   const std::shared_ptr<pump> pump_;
@@ -246,7 +247,7 @@ private:
 
 } // namespace
 
-result<std::unique_ptr<lane>> lane::start(lane_options options) {
+result<std::unique_ptr<bulk_channel>> bulk_channel::start(bulk_channel_options options) {
   static const auto first_user = detail::fork_count;
   if (first_user != detail::fork_count) {
     return fail(errc::unsupported, "UCX was in use when this process was forked");
@@ -256,8 +257,9 @@ result<std::unique_ptr<lane>> lane::start(lane_options options) {
     return os::system_failure("cannot make an event descriptor");
   }
   const auto shared = std::make_shared<pump>(std::move(options), std::move(bell));
-  return crew::instance().run(shared).map(
-      [&]() -> std::unique_ptr<lane> { return std::make_unique<threaded_lane>(shared); });
+  return crew::instance().run(shared).map([&]() -> std::unique_ptr<bulk_channel> {
+    return std::make_unique<threaded_bulk_channel>(shared);
+  });
 }
 
 result<void> load() {

@@ -17,9 +17,9 @@
 namespace gpubridge::actors {
 
 /// What the grains on one device share. Safe to use from any thread.
-class device_seat {
+class grain_device {
 public:
-  device_seat(cluster own, device where) : client(std::move(own)), handle(std::move(where)) {}
+  grain_device(cluster own, device where) : client(std::move(own)), handle(std::move(where)) {}
 
   any_kernel kernel(const std::string& type, const source& code, const std::string& entry);
   /// The types that have asked for a kernel.

@@ -1,4 +1,4 @@
-#include "cluster/transport/doorway.hpp"
+#include "cluster/transport/connection_limiter.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -19,15 +19,16 @@ constexpr unsigned reports_a_period = 10;
 
 } // namespace
 
-doorway::capacity doorway::affordable() {
+connection_limiter::capacity connection_limiter::affordable() {
   rlimit files{1024, 1024};
   ::getrlimit(RLIMIT_NOFILE, &files);
   // A connection takes two, so three eighths stay free for the node's own use.
   return {std::clamp<std::size_t>(files.rlim_cur / 16, 1, max_strangers), files.rlim_cur / 4};
 }
 
-doorway::ticket doorway::enter(std::string host, std::function<void()> turn_away) {
-  ticket given{std::move(host), ++last_number_};
+connection_limiter::permit connection_limiter::enter(std::string host,
+                                                     std::function<void()> turn_away) {
+  permit given{std::move(host), ++last_number_};
   strangers_[given.host].emplace(given.number, std::move(turn_away));
   if (++stranger_count_ > limit_.strangers) {
     const auto& [crowded, waiting] = *std::ranges::max_element(strangers_, {}, [](auto& entry) {
@@ -40,7 +41,7 @@ doorway::ticket doorway::enter(std::string host, std::function<void()> turn_away
   return given;
 }
 
-result<void> doorway::admit(const ticket& stranger) {
+result<void> connection_limiter::admit(const permit& stranger) {
   if (!remove_stranger(stranger)) {
     return fail(errc::overloaded, "too many connections are being opened at once");
   }
@@ -54,7 +55,7 @@ result<void> doorway::admit(const ticket& stranger) {
   return {};
 }
 
-void doorway::leave(const ticket& given, bool was_admitted) {
+void connection_limiter::leave(const permit& given, bool was_admitted) {
   if (was_admitted) {
     --guest_count_;
   } else {
@@ -62,7 +63,8 @@ void doorway::leave(const ticket& given, bool was_admitted) {
   }
 }
 
-std::string doorway::report(const std::string& refusal, std::chrono::steady_clock::time_point now) {
+std::string connection_limiter::report(const std::string& refusal,
+                                       std::chrono::steady_clock::time_point now) {
   if (now >= period_end_) {
     period_end_ = now + report_period;
     reported_ = 0;
@@ -76,7 +78,7 @@ std::string doorway::report(const std::string& refusal, std::chrono::steady_cloc
   return missed == 0 ? refusal : fmt::format("{} (after {} that were not logged)", refusal, missed);
 }
 
-bool doorway::remove_stranger(const ticket& given) {
+bool connection_limiter::remove_stranger(const permit& given) {
   const auto host = strangers_.find(given.host);
   if (host == strangers_.end() || host->second.erase(given.number) == 0) {
     return false;

@@ -1,4 +1,4 @@
-#include "node/reception.hpp"
+#include "node/session_table.hpp"
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@ constexpr net::session_id prune_interval = 64;
 
 } // namespace
 
-void reception::accept(const std::shared_ptr<net::link>& client, actors::client_kind kind) {
+void session_table::accept(const std::shared_ptr<net::link>& client, actors::client_kind kind) {
   std::unique_lock lock(mutex_);
   const auto id = ++last_id_;
   const auto closed_by = closed_by_;
@@ -26,29 +26,29 @@ void reception::accept(const std::shared_ptr<net::link>& client, actors::client_
   }
 }
 
-std::shared_ptr<net::link> reception::connect_locally(actors::client_kind kind) {
+std::shared_ptr<net::link> session_table::connect_locally(actors::client_kind kind) {
   auto [near, far] = net::make_local_link();
   accept(far, kind);
   return near;
 }
 
-bool reception::has_work() const {
+bool session_table::has_work() const {
   return std::ranges::any_of(sessions(), &session::has_work);
 }
 
-void reception::forbid_pauses() const {
+void session_table::forbid_pauses() const {
   for (const auto& each : sessions()) {
     each->client().forbid_pauses();
   }
 }
 
-void reception::tell_all(const messages::message& news) const {
+void session_table::tell_all(const messages::message& news) const {
   for (const auto& each : sessions()) {
     each->client().send(news, net::urgency::immediate);
   }
 }
 
-void reception::close(const error& cause) {
+void session_table::close(const error& cause) {
   {
     const std::scoped_lock lock(mutex_);
     closed_by_ = cause;
@@ -58,7 +58,7 @@ void reception::close(const error& cause) {
   }
 }
 
-std::vector<std::shared_ptr<session>> reception::sessions() const {
+std::vector<std::shared_ptr<session>> session_table::sessions() const {
   std::vector<std::shared_ptr<session>> open;
   const std::scoped_lock lock(mutex_);
   for (const auto& weak : sessions_) {

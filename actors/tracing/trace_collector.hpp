@@ -13,7 +13,7 @@ namespace gpubridge::actors {
 
 /// The traces that a node is recording. Each holds its own client's work, and what the node does on
 /// behalf of any client. Safe to use from any thread.
-class trace_desk {
+class trace_collector {
 public:
   /// The clock that spans are given in.
   static std::chrono::nanoseconds now() {

@@ -13,10 +13,10 @@ namespace gpubridge::gpu::opencl {
 /// A command queue on which one thread runs one stream's batches, and waits for them.
 ///
 /// The driver is never given a caller's memory, which it might touch after the device is lost and
-/// the batch answered. Transfers pass through the lane's own.
-class lane : public resource {
+/// the batch answered. Transfers pass through the pipeline's own.
+class pipeline : public resource {
 public:
-  lane(context& driver, cancel_watch& cancels, owned<cl_command_queue> queue)
+  pipeline(context& driver, cancel_watch& cancels, owned<cl_command_queue> queue)
       : driver_(driver), cancels_(cancels), queue_(std::move(queue)) {}
 
   /// Returns with nothing left in the driver. It stops early once `stream` has failed.

@@ -1,8 +1,8 @@
-#include "cluster/transport/ucx/reunion.hpp"
+#include "cluster/transport/ucx/payload_joiner.hpp"
 
 #include <fmt/core.h>
 
-#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 #include "messages/codec.hpp"
 
 namespace gpubridge::net::ucx {
@@ -35,11 +35,11 @@ shared_bytes* payload_of(messages::message& message) {
   return write != nullptr ? &write->data : nullptr;
 }
 
-bool reunion::lets_pass(messages::message& message) const {
+bool payload_joiner::lets_pass(messages::message& message) const {
   return messages_.empty() && (!announced_ || payload_of(message) == nullptr);
 }
 
-result<void> reunion::add(messages::message message) {
+result<void> payload_joiner::add(messages::message message) {
   if (held_bytes_ > max_waiting_bytes) {
     return fail(errc::overloaded,
                 fmt::format("over {} bytes of messages wait for a payload", max_waiting_bytes));
@@ -51,7 +51,7 @@ result<void> reunion::add(messages::message message) {
   return {};
 }
 
-std::optional<reunion::whole_message> reunion::next() {
+std::optional<payload_joiner::whole_message> payload_joiner::next() {
   if (messages_.empty() || (messages_.front().lacks_payload && payloads_.empty())) {
     return std::nullopt;
   }

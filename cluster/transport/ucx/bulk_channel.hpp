@@ -18,10 +18,11 @@ inline constexpr std::uint64_t min_payload_bytes = std::uint64_t{64} << 10U;
 inline constexpr std::uint64_t max_waiting_bytes = std::uint64_t{128} << 20U;
 
 /// Each costs a thread and some megabytes, and any client can ask a node for one.
-inline constexpr std::size_t max_lanes = 64;
+inline constexpr std::size_t max_bulk_channels = 64;
 
-/// The handlers are called on the lane's thread, perhaps after the lane was destroyed.
-struct lane_options {
+/// The handlers are called on the bulk channel's thread, perhaps after the bulk channel was
+/// destroyed.
+struct bulk_channel_options {
   /// A numeric address of this machine. UCX keeps to the interface that has it.
   std::string host;
   std::uint64_t max_payload_bytes = 0;
@@ -34,17 +35,17 @@ struct lane_options {
 
 /// An ordered stream of payloads to and from one peer, over UCX, on a thread of its own. No call
 /// blocks, nor does the destructor: the thread keeps all memory that UCX may still touch.
-class lane {
+class bulk_channel {
 public:
-  static result<std::unique_ptr<lane>> start(lane_options options);
+  static result<std::unique_ptr<bulk_channel>> start(bulk_channel_options options);
 
-  virtual ~lane() = default;
+  virtual ~bulk_channel() = default;
 
   virtual void connect(std::string peer_address) = 0;
   /// False if the peer has left too much untaken.
   virtual bool send(shared_bytes payload) = 0;
   /// A payload counts towards `max_waiting_bytes` until this.
-  virtual void claim(const shared_bytes& payload) = 0;
+  virtual void consume(const shared_bytes& payload) = 0;
 };
 
 /// Loads UCX, and says why if it cannot.

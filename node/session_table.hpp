@@ -10,7 +10,7 @@
 namespace gpubridge::node {
 
 /// Gives each new link a session, until it is closed. Safe to use from any thread.
-class reception {
+class session_table {
 public:
   void open(std::shared_ptr<const services> node) { node_ = std::move(node); }
 

@@ -11,29 +11,29 @@
 namespace gpubridge::actors {
 
 /// Lets one node at a time work on each of the keys that this node is the home of.
-class claim_table {
+class lock_table {
 public:
-  /// The link that a claim came over.
-  using claimant = std::int64_t;
+  /// The link that a lock came over.
+  using holder = std::int64_t;
 
   /// Answers `done` when the turn is `who`'s.
-  void claim(claimant who, const std::string& key, net::channel::reply_handler respond);
+  void lock(holder who, const std::string& key, net::channel::reply_handler respond);
 
   /// Ends `who`'s turn, or its wait. A holder's `failure` answers all who wait; otherwise the next
   /// gets its turn.
-  void release(claimant who, const std::string& key,
+  void release(holder who, const std::string& key,
                const std::optional<messages::compile_failure>& failure);
 
-  void release_all(claimant who);
+  void release_all(holder who);
 
 private:
-  struct claim_entry {
-    claimant who;
+  struct lock_entry {
+    holder who;
     net::channel::reply_handler respond;
   };
 
   /// The first of each line holds the turn.
-  std::map<std::string, std::deque<claim_entry>> lines_;
+  std::map<std::string, std::deque<lock_entry>> lines_;
 };
 
 } // namespace gpubridge::actors

@@ -14,17 +14,17 @@ messages::queue_step* step_of(messages::message& message);
 /// The data of a write or a read; null for any other message.
 shared_bytes* payload_of(messages::message& message);
 
-/// Puts the messages from a socket and the payloads from a lane together again, in the socket's
-/// order.
-class reunion {
+/// Puts the messages from a socket and the payloads from a bulk channel together again, in the
+/// socket's order.
+class payload_joiner {
 public:
   struct whole_message {
     messages::message message;
-    /// What the lane brought of it, if anything.
+    /// What the bulk channel brought of it, if anything.
     std::optional<shared_bytes> payload;
   };
 
-  /// The next message that has a place for a payload gets the lane's next.
+  /// The next message that has a place for a payload gets the bulk channel's next.
   void announce_payload() { announced_ = true; }
 
   /// Whether `message` can skip `add`, since it neither lacks anything nor comes after one that

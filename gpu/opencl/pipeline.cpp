@@ -1,4 +1,4 @@
-#include "gpu/opencl/lane.hpp"
+#include "gpu/opencl/pipeline.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -19,7 +19,7 @@ constexpr std::size_t max_driver_pattern_bytes = 128;
 
 } // namespace
 
-result<void> lane::run(const std::vector<operation>& batch, batch_queue& stream) {
+result<void> pipeline::run(const std::vector<operation>& batch, batch_queue& stream) {
   stream_ = &stream;
   result<void> issued;
   std::size_t count = 0;
@@ -39,7 +39,7 @@ result<void> lane::run(const std::vector<operation>& batch, batch_queue& stream)
   return issued ? finished : issued;
 }
 
-result<void> lane::await_turn(const operation& next) {
+result<void> pipeline::await_turn(const operation& next) {
   const bool must_wait = timed_.expected() >= lookahead_time || cancels_.holds_up(next);
   auto finished = must_wait ? finish() : result<void>();
   while (finished && !stream_->failed() && cancels_.holds_up(next)) {
@@ -48,7 +48,7 @@ result<void> lane::await_turn(const operation& next) {
   return finished;
 }
 
-result<void> lane::finish() {
+result<void> pipeline::finish() {
   auto finished = driver_.finish(queue_.get(), commands_);
   timed_.finish(std::chrono::steady_clock::now() - timed_since_);
   stream_->note_progress();
@@ -64,13 +64,13 @@ result<void> lane::finish() {
   return finished;
 }
 
-std::span<std::byte> lane::staging(std::uint64_t size_bytes) {
+std::span<std::byte> pipeline::staging(std::uint64_t size_bytes) {
   staging_.resize(std::max(staging_.size(), size_bytes));
   return std::span(staging_).first(size_bytes);
 }
 
 template <class Move>
-result<void> lane::in_pieces(std::uint64_t size_bytes, Move move) {
+result<void> pipeline::in_pieces(std::uint64_t size_bytes, Move move) {
   result<void> moved;
   for (std::uint64_t at = 0; at < size_bytes && moved && !stream_->failed(); at += piece_bytes) {
     moved = move(at, staging(std::min(piece_bytes, size_bytes - at)));
@@ -78,13 +78,13 @@ result<void> lane::in_pieces(std::uint64_t size_bytes, Move move) {
   return moved;
 }
 
-result<void> lane::enqueue_copy(void* to, const void* from, std::size_t size_bytes) {
+result<void> pipeline::enqueue_copy(void* to, const void* from, std::size_t size_bytes) {
   return driver_.check(clEnqueueSVMMemcpy(queue_.get(), CL_FALSE, to, from, size_bytes, 0, nullptr,
                                           commands_.next()),
                        "copy memory");
 }
 
-result<void> lane::issue(const write_operation& write) {
+result<void> pipeline::issue(const write_operation& write) {
   return in_pieces(write.data.size(), [&](std::uint64_t at, std::span<std::byte> piece) {
     driver_.copy_unless_lost(piece.data(), write.data.span().subspan(at, piece.size()));
     return enqueue_copy(write.to->native_pointer(write.offset + at), piece.data(), piece.size())
@@ -92,7 +92,7 @@ result<void> lane::issue(const write_operation& write) {
   });
 }
 
-result<void> lane::check_guards_of(const memory& source) {
+result<void> pipeline::check_guards_of(const memory& source) {
   if (!source.is_guarded()) {
     return {};
   }
@@ -105,7 +105,7 @@ result<void> lane::check_guards_of(const memory& source) {
       .and_then([&] { return check_guards(before, after, source.size_bytes()); });
 }
 
-result<void> lane::issue(const read_operation& read) {
+result<void> pipeline::issue(const read_operation& read) {
   const auto fetch = [&](std::uint64_t at, std::span<std::byte> piece) {
     return enqueue_copy(piece.data(), read.from->native_pointer(read.offset + at), piece.size())
         .and_then([&] { return finish(); })
@@ -120,13 +120,13 @@ result<void> lane::issue(const read_operation& read) {
   });
 }
 
-result<void> lane::issue(const copy_operation& copy) {
+result<void> pipeline::issue(const copy_operation& copy) {
   return enqueue_copy(copy.to->native_pointer(copy.to_offset),
                       copy.from->native_pointer(copy.from_offset), copy.size_bytes)
       .and_then([&] { return check_guards_of(*copy.from); });
 }
 
-result<void> lane::issue(const launch_operation& launch) {
+result<void> pipeline::issue(const launch_operation& launch) {
   auto& program = static_cast<loaded_program&>(*launch.code);
   if (timed_.expected().count() == 0) {
     timed_since_ = std::chrono::steady_clock::now();
@@ -136,7 +136,7 @@ result<void> lane::issue(const launch_operation& launch) {
   });
 }
 
-result<void> lane::issue(const fill_operation& fill) {
+result<void> pipeline::issue(const fill_operation& fill) {
   auto* const start = static_cast<std::byte*>(fill.to->native_pointer(fill.offset));
   const std::size_t unit = fill.pattern.size();
   if (std::has_single_bit(unit) && unit <= max_driver_pattern_bytes && fill.offset % unit == 0) {
@@ -154,13 +154,13 @@ result<void> lane::issue(const fill_operation& fill) {
   return filled;
 }
 
-result<void> lane::issue(const clock_operation& clock) {
+result<void> pipeline::issue(const clock_operation& clock) {
   cl_event mark = nullptr;
   return driver_.check(clEnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &mark), "mark a queue")
       .map([&] { readings_.push_back({owned<cl_event>(mark), clock.destination.data()}); });
 }
 
-result<void> lane::issue(const native_operation& native) {
+result<void> pipeline::issue(const native_operation& native) {
   return native.work(queue_.get());
 }
 

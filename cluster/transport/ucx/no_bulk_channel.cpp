@@ -1,9 +1,9 @@
-#include "cluster/transport/ucx/lane.hpp"
+#include "cluster/transport/ucx/bulk_channel.hpp"
 
 namespace gpubridge::net::ucx {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a build with UCX keeps them.
-result<std::unique_ptr<lane>> lane::start(lane_options /*options*/) {
+result<std::unique_ptr<bulk_channel>> bulk_channel::start(bulk_channel_options /*options*/) {
   return fail(load().error());
 }
 

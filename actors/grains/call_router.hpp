@@ -24,7 +24,7 @@ struct residence {
 
 /// Takes calls to their inboxes on the thread that received them, past the host's mailbox. Safe to
 /// use from any thread.
-class ticket_office {
+class call_router {
 public:
   void open(std::shared_ptr<const residence> grain);
   void close(std::uint64_t entry);
