@@ -231,7 +231,9 @@ TEST_CASE_FIXTURE(with_kernels, "a program keeps the buffers that its variables 
   CHECK(must(run("by_variable", {})) == 3);
   // One that does not run takes nothing away.
   CHECK_FALSE(outcome_of([&](const auto& own) {
-    own.launch_with(code.entry("by_struct"), over_one, std::array<argument, 2>{job{}, 1.0F});
+    // It faults. That would cost a GPU's process, so there it is refused for its shape.
+    own.launch_with(code.entry("by_struct"), runs_on_gpu() ? launch_shape{{1}, {2000}} : over_one,
+                    std::array<argument, 2>{job{}, 1.0F});
     own.assign(current(), span{});
   }));
   CHECK(buffer_count() == 2);

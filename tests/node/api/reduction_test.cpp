@@ -186,7 +186,9 @@ TEST_CASE("a bad map is named, and leaves the array usable") {
   const auto array = three_nodes().scatter<float>({1, 2});
   check_error(array.reduce(reduce_op::sum, "x * y").get(), errc::compile_failed, "map(1)");
   check_error(array.reduce(reduce_op::sum, "&x").get(), errc::compile_failed, "must_give_a_number");
-  check_error(array.reduce(reduce_op::sum, "(__trap(), x)").get(), errc::kernel_fault);
+  if (!runs_on_gpu()) { // There a fault costs the process.
+    check_error(array.reduce(reduce_op::sum, "(__trap(), x)").get(), errc::kernel_fault);
+  }
   CHECK(must(array.reduce(sum).get()) == 3);
 }
 

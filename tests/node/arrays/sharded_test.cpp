@@ -286,7 +286,9 @@ TEST_CASE_FIXTURE(array_nodes,
   check_error(file.reduce(reduce_op::sum).get(), errc::corrupt, "has changed since it was loaded");
 }
 
-TEST_CASE_FIXTURE(array_nodes, "a node that is lost under a job changes no bit") {
+// It loads code beside an endless kernel, which a GPU cannot.
+TEST_CASE_FIXTURE(array_nodes,
+                  "a node that is lost under a job changes no bit" * doctest::skip(runs_on_gpu())) {
   const auto array = client.generate(client.compile(count_up), 4'000'000, {}, 1);
   const auto slow = "[](double y) { for (int i = 0; i < 200; ++i) y = sqrt(y + i); return y; }(x)";
   const auto expected = must(array.reduce(reduce_op::sum, slow).get()).as<double>();
