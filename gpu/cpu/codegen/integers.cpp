@@ -25,6 +25,7 @@ value product_of_24_bits(const instruction& step, const operands& in) {
 }
 
 /// `a + b` or `a - b`, with the carry flag going in and coming out as the instruction says.
+/// A GPU subtracts by adding the complement, so its flag is then set if nothing is borrowed.
 results accumulate(const instruction& step, const operands& in, const value& a, const value& b) {
   const bool subtracts = step.op == opcode::sub;
   if (step.has("sat")) {
@@ -32,12 +33,13 @@ results accumulate(const instruction& step, const operands& in, const value& a, 
   }
   const auto apply = [&](const value& x, const value& y) { return subtracts ? x - y : x + y; };
   const auto carries = [&](const value& x, const value& y) { return below(subtracts ? x : ~x, y); };
+  const auto flag = [&](const value& carried) { return subtracts ? ~carried : carried; };
   const auto first = apply(a, b);
   if (!step.name().ends_with('c')) {
-    return step.has("cc") ? results{first, carries(a, b)} : results{first};
+    return step.has("cc") ? results{first, flag(carries(a, b))} : results{first};
   }
-  const auto carry = in.at(step.inputs.size() - 1, 1).resize(a.bits());
-  return {apply(first, carry), carries(a, b) | carries(first, carry)};
+  const auto carry = flag(in.at(step.inputs.size() - 1, 1)).resize(a.bits());
+  return {apply(first, carry), flag(carries(a, b) | carries(first, carry))};
 }
 
 value quotient(const value& a, const value& b, bool is_signed) {

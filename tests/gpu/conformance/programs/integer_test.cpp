@@ -180,6 +180,10 @@ TEST_CASE("the carry flag joins words") {
         [](u64 a, u64 b) { return a - b; });
   check(halves + "add.cc.u32 d32, a32, b32; addc.cc.u32 d32, c32, e32; addc.u32 d32, 0, 0",
         [](u64 a, u64 b) { return u32{a + b < a}; });
+  // After a subtraction the flag means that nothing was borrowed. NVIDIA's division counts on it.
+  check("sub.cc.u32 d32, a32, b32; addc.u32 d32, 0, 0", [](u32 a, u32 b) { return u32{a >= b}; });
+  check("add.cc.u32 d32, a32, b32; subc.u32 d32, c32, 0",
+        [](u32 a, u32 b, u32 c) { return c - u32{a + b >= a}; });
   check("sub.cc.s64 d64, a64, b64; subc.s64 d64, c64, 0",
         [](u64 a, u64 b, u64 c) { return c - u64{a < b}; });
   check(

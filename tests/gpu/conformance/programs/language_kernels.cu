@@ -337,3 +337,15 @@ KERNEL use_halves(unsigned* out) {
   const __nv_bfloat16 most = __hmax(__float2bfloat16(own), __float2bfloat16(20));
   out[threadIdx.x] = __high2float(pair) * 1000 + __bfloat162float(most) + __half2float(total);
 }
+
+// The low words of a quotient and a remainder of 128 bits, signed in the odd threads.
+KERNEL divide_wide(unsigned* out) {
+  const unsigned long long seed = (threadIdx.x / 4 + 1) * 0x9e3779b97f4a7c15ULL;
+  const unsigned __int128 a = static_cast<unsigned __int128>(seed) * ~seed << 1U;
+  const unsigned __int128 b = (a >> (threadIdx.x / 4 * 2 + 3)) + 1000000007;
+  const __int128 signed_a = -static_cast<__int128>(a);
+  const __int128 signed_b = static_cast<__int128>(b);
+  const unsigned __int128 answers[] = {a / b, static_cast<unsigned __int128>(signed_a / signed_b),
+                                       a % b, static_cast<unsigned __int128>(signed_a % signed_b)};
+  out[threadIdx.x] = static_cast<unsigned>(answers[threadIdx.x % 4]);
+}

@@ -40,6 +40,17 @@ TEST_CASE("shuffles keep to their segments, in warps that run on from row to row
   }
 }
 
+TEST_CASE("integers of 128 bits divide") {
+  check_same(run_block("divide_wide", {240}), tabulate(240, [](u32 i) {
+               __extension__ using u128 = unsigned __int128;
+               const std::uint64_t seed = (i / 4 + 1) * 0x9e3779b97f4a7c15ULL;
+               const u128 a = u128{seed} * ~seed << 1U;
+               const u128 b = (a >> (i / 4 * 2 + 3)) + 1'000'000'007;
+               const auto answer = static_cast<u32>(i % 4 < 2 ? a / b : a % b);
+               return i % 2 == 0 ? answer : 0 - answer;
+             }));
+}
+
 TEST_CASE("votes count only their members") {
   check_same(run_block("vote_in_groups", {32}), tabulate(32, [](u32 i) {
                return i >= 24 ? 0
