@@ -5,6 +5,7 @@ gpubridge_add_library(scheduling
     cancel_watch.cpp
     job_thread.cpp
     lookahead.cpp
+    mapping_limits.cpp
     thread_pool.cpp
   PUBLIC Threads::Threads
   PRIVATE gpubridge_messages)

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <utility>
 
+#include "gpu/scheduling/mapping_limits.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::gpu {
@@ -62,6 +63,10 @@ int thread_pool::summon(std::size_t wanted) {
   queued_.notify_one();
   is_summoned_ = threads_.size() > busy_;
   if (finishing_ || threads_.size() >= std::min(busy_ + wanted, max_threads_)) {
+    return 0;
+  }
+  // A task can wait for a thread, but a process whose heap cannot grow ends.
+  if (!threads_.empty() && measure_mapping_room().spare_bytes < stack_bytes) {
     return 0;
   }
   pthread_attr_t attributes;

@@ -10,6 +10,7 @@
 #include "gpu/cpu/alignment.hpp"
 #include "gpu/cpu/runtime/machine.hpp"
 #include "gpu/memory/margins.hpp"
+#include "gpu/scheduling/mapping_limits.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::gpu::cpu {
@@ -123,13 +124,13 @@ result<std::shared_ptr<arena>> arena::create(std::uint64_t limit_bytes,
   limit_bytes = std::min(limit_bytes > 0 ? limit_bytes : host->usable_bytes(), max_space_bytes / 2);
   // Most of the space is for the gaps. Threads, code and the heap need addresses too.
   auto space_bytes = std::min(std::clamp(8 * limit_bytes, ample_space_bytes, max_space_bytes),
-                              unused_address_bytes() / 2);
+                              measure_mapping_room().unused_bytes / 2);
   const auto map = [&] {
     return ::mmap(nullptr, space_bytes + huge_page_bytes, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   };
   void* mapped = map();
-  // Strict overcommit and `ulimit -d` bound a mapping too.
+  // Strict overcommit bounds a mapping too.
   const auto wanted_bytes = space_bytes;
   while (mapped == MAP_FAILED && space_bytes / 2 >= min_space_bytes) {
     space_bytes /= 2;

@@ -5,7 +5,6 @@
 #include <thread>
 
 #include <sched.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 namespace gpubridge::gpu::cpu {
@@ -21,14 +20,6 @@ unsigned usable_cores() {
   unsigned period = 0;
   std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
   return quota > 0 && period > 0 ? std::min(cores, (quota - 1) / period + 1) : cores;
-}
-
-std::uint64_t unused_address_bytes() {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  ::getrlimit(RLIMIT_AS, &limit);
-  std::uint64_t used_pages = 0;
-  std::ifstream("/proc/self/statm") >> used_pages;
-  return limit.rlim_cur - std::min<std::uint64_t>(limit.rlim_cur, used_pages * page_bytes());
 }
 
 std::uint64_t page_bytes() {

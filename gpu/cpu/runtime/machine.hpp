@@ -10,9 +10,6 @@ namespace gpubridge::gpu::cpu {
 /// The cores that it may run on, or fewer where its control group's quota is less.
 unsigned usable_cores();
 
-/// The addresses that `ulimit -v` still leaves it.
-std::uint64_t unused_address_bytes();
-
 std::uint64_t page_bytes();
 
 /// As its maker calls it; empty where the system does not say.

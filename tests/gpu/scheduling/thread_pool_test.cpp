@@ -1,9 +1,12 @@
 #include "gpu/scheduling/thread_pool.hpp"
 
+#include <array>
 #include <atomic>
+#include <fstream>
 #include <latch>
 #include <thread>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/support/check.hpp"
@@ -29,6 +32,40 @@ TEST_CASE("a pool shrinks to one thread after each burst, and grows for the next
     together->arrive_and_wait();
     CHECK(eventually([&] { return usage_of(::getpid()).threads == before + 1; }));
   }
+}
+
+TEST_CASE("under a limit on mappings, the stacks of a busy pool leave room for the heap") {
+  constexpr std::uint64_t headroom_bytes = std::uint64_t{2} << 30U;
+  auto resource = RLIMIT_AS;
+  SUBCASE("addresses") {}
+  SUBCASE("data") {
+    resource = RLIMIT_DATA;
+  }
+  rlimit before{};
+  REQUIRE(::getrlimit(resource, &before) == 0);
+  std::array<std::uint64_t, 6> pages{};
+  for (std::ifstream sizes("/proc/self/statm"); auto& each : pages) {
+    sizes >> each;
+  }
+  const auto used_bytes =
+      (resource == RLIMIT_AS ? pages.front() : pages.back()) * ::sysconf(_SC_PAGESIZE);
+  const rlimit limit{used_bytes + headroom_bytes, before.rlim_max};
+  REQUIRE(::setrlimit(resource, &limit) == 0);
+  std::latch release(1);
+  gpu::thread_pool pool(64, "pool");
+  bool has_room = false;
+  const auto caller = std::this_thread::get_id();
+  pool.share(64, [&] {
+    if (std::this_thread::get_id() == caller) {
+      void* const block = ::operator new(headroom_bytes / 8, std::nothrow);
+      has_room = block != nullptr;
+      ::operator delete(block);
+      release.count_down();
+    }
+    release.wait();
+  });
+  REQUIRE(::setrlimit(resource, &before) == 0);
+  CHECK(has_room);
 }
 
 TEST_CASE("work that arrives as a thread retires is not lost") {
