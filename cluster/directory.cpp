@@ -125,7 +125,6 @@ void directory::write_state(const std::string& name, messages::revision epoch,
                             messages::revision version, std::optional<std::string> content,
                             bool releases, handler done) const {
   const auto state = keys::state + name;
-  const bool erases = !content;
   messages::transaction wanted{.conditions = {{keys::directory + name, epoch}, {state, version}}};
   wanted.changes.reserve(2);
   wanted.changes.push_back({state, std::move(content)});
@@ -133,10 +132,9 @@ void directory::write_state(const std::string& name, messages::revision epoch,
     wanted.changes.push_back({keys::directory + name});
   }
   batches_.run(name, std::move(wanted), 0,
-               [done = std::move(done), erases](const result<messages::store_view>& view) {
+               [done = std::move(done)](const result<messages::store_view>& view) {
                  done(view.map([&](const messages::store_view& seen) {
-                   return grain_listing{.applied = seen.applied,
-                                        .state = {.version = erases ? 0 : seen.at}};
+                   return grain_listing{.applied = seen.applied, .state = {.version = seen.at}};
                  }));
                });
 }

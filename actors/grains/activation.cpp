@@ -21,10 +21,6 @@ constexpr auto pause_after_failed_save = 5s;
 /// For buffers that may change with no turn of the grain's.
 constexpr auto poll_interval = 1s;
 
-error lapsed() {
-  return {errc::unavailable, "its node cannot reach the cluster store", {}};
-}
-
 result<void> failure_if(bool has_failed, const error* cause) {
   return has_failed ? fail(*cause) : result<void>();
 }
@@ -207,7 +203,8 @@ bool activation::may_run() const {
 
 std::optional<task<void>> activation::next_turn_while_paused() {
   do {
-    where_.inbox->bounce_waiting(from_here(lapsed()));
+    where_.inbox->bounce_waiting(
+        from_here({errc::unavailable, "its node " + term_->trouble(), {}}));
   } while (where_.inbox->poll(shared_from_this()));
   if (!node_.is_store_closing || !grain_ || saver_->poll_busy()) {
     return std::nullopt;

@@ -93,6 +93,7 @@ task<void> activation::serve(std::list<waiting_call> calls) {
 
   note_progress();
   where_.tally.calls += calls.size();
+  const auto heard_of = grain_->revision_heard_of();
   result<void> unheard;
   for (auto next = invocations.begin(); auto& call : calls) {
     auto reply = answer_to(std::move(*next++), method, whole, node_.limits.message_bytes);
@@ -108,6 +109,7 @@ task<void> activation::serve(std::list<waiting_call> calls) {
     } else if (call.message.is_one_way) {
       reply.value = {};
     }
+    reply.saved_at = heard_of;
     if (saver_) {
       saver_->answer(std::move(call.respond), std::move(reply));
     } else {

@@ -30,7 +30,7 @@ struct compiler_worker {
 
   std::optional<program> running;
 };
-GPUBRIDGE_GRAIN(compiler_worker, "gpubridge.compiler", compile);
+GPUBRIDGE_GRAIN(compiler_worker, compiler_grain_name, compile);
 
 } // namespace
 

@@ -4,7 +4,9 @@
 
 namespace gpubridge::actors {
 
-/// The compiler pool as the stateless worker "gpubridge.compiler", for callers that go by name.
+inline constexpr const char* compiler_grain_name = "gpubridge.compiler";
+
+/// The compiler pool as a stateless worker, for callers that go by name.
 grain_type compiler_grain();
 
 } // namespace gpubridge::actors

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "actors/grains/compiler_grain.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
@@ -17,8 +19,9 @@ messages::reply_body reply_with(result<messages::grain_location> answer) {
                 : messages::reply_body(std::move(answer.error()));
 }
 
-bool keeps_saves(const grain_type& type) {
-  return type.options.workers == 0 && type.options.saving != saving::never;
+/// Any other may call grains that save.
+bool is_built_in(const grain_type* type) {
+  return type != nullptr && type->name == compiler_grain_name;
 }
 
 } // namespace
@@ -40,6 +43,10 @@ void grain_host::start(const std::vector<grain_device*>& grain_devices) {
 void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   term_ = std::move(term);
   published_ = {};
+  if (!std::exchange(is_checking_, true)) { // Workers' tickets name the store even in an outage.
+    node_.directory.read_history(
+        self_.callback(&grain_host::on_history_read, std::vector<request>()));
+  }
   for (const auto& grain : residents_.all()) {
     grain->members.front()->use_term(term_);
   }
@@ -84,15 +91,15 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
     respond(sound.error());
     return;
   }
-  if (type != nullptr && type->options.workers != 0) {
-    locate_worker(*type, {std::move(wanted), std::move(respond)});
-    return;
-  }
   const auto device = type != nullptr ? wanted.device : std::nullopt;
   request asked{std::move(wanted), std::move(respond)};
-  if ((type == nullptr || keeps_saves(*type)) && !store_.passes(asked.wanted.stamp)) {
+  if (!is_built_in(type) && !store_.passes(asked.wanted.stamp)) {
     unchecked_.push_back(std::move(asked));
     check_stamps();
+    return;
+  }
+  if (type != nullptr && type->options.workers != 0) {
+    locate_worker(*type, std::move(asked));
     return;
   }
   const auto [known, is_new] = records_.try_emplace(name);
@@ -103,7 +110,7 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
   if (is_new && device) {
     acquire(name, *device, 0);
   } else if (is_new && term_ && !has_store()) {
-    conclude(name, unavailable("cannot reach the cluster store"));
+    conclude(name, without_store());
   } else if (is_new) {
     node_.directory.look_up(
         name, type != nullptr && placer_.wants_loads(std::chrono::steady_clock::now()),
@@ -113,8 +120,8 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
 
 void grain_host::check_stamps() {
   if (term_ && !has_store()) {
-    for (const auto& asked : std::exchange(unchecked_, {})) {
-      asked.respond(unavailable("cannot reach the cluster store").value());
+    for (auto& asked : std::exchange(unchecked_, {})) {
+      answer_unchecked(std::move(asked), without_store().value());
     }
   } else if (!unchecked_.empty() && !std::exchange(is_checking_, true)) {
     node_.directory.read_history(
@@ -128,16 +135,31 @@ void grain_host::on_history_read(std::vector<request> waiting,
   const auto learnt = view.and_then(std::bind_front(&store_check::learn, &store_));
   for (auto& asked : waiting) {
     if (!learnt) {
-      asked.respond(learnt.error());
+      answer_unchecked(std::move(asked), learnt.error());
     } else if (store_.passes(asked.wanted.stamp)) {
       locate(std::move(asked.wanted), std::move(asked.respond));
     } else {
-      auto refusal = store_.refusal_of(asked.wanted.stamp);
-      refusal.origin = node_.address;
-      asked.respond(std::move(refusal));
+      refuse_stamp(asked);
     }
   }
   check_stamps();
+}
+
+void grain_host::answer_unchecked(request asked, const error& obstacle) {
+  const auto* const type = type_of(asked.wanted.name);
+  if (type == nullptr || type->options.workers == 0) {
+    asked.respond(obstacle);
+  } else if (store_.rules_out(asked.wanted.stamp)) {
+    refuse_stamp(asked);
+  } else {
+    locate_worker(*type, std::move(asked));
+  }
+}
+
+void grain_host::refuse_stamp(const request& asked) const {
+  auto refusal = store_.refusal_of(asked.wanted.stamp);
+  refusal.origin = node_.address;
+  asked.respond(std::move(refusal));
 }
 
 const grain_type* grain_host::type_of(std::string_view name) const {
@@ -148,7 +170,7 @@ const grain_type* grain_host::type_of(std::string_view name) const {
 /// False if the request must wait.
 bool grain_host::try_admit(const record& known, const request& asked) const {
   if (known.grain && known.epoch != 0 && !has_store()) {
-    asked.respond(unavailable("cannot reach the cluster store").value());
+    asked.respond(without_store().value());
     return true;
   }
   const auto round = known.grain ? known.grain->inbox->admit(asked.wanted.fence) : std::nullopt;
@@ -160,9 +182,7 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
                                 known.grain->device,
                                 {known.grain->entry, *round},
                                 node_.limits.message_bytes};
-  if (keeps_saves(known.grain->type)) {
-    here.stamp = store_.stamp_at(known.epoch);
-  }
+  here.stamp = store_.for_tickets();
   if (asked.wanted.seen == messages::change_mark{}) {
     asked.respond(std::move(here));
     return true;
@@ -240,7 +260,7 @@ void grain_host::acquire(const std::string& name, std::uint32_t device, unsigned
   } else if (device >= residents_.device_count() || residents_.home_device(device).is_lost) {
     conclude(name, unavailable("does not serve that device"));
   } else if (!is_worker && !has_store()) {
-    conclude(name, unavailable("cannot reach the cluster store"));
+    conclude(name, without_store());
   } else if (const auto lacking = residents_.book(type, device); lacking != 0) {
     residents_.make_room(device, {lacking, attempt, true},
                          self_.callback(&grain_host::on_room_made, name, device, attempt));
@@ -418,6 +438,10 @@ void grain_host::check_departure() {
   if (on_left_ && residents_.is_empty() && releasing_ == 0) {
     std::exchange(on_left_, nullptr)(departure_->verdict(0));
   }
+}
+
+tl::unexpected<error> grain_host::without_store() const {
+  return unavailable(term_ ? term_->trouble() : "has not reached the cluster store yet");
 }
 
 tl::unexpected<error> grain_host::unavailable(const std::string& reason) const {

@@ -71,6 +71,9 @@ private:
   bool has_store() const { return term_ && term_->holds() && !node_.is_store_closing; }
   void check_stamps();
   void on_history_read(std::vector<request> waiting, const result<messages::store_view>& view);
+  /// The store cannot be read. Only workers go on without it.
+  void answer_unchecked(request asked, const error& obstacle);
+  void refuse_stamp(const request& asked) const;
   bool try_admit(const record& known, const request& asked) const;
   void locate_worker(const grain_type& type, request asked);
   void on_looked_up(const std::string& name, result<net::grain_listing> found);
@@ -92,6 +95,7 @@ private:
   void ask_again(std::vector<request> waiting);
   void publish_load();
   void check_departure();
+  tl::unexpected<error> without_store() const;
   tl::unexpected<error> unavailable(const std::string& reason) const;
 
   net::actor_ref<grain_host> self_;

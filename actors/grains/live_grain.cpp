@@ -316,6 +316,10 @@ const cluster& live_grain::cluster() const {
   return *client_;
 }
 
+messages::revision live_grain::revision_heard_of() const {
+  return client_ ? hosting::revision_heard_of(*client_) : 0;
+}
+
 gpubridge::queue live_grain::queue() {
   note_device_use();
   return queue_.get();

@@ -61,6 +61,8 @@ public:
   bool has_used_device() const { return has_used_device_; }
   /// Its buffers may change with no turn of its own.
   bool is_exposed() const { return buffers_.is_exposed(); }
+  /// The store's latest revision in the answers that it may have had from other grains, or 0.
+  messages::revision revision_heard_of() const;
   grain_queue& commands() { return queue_; }
 
   const std::string& key() const override { return key_; }

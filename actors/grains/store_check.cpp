@@ -26,12 +26,19 @@ bool store_check::passes(const messages::store_stamp& seen) const {
                       (seen.store == id_ && history_.includes(seen.revision, latest_)));
 }
 
+bool store_check::rules_out(const messages::store_stamp& seen) const {
+  return id_ != 0 && seen.store != 0 && !seen.is_in_memory &&
+         (seen.store != id_ || !history_.includes(seen.revision, seen.revision));
+}
+
 error store_check::refusal_of(const messages::store_stamp& seen) const {
   return {errc::stale_handle,
-          fmt::format("the cluster store is {}; bring the store back as it was, or connect anew to "
-                      "use it as it is",
-                      seen.store == id_ ? "an older copy, which lacks what this client has seen"
-                                        : "not the one in which this client's grains were saved"),
+          fmt::format("the cluster store {}; bring back the store that this client used, or "
+                      "connect anew to use this one as it is",
+                      seen.store == id_
+                          ? "lacks a change that this client has seen: it is an "
+                            "older copy, or the change went to a copy of it"
+                          : "is not the one in which this client's grains were saved"),
           {}};
 }
 

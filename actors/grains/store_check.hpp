@@ -20,11 +20,13 @@ public:
   /// Whether the store is known to have all that the caller has seen. If not, only a read that
   /// began after its request can tell.
   bool passes(const messages::store_stamp& seen) const;
-  /// For a stamp that does not pass after such a read.
+  /// Whether no read could make it pass.
+  bool rules_out(const messages::store_stamp& seen) const;
+  /// For a stamp that does not pass after such a read, or is ruled out.
   error refusal_of(const messages::store_stamp& seen) const;
 
-  /// After `learn`.
-  messages::store_stamp stamp_at(messages::revision at) const { return {id_, at, is_in_memory_}; }
+  /// Names the store, after `learn`. It has no revision, since a ticket shows nothing of a grain.
+  messages::store_stamp for_tickets() const { return {id_, 0, is_in_memory_}; }
 
 private:
   const bool is_in_memory_;

@@ -26,6 +26,10 @@ cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
   return handle_access::with_anchor(client, detail::anchor(own.get(), caller_tag{caller, own}));
 }
 
+std::int64_t client::hosting::revision_heard_of(const cluster& client) {
+  return handle_access::state(client)->routes().locator().stamp().revision;
+}
+
 any_grain cluster::grain(const std::string& type, const std::string& key) const {
   const auto* const tag = std::get_deleter<caller_tag>(keep());
   return any_grain(

@@ -31,6 +31,11 @@ void grain_locator::note(const messages::store_stamp& stamp) {
   }
 }
 
+messages::store_stamp grain_locator::stamp() {
+  const std::scoped_lock lock(mutex_);
+  return stamp_;
+}
+
 void grain_locator::start_waiting(std::unique_lock<std::mutex>& lock) {
   if (std::exchange(is_starting_, true)) {
     return;
@@ -91,7 +96,6 @@ void grain_locator::on_answer(search current, const std::shared_ptr<connection>&
     }
     give_up(current, std::move(found.error()));
   } else if (found->ticket.entry != 0) {
-    note(found->stamp);
     finish(current, grain_place{node, found->ticket, found->message_limit_bytes,
                                 std::move(found->rollback), found->stamp});
   } else if (current.hops >= max_hops) {

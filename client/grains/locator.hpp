@@ -48,6 +48,8 @@ public:
   void find(search next);
   /// Later searches fail on a store that has not been through `stamp`.
   void note(const messages::store_stamp& stamp);
+  /// The latest that was noted.
+  messages::store_stamp stamp();
 
 private:
   struct outage {

@@ -283,8 +283,9 @@ void grain_route::on_found(grain_locator::outcome found) {
   if (found) {
     node_ = found->node;
     entry_ = found->ticket.entry;
-    if (const auto before = std::exchange(stamp_, found->stamp);
-        before.is_in_memory && before.store != stamp_.store) {
+    if (const auto before = std::exchange(stamp_, found->stamp); before.store == stamp_.store) {
+      stamp_ = before;
+    } else if (before.is_in_memory && before.revision != 0 && stamp_.store != 0) {
       found->rollback = {errc::rolled_back,
                          name_ + " has lost its saves, which were kept in the memory of a first "
                                  "node that has since restarted",

@@ -115,7 +115,7 @@ private:
   bool was_failure_logged_ = false;
   /// Of the last answer, if the grain had not saved its changes by then.
   messages::change_mark seen_;
-  /// Of the last ticket or answer.
+  /// The store of the last ticket, and the latest revision in an answer from there.
   messages::store_stamp stamp_;
   /// For the next call that has an answer, or the next flush.
   std::unique_ptr<error> rollback_;

@@ -19,6 +19,8 @@ public:
   std::shared_ptr<grain_route> route_to(std::size_t caller, const std::string& type,
                                         const std::string& key);
 
+  grain_locator& locator() const { return *context_->locator; }
+
   void close(const error& cause);
 
 private:

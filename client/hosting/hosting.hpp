@@ -22,6 +22,8 @@ future<messages::reply_body> ask(const cluster& client, const node_info& node,
 /// The same client, whose calls to grains are those of another caller: they have their own order,
 /// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
 cluster as_caller(const cluster& client, std::size_t caller);
+/// The store's latest revision in any answer that the client has had from a grain, or 0.
+std::int64_t revision_heard_of(const cluster& client);
 /// Streams that have no handle any more, and are delivering their last items.
 bool has_closing_streams(const cluster& client);
 /// Fails all its work, though it still has handles.

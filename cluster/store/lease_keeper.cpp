@@ -27,6 +27,16 @@ void lease_term::end() {
   has_ended_ = true;
 }
 
+void lease_term::note_failure(std::string cause) {
+  const std::scoped_lock lock(mutex_);
+  failure_ = std::move(cause);
+}
+
+std::string lease_term::trouble() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_.empty() ? "cannot reach the cluster store" : "takes no calls, as " + failure_;
+}
+
 void lease_keeper::start(listener on_term, store::handler<void> done) {
   on_term_ = std::move(on_term);
   on_started_ = std::move(done);
@@ -50,6 +60,9 @@ void lease_keeper::on_answer(std::chrono::nanoseconds asked_at,
                              const result<messages::lease_status>& status) {
   if (has_resigned_) {
     return;
+  }
+  if (term_) {
+    term_->note_failure(status ? "" : status.error().message);
   }
   auto pause = std::min(retry_interval, lifetime_ / renewals_in_a_lifetime);
   if (status && status->id != 0) {

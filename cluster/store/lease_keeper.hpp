@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <mutex>
+#include <string>
 
 #include "cluster/runtime/actor.hpp"
 #include "cluster/runtime/timers.hpp"
@@ -28,10 +30,17 @@ public:
   void extend(std::chrono::nanoseconds until) { certain_until_ = until; }
   void end();
 
+  /// What the last renewal failed with; empty if it got through.
+  void note_failure(std::string cause);
+  /// Why the node does not use the store, to follow the node's name.
+  std::string trouble() const;
+
 private:
   const messages::lease_id id_;
   std::atomic<std::chrono::nanoseconds> certain_until_{};
   std::atomic<bool> has_ended_ = false;
+  mutable std::mutex mutex_;
+  std::string failure_;
 };
 
 /// Keeps this node under a lease: renews it, and takes a new one when it has ended.

@@ -145,9 +145,9 @@ void grain_saver::release_answers(messages::change_mark up_to, const result<void
   for (auto next = held_.begin(); next != end; ++next) {
     if (!outcome && !next->reply.failure && !history().is_saved(next->mark)) {
       const auto& cause = outcome.error();
-      next->reply = {{},
-                     error{cause.code, "cannot save the grain: " + cause.message,
-                           with_.strand.name(), outcome::unknown}};
+      next->reply.value = {};
+      next->reply.failure = error{cause.code, "cannot save the grain: " + cause.message,
+                                  with_.strand.name(), outcome::unknown};
       ++with_.tally.failed_calls;
     }
     send(std::move(*next));
@@ -159,8 +159,11 @@ void grain_saver::release_answers(messages::change_mark up_to, const result<void
 }
 
 void grain_saver::send(held_answer next) {
-  next.reply.mark = history().is_saved(next.mark) ? messages::change_mark{} : next.mark;
-  next.reply.saved_at = state_.version();
+  const bool is_saved = history().is_saved(next.mark);
+  next.reply.mark = is_saved ? messages::change_mark{} : next.mark;
+  // Only a store that has had this activation can tell what became of an unsaved change.
+  next.reply.saved_at =
+      std::max({next.reply.saved_at, state_.changed_at(), is_saved ? 0 : state_.epoch()});
   next.respond(std::move(next.reply));
 }
 

@@ -59,7 +59,7 @@ grain_state::grain_state(const net::directory& store, state_files& files, const 
                          messages::revision epoch, net::saved_record acquired, bool was_interrupted)
     : store_(store), files_(files), name_(name), epoch_(epoch),
       acquired_(std::make_unique<std::string>(std::move(acquired.content))),
-      version_(acquired.version), history_(epoch, was_interrupted) {
+      version_(acquired.version), changed_at_(version_), history_(epoch, was_interrupted) {
   if (version_ == 0) {
     history_.open({});
   }
@@ -113,7 +113,9 @@ task<grain_contents> grain_state::load(device where) {
     auto found = unwrap(co_await read_listing());
     check_epoch(found);
     record = std::make_unique<std::string>(std::move(found.state.content));
-    version_ = found.state.version;
+    if (std::exchange(version_, found.state.version) != found.state.version) {
+      changed_at_ = std::max(changed_at_, version_);
+    }
   }
   grain_contents contents;
   stored_.reset();
@@ -229,7 +231,9 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
   if (record) {
     const bool changes_files = saved.all_parts() != stored_names();
     unwrap(co_await commit(record, snapshot.releases_grain, changes_files));
-    digest_ = content;
+    if (std::exchange(digest_, content) != content && !snapshot.is_fresh) {
+      changed_at_ = version_;
+    }
     has_committed_ = true;
   }
   history_.on_saved(snapshot.mark, record.has_value());
@@ -371,7 +375,8 @@ task<bool> grain_state::try_commit(const std::optional<std::string>& record, boo
     co_return fail(written.error());
   }
   if (written->applied) {
-    version_ = written->state.version;
+    version_ = record ? written->state.version : 0;
+    changed_at_ = record ? changed_at_ : written->state.version;
     is_in_doubt_ = false;
     is_released_ = releases;
     co_return true;

@@ -28,8 +28,8 @@ public:
               messages::revision epoch, net::saved_record acquired, bool was_interrupted);
 
   messages::revision epoch() const { return epoch_; }
-  /// That of the last save; 0 for none.
-  messages::revision version() const { return version_; }
+  /// That of the last commit that changed or erased what is saved; 0 where none is known.
+  messages::revision changed_at() const { return changed_at_; }
   /// Another node has taken the grain over, and the store refuses all saves.
   bool is_superseded() const { return is_superseded_; }
   /// Its last commit has removed its entry in the directory too.
@@ -99,7 +99,9 @@ private:
   const messages::revision epoch_;
   /// Until the first `load`.
   std::unique_ptr<std::string> acquired_;
+  /// That of the record; 0 for none.
   messages::revision version_;
+  messages::revision changed_at_;
   change_history history_;
   /// Null where it has no files.
   std::unique_ptr<stored_parts> stored_;

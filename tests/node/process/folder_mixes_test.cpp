@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <map>
 #include <thread>
 
 #include "tests/node/process/saving_nodes.hpp"
@@ -252,6 +253,71 @@ TEST_CASE_FIXTURE(stopped_cluster,
   CHECK(must(add_through(client, 0)) == 8);
 }
 
+TEST_CASE_FIXTURE(stopped_cluster, "no store hides a save that was made through another grain") {
+  auto node = start(folders());
+  std::map<std::string, cluster> clients;
+  const auto pass_on = [&](const std::string& type, int amount) {
+    return clients.at(type)
+        .grain(type, "front")
+        .call_by_name("pass_on", *cbor_arguments(amount))
+        .get()
+        .and_then(from_cbor<int>);
+  };
+  for (const char* type : {"subject", "cache", "worker"}) {
+    clients.emplace(type, connect_to_first());
+    CHECK(must(pass_on(type, 0)) == 7);
+  }
+  copy("data", "old data");
+  copy("state", "old state");
+  for (const auto& [type, client] : clients) {
+    must(pass_on(type, 1));
+  }
+  for (const auto& [flags, reason] : {std::pair{folders("old data", "old state"), "older copy"},
+                                      std::pair{folders("empty", "empty state"), "not the one"}}) {
+    stop(node);
+    node = start(flags);
+    for (const auto& each : clients) {
+      INFO(each.first);
+      check_error(pass_on(each.first, 0), errc::stale_handle, reason);
+    }
+  }
+  stop(node);
+  node = start(folders());
+  for (const auto& [type, client] : clients) {
+    CHECK(must(pass_on(type, 0)) == 10);
+  }
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "no store hides an erasure") {
+  auto node = start(folders());
+  const auto client = connect_to_first();
+  CHECK(must(add_through(client, 0)) == 7);
+  copy("data", "old data");
+  copy("state", "old state");
+  must(client.grain("subject", "k").call_by_name("erase", *cbor_arguments()).get());
+  stop(node);
+  node = start(folders("old data", "old state"));
+  check_error(add_through(client, 0), errc::stale_handle, "older copy");
+}
+
+TEST_CASE_FIXTURE(stopped_cluster, "a client that has only read from a copy takes the original") {
+  auto node = start(folders());
+  const auto reader = connect_to_first();
+  const auto writer = connect_to_first();
+  CHECK(must(add_through(reader, 0)) == 7);
+  copy("data", "old data");
+  copy("state", "old state");
+  add_and_save(node, 1);
+  stop(node);
+  node = start(folders("old data", "old state"));
+  CHECK(must(add_through(writer, 1, "other")) == 1);
+  CHECK(must(add_through(reader, 0)) == 7);
+  stop(node);
+  node = start(folders());
+  CHECK(must(add_through(reader, 0)) == 8);
+  check_error(add_through(writer, 0, "other"), errc::stale_handle, "went to a copy of it");
+}
+
 TEST_CASE_FIXTURE(saving_nodes, "a client hears once that a store in memory has ended") {
   auto node = start({"--in-memory"});
   const auto client = connect_to_first();
@@ -323,6 +389,11 @@ TEST_CASE_FIXTURE(saving_nodes, "a member waits for its own store, and takes no 
     reason = "another state folder";
   }
   REQUIRE(logs(member, reason));
+  const auto impatient =
+      connect(member.address(), {.timeout = patience, .grain_patience = std::chrono::seconds(1)});
+  for (const char* key : {"k", "never called"}) {
+    check_error(add_through(impatient, 0, key), errc::unavailable, reason);
+  }
   CHECK(must(connect(first.address()).nodes().get()).size() == 1);
   stop(first);
 

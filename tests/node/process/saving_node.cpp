@@ -1,4 +1,4 @@
-// An application with one grain type, for the tests of where saves go.
+// An application with one grain struct, for the tests of where saves go.
 //
 //   saving_node FLAGS...        its main is node_main
 //   saving_node embedded HOW    adds 1 to a grain of an embedded node, prints the sum, and ends by
@@ -45,6 +45,20 @@ struct subject {
   }
 
   gb::task<void> save(gb::grain_context& self) const { return self.save(); }
+  gb::task<void> erase(gb::grain_context& self) const { return self.erase(); }
+
+  /// Has the grain "k" add to its field, and save if that is a change.
+  gb::task<std::int64_t> pass_on(gb::grain_context& self, int amount) const {
+    const auto back = self.cluster().grain("subject", "k");
+    auto adding = back.call_by_name("add_to_field", *gb::cbor_arguments(amount));
+    const auto sum = gb::unwrap(co_await adding);
+    if (amount != 0) {
+      auto saving = back.call_by_name("save", *gb::cbor_arguments());
+      gb::unwrap(co_await saving);
+    }
+    co_return gb::unwrap(gb::from_cbor<std::int64_t>(sum));
+  }
+
   void delay_stopping(int milliseconds) { delay = std::chrono::milliseconds(milliseconds); }
 
   void stall() {
@@ -58,11 +72,17 @@ struct subject {
   std::chrono::milliseconds delay{};
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(subject, count, text)
-GPUBRIDGE_GRAIN(subject, "subject", add, add_to_field, pad, last_cell, save, delay_stopping, stall);
+GPUBRIDGE_GRAIN(subject, "subject", add, add_to_field, pad, last_cell, save, erase, pass_on,
+                delay_stopping, stall);
 
 /// So that only a save or a drain writes.
 std::vector<gb::grain_type> types() {
-  return {gb::host<subject>({.saving = gb::saving::on_request})};
+  std::vector all{gb::host<subject>({.saving = gb::saving::on_request}),
+                  gb::host<subject>({.saving = gb::saving::never}),
+                  gb::host<subject>({.workers = 1})};
+  all[1].name = "cache";
+  all[2].name = "worker";
+  return all;
 }
 
 std::optional<gb::cluster> kept;
