@@ -21,6 +21,7 @@ gpubridge_add_library(actors
     grains/commands/grain_device.cpp
     grains/commands/grain_queue.cpp
     grains/commands/kernel_facts.cpp
+    grains/commands/turn_log.cpp
     grains/compiler_grain.cpp
     grains/cycle_search.cpp
     grains/departure.cpp
@@ -32,6 +33,7 @@ gpubridge_add_library(actors
     grains/live_grain.cpp
     grains/residents.cpp
     grains/runtime.cpp
+    grains/saving/buffer_backup.cpp
     grains/saving/buffer_capture.cpp
     grains/saving/change_history.cpp
     grains/saving/checkpoint_scheduler.cpp

@@ -184,8 +184,10 @@ private:
     const auto queue = self.queue();
     const auto distances = queue.allocate<float>(ids.size() * batch.size());
 
-    queue.launch(self.kernel(measure), gb::over(distances.size()), self.buffer<float>("vectors"),
-                 ids.size(), width, queue.upload(std::move(packed)), batch.size(), distances);
+    if (!ids.empty()) {
+      queue.launch(self.kernel(measure), gb::over(distances.size()), self.buffer<float>("vectors"),
+                   ids.size(), width, queue.upload(std::move(packed)), batch.size(), distances);
+    }
     queue.launch(self.kernel(choose),
                  {.grid = {static_cast<std::uint32_t>(batch.size())}, .block = {32}}, distances,
                  ids.size(), found.size() / batch.size(), found);

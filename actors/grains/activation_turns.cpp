@@ -129,7 +129,7 @@ task<void> activation::run_timer() {
 
 task<void> activation::account(bool has_failed, bool is_const) {
   result<void> checked;
-  if (grain_->has_unchecked_commands()) {
+  if (has_failed || grain_->has_unchecked_commands()) {
     checked = co_await grain_->check_commands(has_failed);
   }
   result<void> noted;

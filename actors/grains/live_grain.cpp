@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/grains/commands/turn_log.hpp"
 #include "client/hosting/hosting.hpp"
 #include "cluster/runtime/timers.hpp"
 
@@ -56,7 +57,7 @@ task<void> live_grain::restore() {
 }
 
 task<void> live_grain::run_hook(task<void> (*hook)(void*, grain_context&)) {
-  may_need_undoing_ = false;
+  prepare_to_undo(false, false);
   if (hook != nullptr) {
     unwrap(co_await hook(object_.get(), *this));
   }
@@ -75,17 +76,33 @@ task<void> live_grain::run_method(const detail::grain_method& method,
 }
 
 void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
+  queue_.begin_turn();
   may_need_undoing_ = saver_ != nullptr && may_change_fields;
   if (may_need_undoing_ && (is_unproven || tally_.uses_device)) {
     const auto wary_until = tally_.wary_until.load();
-    fields_.remember(object_.get(), is_unproven || (wary_until != time_point() &&
-                                                    steady_clock::now() < wary_until));
+    const bool is_likely =
+        is_unproven || (wary_until != time_point() && steady_clock::now() < wary_until);
+    fields_.remember(object_.get(), is_likely);
+    if (is_likely) {
+      backup_ = std::make_unique<buffer_backup>(buffers_, queue_);
+    }
   }
 }
 
-void live_grain::undo_fields(const error& refusal) {
+task<void> live_grain::undo(error refusal) {
   tally_.wary_until = steady_clock::now() + wary_time;
-  if (!fields_.go_back(object_.get())) {
+  const auto backup = std::move(backup_);
+  const auto is_beyond_backup = [&](const auto& named) {
+    return !(backup && backup->has(named.first)) && queue_.log() != nullptr &&
+           queue_.log()->has_written(hosting::range_of(named.second.memory).buffer);
+  };
+  bool is_undone =
+      std::ranges::none_of(buffers_.all(), is_beyond_backup) && fields_.go_back(object_.get());
+  if (is_undone && backup) {
+    const auto restored = co_await backup->put_back(queue_);
+    is_undone = restored.has_value();
+  }
+  if (!is_undone) {
     is_past_undoing_ = true;
     queue_.spoil(refusal);
   }
@@ -97,6 +114,7 @@ std::uint64_t live_grain::bit_of(const detail::grain_method& method) const {
 
 void live_grain::end_turn(const detail::grain_method* method, bool has_failed) {
   fields_.forget();
+  backup_.reset();
   if (method != nullptr && !has_failed && (tally_.proven_methods & bit_of(*method)) == 0) {
     tally_.proven_methods |= bit_of(*method);
   }
@@ -125,17 +143,36 @@ task<void> live_grain::check_commands(bool has_code_failed) {
       outcome = outcome ? std::move(made) : outcome;
     }
   }
-  if (auto apart = buffers_.check_overlaps(); !apart) {
+  if (auto sound = buffers_.check_overlaps().and_then([this] { return check_sources(); }); !sound) {
     buffers_.undo_edits();
-    outcome = outcome ? std::move(apart) : outcome;
+    outcome = outcome ? std::move(sound) : outcome;
+  }
+  if (!outcome) {
+    queue_.note_refusal(outcome.error());
+  }
+  // Within a save, its code is about to see the refusal, and may yet make up for it.
+  if (queue_.refusal() != nullptr && (has_code_failed || !outcome) && !is_saving_ &&
+      may_need_undoing_) {
+    buffers_.undo_edits();
+    unwrap(co_await undo(*queue_.refusal()));
   }
   buffers_.accept_edits();
-  // Its code has not seen that, and so has counted on work that was never done. Within a save, it
-  // is about to see it.
-  if (!outcome && !has_code_failed && !is_saving_ && may_need_undoing_) {
-    undo_fields(outcome.error());
-  }
   unwrap(std::move(outcome));
+}
+
+/// Growing a buffer from a misspelt name would leave zeros in its place.
+result<void> live_grain::check_sources() const {
+  const auto* const log = queue_.log();
+  for (const auto& [name, memory] : buffers_.newly_kept()) {
+    const auto source =
+        log != nullptr ? log->missing_source_of(hosting::range_of(memory).buffer) : std::nullopt;
+    if (source && buffers_.replaces_data(name)) {
+      return fail(errc::argument_mismatch,
+                  fmt::format("the grain has no buffer '{}', so a copy of that cannot replace '{}'",
+                              *source, name));
+    }
+  }
+  return {};
 }
 
 result<void> live_grain::note_changes(bool is_const) {
@@ -178,6 +215,8 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   const bool is_requested = purpose == save_purpose::request;
   if (is_requested && may_need_undoing_) {
     fields_.remember(content);
+    backup_.reset();
+    queue_.begin_turn();
   }
   // A kernel may have cast its const away, and the copy in memory may be the last sound one.
   const bool reads_again =
@@ -335,12 +374,14 @@ std::optional<any_buffer> live_grain::kept(const std::string& name, dtype type,
 }
 
 void live_grain::note_missing(const std::string& name, const any_buffer& empty) const {
-  hosting::refuse_in_kernels(
-      empty, {errc::argument_mismatch,
-              fmt::format("the grain has no buffer '{}' to give a kernel; to make one, give "
-                          "self.buffer its count",
-                          name),
-              {}});
+  if (auto* const log = queue_.log()) {
+    log->note_missing(hosting::range_of(empty).buffer, name);
+  }
+  hosting::mark_as_missing(
+      empty,
+      {errc::argument_mismatch,
+       fmt::format("the grain has no buffer '{}'; to make one, give self.buffer its count", name),
+       {}});
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {

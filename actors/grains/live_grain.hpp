@@ -8,6 +8,7 @@
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
+#include "actors/grains/saving/buffer_backup.hpp"
 #include "actors/grains/saving/buffer_capture.hpp"
 #include "actors/grains/saving/grain_saver.hpp"
 #include "actors/grains/saving/saved_fields.hpp"
@@ -39,11 +40,11 @@ public:
     return queue_.has_unchecked_commands() || buffers_.has_edits();
   }
   /// After its code has run: fails if the device refuses what that has queued, or a buffer that it
-  /// has named. The fields and those names then have what they had before, or else the grain
-  /// `is_past_undoing`.
+  /// has named. If the call fails after any refusal, the fields and the buffers have what they
+  /// had before, or else the grain `is_past_undoing`.
   task<void> check_commands(bool has_code_failed);
-  /// A refused turn has changed fields of which there was no copy, so it must go back to its last
-  /// save. That turn counts as no change.
+  /// A refused turn has changed something of which there was no copy, so it must go back to its
+  /// last save. That turn counts as no change.
   bool is_past_undoing() const { return is_past_undoing_; }
   /// The last step of a call or a timer; `method` is null for a timer.
   void end_turn(const detail::grain_method* method, bool has_failed);
@@ -99,7 +100,8 @@ private:
   void note_device_use();
   /// Before a call or a timer.
   void prepare_to_undo(bool may_change_fields, bool is_unproven);
-  void undo_fields(const error& refusal);
+  result<void> check_sources() const;
+  task<void> undo(error refusal);
   task<void> change_state(bool erases);
   task<void> save_on_request();
   task<void> erase_state();
@@ -112,6 +114,7 @@ private:
   grain_queue queue_;
   named_buffers buffers_;
   saved_fields fields_;
+  std::unique_ptr<buffer_backup> backup_;
   std::vector<running_timer> timers_;
   std::unique_ptr<error> save_failure_;
   /// Made when it is first asked for.

@@ -61,6 +61,9 @@ bool is_on(const any_buffer& memory, const device& where) {
 }
 
 result<void> keep_savable(const any_buffer& memory) {
+  if (const auto& refusal = handle_access::state(memory)->refusal_in_kernels) {
+    return fail(*refusal);
+  }
   return bar_addresses(memory, "saved");
 }
 
@@ -69,7 +72,7 @@ any_buffer retyped(const any_buffer& whole, dtype type) {
           whole.size_bytes()};
 }
 
-void refuse_in_kernels(const any_buffer& memory, error cause) {
+void mark_as_missing(const any_buffer& memory, error cause) {
   handle_access::state(memory)->refusal_in_kernels = std::make_unique<error>(std::move(cause));
 }
 

@@ -49,8 +49,8 @@ bool is_on(const any_buffer& memory, const device& where);
 result<void> keep_savable(const any_buffer& memory);
 /// The bytes of a whole buffer, as elements of `type`.
 any_buffer retyped(const any_buffer& whole, dtype type);
-/// Before it is handed out: a launch that is given it fails with `cause`.
-void refuse_in_kernels(const any_buffer& memory, error cause);
+/// Before it is handed out: launching with it, writing to it and `keep_savable` fail with `cause`.
+void mark_as_missing(const any_buffer& memory, error cause);
 /// Whether its allocation has succeeded. Nothing is logged if it has not.
 future<bool> is_allocated(const any_buffer& made);
 

@@ -78,6 +78,9 @@ messages::buffer_range step_builder::range_of(const any_buffer& buffer) {
 
 messages::buffer_range step_builder::range_of(const any_buffer& buffer, std::uint64_t size_bytes) {
   const auto range = range_of(buffer);
+  if (size_bytes != 0) {
+    check_exists(buffer);
+  }
   if (auto fits = check_transfer(buffer, size_bytes); !fits) {
     refuse(std::move(fits.error()));
   }
@@ -110,9 +113,7 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
     if (const auto* memory = handle_access::buffer(given)) {
       step.arguments.push_back(as_argument(*memory, range_of(*memory)));
       use_held_buffers(*memory, uses_);
-      if (shape.threads != std::uint64_t{0}) {
-        check_exists(*memory);
-      }
+      check_exists(*memory);
       continue;
     }
     const auto start = step.values.size();
@@ -128,6 +129,7 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
 
 messages::fill_step step_builder::fill(const any_buffer& to, const argument& value,
                                        std::vector<messages::slot_use>* slots) {
+  check_exists(to);
   messages::fill_step step{range_of(to), {}};
   append_value(step.pattern, value, slots);
   return step;

@@ -35,8 +35,7 @@ bool is_bad_fill(const messages::fill_step& fill) {
 
 /// Without `kernel`, it may be written.
 void note_use(client::buffer_use& buffer, const kernel_facts* kernel, std::size_t position) {
-  if (kernel != nullptr && position < kernel->is_read_only.size() &&
-      kernel->is_read_only[position]) {
+  if (kernel != nullptr && kernel->only_reads(position)) {
     buffer.note_read();
   } else {
     buffer.lend();
@@ -50,6 +49,11 @@ void command_review::raise_alarm() {
   has_alarm_ = is_pending_ = true;
 }
 
+void command_review::on_refusal() {
+  log_.add_refused();
+  raise_alarm();
+}
+
 void command_review::on_allocate(const any_buffer& made) {
   std::unique_lock lock(mutex_);
   is_pending_ = true;
@@ -61,19 +65,21 @@ void command_review::on_allocate(const any_buffer& made) {
   // The device tells of a failure, if a command comes to use the buffer.
   auto is_made = hosting::is_allocated(made);
   lock.lock();
-  allocations_.push_back(std::move(is_made));
+  allocations_.emplace_back(hosting::range_of(made).buffer, std::move(is_made));
 }
 
 void command_review::on_launch(const any_kernel& code, const messages::launch_step& step,
                                std::span<const argument> arguments) {
   const auto kernel = home_device_.facts->find(step.kernel);
+  const auto place = log_.current();
   if (kernel && would_refuse(*kernel, step)) {
+    log_.note_refusal(place);
     raise_alarm();
   }
   if (const std::scoped_lock lock(mutex_); !kernel) {
     is_pending_ = true;
     if (step.kernel != 0 && early_launches_.size() < max_pending) {
-      auto& early = early_launches_.emplace_back(early_launch{code, step, {}});
+      auto& early = early_launches_.emplace_back(early_launch{code, step, place});
       for (const auto& given : arguments) {
         early.buffers.emplace_back(hosting::use_of(given));
       }
@@ -81,6 +87,7 @@ void command_review::on_launch(const any_kernel& code, const messages::launch_st
     }
     has_alarm_ = true;
   }
+  log_.add_launch(place, step, kernel.get());
   for (std::size_t position = 0; position < arguments.size(); ++position) {
     if (const auto memory = hosting::use_of(arguments[position])) {
       note_use(*memory, kernel.get(), position);
@@ -97,8 +104,10 @@ void command_review::on_step(const messages::queue_step& step) {
     ++launches_;
   }
   if ((copy != nullptr && is_bad_copy(*copy)) || (fill != nullptr && is_bad_fill(*fill))) {
+    log_.note_refusal(log_.current());
     raise_alarm();
   }
+  log_.add(step);
   if (replay != nullptr) {
     // Only the device has a list's commands, so its first replay is waited for.
     const std::scoped_lock lock(mutex_);
@@ -123,9 +132,11 @@ task<bool> command_review::finish() {
   bool has_alarm = std::exchange(has_alarm_, false);
   is_pending_ = false;
   lock.unlock();
+  std::vector<messages::resource_id> unmade;
   for (auto& allocation : allocations) {
-    const auto is_made = co_await allocation;
-    has_alarm |= !is_made.value_or(false);
+    if (const auto is_made = co_await allocation.second; !is_made.value_or(false)) {
+      unmade.push_back(allocation.first);
+    }
   }
   messages::resource_id last_id = 0;
   kernel_fact_table::facts kernel;
@@ -138,14 +149,21 @@ task<bool> command_review::finish() {
         kernel = learnt.value_or(nullptr);
       }
     }
-    has_alarm |= !kernel || would_refuse(*kernel, launch.step);
+    log_.add_launch(launch.place, launch.step, kernel.get());
+    if (!kernel || would_refuse(*kernel, launch.step)) {
+      log_.note_refusal(launch.place);
+      has_alarm = true;
+    }
     for (std::size_t position = 0; position < launch.buffers.size(); ++position) {
       if (const auto memory = launch.buffers[position].lock()) {
         note_use(*memory, kernel.get(), position);
       }
     }
   }
-  co_return has_alarm;
+  for (const auto buffer : unmade) {
+    log_.note_failed_allocation(buffer);
+  }
+  co_return has_alarm || !unmade.empty();
 }
 
 void command_review::on_passed() {
@@ -156,6 +174,7 @@ void command_review::on_passed() {
 }
 
 void command_review::on_failed() {
+  log_.note_new_queue();
   const std::scoped_lock lock(mutex_);
   untried_lists_.clear();
 }

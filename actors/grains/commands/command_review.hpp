@@ -14,6 +14,7 @@
 #include <gpubridge/task.hpp>
 
 #include "actors/grains/commands/grain_device.hpp"
+#include "actors/grains/commands/turn_log.hpp"
 #include "client/hosting/buffer_use.hpp"
 #include "client/hosting/queue_observer.hpp"
 
@@ -27,6 +28,9 @@ public:
   /// Of all commands that run the application's code.
   std::uint64_t launches() const { return launches_; }
 
+  /// Complete after `finish`.
+  turn_log& log() { return log_; }
+
   /// Whether `finish` has anything to do.
   bool is_pending() const { return is_pending_; }
   /// Whether any of the commands since the last time may be refused.
@@ -39,7 +43,7 @@ public:
   void on_launch(const any_kernel& code, const messages::launch_step& step,
                  std::span<const argument> arguments) override;
   void on_step(const messages::queue_step& step) override;
-  void on_refusal() override { raise_alarm(); }
+  void on_refusal() override;
 
 private:
   /// By argument; empty for a value.
@@ -48,7 +52,8 @@ private:
   struct early_launch {
     any_kernel code;
     messages::launch_step step;
-    argument_buffers buffers;
+    turn_log::place place = 0;
+    argument_buffers buffers{};
   };
 
   void raise_alarm();
@@ -57,8 +62,9 @@ private:
   grain_device& home_device_;
   std::atomic<std::uint64_t> launches_ = 0;
   std::atomic<bool> is_pending_ = false;
+  turn_log log_;
   std::mutex mutex_;
-  std::vector<future<bool>> allocations_;
+  std::vector<std::pair<messages::resource_id, future<bool>>> allocations_;
   /// Of kernels whose facts were not known.
   std::vector<early_launch> early_launches_;
   std::vector<messages::resource_id> untried_lists_;

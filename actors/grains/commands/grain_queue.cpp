@@ -29,6 +29,8 @@ void grain_queue::drop_if_seen_to_fail() {
   // The device has found one of the grain's buffers overrun, which no new queue mends.
   if (const auto outcome = passed().get(); !outcome && outcome.error().code == errc::corrupt) {
     spoil(outcome.error());
+  } else if (!outcome && outcome.error().work == outcome::not_run) {
+    note_refusal(outcome.error());
   }
   review_->on_failed();
   queue_.reset();
@@ -75,6 +77,21 @@ task<void> grain_queue::check_commands() {
 bool grain_queue::take_seen_failure() {
   drop_if_seen_to_fail();
   return std::exchange(has_seen_failure_, false);
+}
+
+void grain_queue::begin_turn() {
+  refusal_.reset();
+  if (review_) {
+    review_->log().clear();
+  }
+}
+
+turn_log* grain_queue::log() const {
+  return review_ ? &review_->log() : nullptr;
+}
+
+void grain_queue::note_refusal(const error& cause) {
+  refusal_ = refusal_ ? std::move(refusal_) : std::make_unique<error>(cause);
 }
 
 future<void> grain_queue::passed() {

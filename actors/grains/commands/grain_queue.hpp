@@ -10,6 +10,7 @@
 namespace gpubridge::actors {
 
 class command_review;
+class turn_log;
 
 /// A grain's queue, which is open only while it is in use, and is replaced when the grain has seen
 /// it fail. It belongs to the grain's strand.
@@ -31,6 +32,14 @@ public:
   task<void> check_commands();
   /// Whether it has failed since the last time, in a way that the grain or its caller has seen.
   bool take_seen_failure();
+
+  /// Forgets the `log` and the `refusal`.
+  void begin_turn();
+  /// Null while it is closed.
+  turn_log* log() const;
+  /// The first since `begin_turn` that has come to light, or null.
+  const error* refusal() const { return refusal_.get(); }
+  void note_refusal(const error& cause);
 
   /// Ready when the commands so far are done. The grain does not see their failure by it.
   future<void> passed();
@@ -57,6 +66,7 @@ private:
   /// Before `review_`.
   std::uint64_t earlier_launches_ = 0;
   std::unique_ptr<error> spoilt_by_;
+  std::unique_ptr<error> refusal_;
   bool has_seen_failure_ = false;
 };
 

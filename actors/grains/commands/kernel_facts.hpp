@@ -14,6 +14,10 @@ namespace gpubridge::actors {
 
 /// What a grain's node needs to know of a kernel in order to judge its launches.
 struct kernel_facts {
+  bool only_reads(std::size_t parameter) const {
+    return parameter < is_read_only.size() && is_read_only[parameter];
+  }
+
   kernel_info info;
   /// For each parameter, whether it is a pointer to const; empty where the code does not say.
   std::vector<bool> is_read_only;

@@ -91,6 +91,12 @@ std::vector<std::pair<std::string, any_buffer>> named_buffers::newly_kept() cons
   return kept;
 }
 
+bool named_buffers::replaces_data(const std::string& name) const {
+  const auto& before = replaced_.at(name);
+  return before && before->memory.size_bytes() != 0 &&
+         hosting::use_of(before->memory) != hosting::use_of(entries_.at(name).memory);
+}
+
 result<void> named_buffers::check_overlaps() const {
   if (replaced_.empty() || entries_.size() < 2) {
     return {};

@@ -39,6 +39,8 @@ public:
   // What `keep` and `forget` have done is on trial until `accept_edits`.
   bool has_edits() const { return !replaced_.empty(); }
   std::vector<std::pair<std::string, any_buffer>> newly_kept() const;
+  /// Whether one of those has taken the place of other memory that was not empty.
+  bool replaces_data(const std::string& name) const;
   /// Two names for the same memory would be restored as two buffers.
   result<void> check_overlaps() const;
   void undo_edit(const std::string& name);

@@ -187,6 +187,44 @@ void ledger::blunder(grain_context& self, const std::string& how) {
   }
 }
 
+task<void> ledger::stumble(grain_context& self, std::vector<std::string> steps) {
+  ++count;
+  const auto all = self.buffer<int>("cells");
+  for (const auto& step : steps) {
+    if (step == "cells" || step == "scratch") {
+      self.queue().launch(self.kernel<int*>(kernels, "bump"), {},
+                          step == "cells" ? all : self.queue().allocate<int>(1));
+    } else if (step == "fill") {
+      self.queue().fill(all, -1);
+    } else if (step == "save") {
+      unwrap(co_await self.save());
+    } else if (step == "wait") {
+      unwrap(co_await self.queue().download(all));
+    } else {
+      blunder(self, step);
+    }
+  }
+}
+
+task<std::size_t> ledger::mistype(grain_context& self, std::string how) {
+  const auto commands = self.queue();
+  const auto none = self.buffer<int>("cels");
+  if (how == "keep") {
+    self.keep("cells", none);
+  } else if (how == "fill") {
+    commands.fill(none, 1);
+  } else if (how == "launch") {
+    commands.launch(self.kernel<int*>(kernels, "bump"), over(none.size()), none);
+  } else if (how == "growth" || how == "first growth") {
+    const auto larger = commands.allocate<int>(none.size() + 4);
+    commands.copy(none, larger);
+    self.keep(how == "growth" ? "cells" : "cels", larger);
+  } else {
+    co_return unwrap(co_await commands.download(none)).size();
+  }
+  co_return 0;
+}
+
 void ledger::spin(grain_context& self) {
   const auto flag = self.queue().allocate<int>(1);
   scratch.emplace(flag);

@@ -49,6 +49,11 @@ struct ledger {
 
   /// Adds to the count, queues something that is refused, and waits for nothing.
   void blunder(grain_context& self, const std::string& how);
+  /// Adds to the count, and then has these `steps`, in order: a sound launch on the "cells" or on
+  /// "scratch" memory, a "fill", a "save", a "wait" whose error escapes, or a `blunder`.
+  task<void> stumble(grain_context& self, std::vector<std::string> steps);
+  /// Does something with the buffer "cels". Answers with the number of elements that it has read.
+  task<std::size_t> mistype(grain_context& self, std::string how);
   /// Starts a kernel that runs until `stop_spinning`, which makes it trap.
   void spin(grain_context& self);
   future<void> stop_spinning(grain_context& self) const;
@@ -67,7 +72,8 @@ struct ledger {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ledger, id, count, text)
 GPUBRIDGE_GRAIN(ledger, "ledger", add, peek, identity, remember, add_later, bump, cells, make_cells,
                 set_last_and_hold, load_weights, weigh, lend, poke, reach, share, add_to, misspell,
-                flush_to, recite, stream, blunder, spin, stop_spinning, block, hold, save, leave);
+                flush_to, recite, stream, blunder, stumble, mistype, spin, stop_spinning, block,
+                hold, save, leave);
 
 /// One node with the type "ledger", which may stop and start again on the same folders.
 struct ledger_node {

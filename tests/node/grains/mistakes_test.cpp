@@ -81,6 +81,54 @@ TEST_CASE_FIXTURE(ledger_node,
   CHECK(must(grain("later").call<&ledger::cells>(0).get()) == cells{1, 0});
 }
 
+TEST_CASE_FIXTURE(ledger_node, "a misspelt buffer reads as empty, and loses nothing") {
+  must(grain().call<&ledger::bump>(2).get());
+  for (const char* how : {"fill", "launch", "growth", "keep"}) {
+    INFO(std::string(how));
+    const auto outcome = grain().call<&ledger::mistype>(how).get();
+    check_error(outcome, errc::argument_mismatch, "no buffer 'cels'");
+    CHECK(must(grain().call<&ledger::cells>(0).get()) == cells{1, 0});
+  }
+  CHECK(must(grain().call<&ledger::mistype>("download").get()) == 0);
+  must(grain().call<&ledger::mistype>("first growth").get());
+  CHECK(must(grain().call<&ledger::mistype>("download").get()) == 4);
+}
+
+TEST_CASE_FIXTURE(ledger_node, "a refused call is undone in its fields and its buffers alike") {
+  using steps = std::vector<std::string>;
+  options.saving = saving::on_request;
+  std::uint64_t size = 2;
+  SUBCASE("small buffers are put back") {}
+  SUBCASE("large ones go back to their last save, if it has written to them") {
+    size = 100'000;
+  }
+  const std::vector<std::pair<steps, bool>> writes_first{
+      {{"cells", "typo"}, true},          {{"fill", "shape"}, true},
+      {{"cells", "alias"}, true},         {{"cells", "name"}, true},
+      {{"cells", "wait", "slice"}, true}, {{"cells", "shape", "wait"}, true},
+      {{"shape", "wait"}, false},         {{"typo", "save"}, false},
+      {{"typo", "cells", "fill"}, false}, {{"scratch", "typo"}, false},
+      {{"memory", "cells"}, false},       {{"upload", "cells"}, false}};
+  for (int key = 0; const auto& [taken, has_written] : writes_first) {
+    INFO("row ", key);
+    const auto one = grain(std::to_string(key++));
+    must(one.call<&ledger::bump>(size).get());
+    must(one.call<&ledger::save>().get());
+    must(one.call<&ledger::bump>(size).get());
+    CHECK_FALSE(one.call<&ledger::stumble>(taken).get());
+    const int count = has_written && size > 2 ? 1 : 2;
+    if (count == 1) {
+      check_error(one.call<&ledger::peek>().get(), errc::rolled_back);
+    }
+    CHECK(must(one.call<&ledger::peek>().get()) == count);
+    CHECK(must(one.call<&ledger::cells>(0).get()) == cells{count, 0});
+  }
+  must(grain().call<&ledger::bump>(size).get());
+  CHECK_FALSE(grain().call<&ledger::stumble>(steps{"cells", "save", "shape"}).get());
+  CHECK(must(grain().call<&ledger::peek>().get()) == 2);
+  CHECK(must(grain().call<&ledger::cells>(0).get()) == cells{2, 0});
+}
+
 TEST_CASE_FIXTURE(ledger_node, "a table is not saved, as its addresses would be dead") {
   must(grain().call<&ledger::bump>(2).get());
   check_error(grain().call<&ledger::blunder>("table").get(), errc::invalid_argument,
