@@ -58,7 +58,7 @@ net::store::handler<T> replying(net::responder respond) {
 
 session::session(net::session_id id, std::shared_ptr<const services> node,
                  std::shared_ptr<net::link> client, actors::client_kind kind)
-    : id_(id), node_(std::move(node)), client_(std::move(client)) {
+    : id_(id), node_(std::move(node)), client_(std::move(client)), kind_(kind) {
   *node_->connections += client_->in_process() ? 0 : 1;
   for (const auto& grain : node_->devices) {
     ports_.push_back(std::make_shared<actors::device_port>(grain, client_, kind));
@@ -255,11 +255,13 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
   std::visit(
       overloaded{
           [&](messages::call_grain& call) {
-            auto stop = parts->grains.submit(std::move(call), *client_, respond);
+            auto stop = parts->grains.submit(std::move(call), *client_, kind_, respond);
             taken = stop ? taken_request(open_request{std::move(*stop), request_kind::grain_call})
                          : reply(std::move(stop.error()));
           },
-          [&](messages::locate_grain& wanted) { parts->grains.locate(std::move(wanted), respond); },
+          [&](messages::locate_grain& wanted) {
+            parts->grains.locate(std::move(wanted), kind_, respond);
+          },
           [&](messages::probe_grain& search) { parts->grains.probe(std::move(search), respond); },
           [&](messages::find_state_file& wanted) { parts->grains.find_file(wanted, respond); },
           [&](messages::transaction& wanted) { to_store(wanted, messages::store_view{}); },

@@ -54,6 +54,7 @@ private:
   const net::session_id id_;
   const std::shared_ptr<const services> node_;
   const std::shared_ptr<net::link> client_;
+  const actors::client_kind kind_;
   std::vector<std::shared_ptr<actors::device_port>> ports_;
   std::atomic<bool> has_taken_work_ = false;
   std::atomic<bool> has_refused_ = false;

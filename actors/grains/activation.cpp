@@ -234,7 +234,7 @@ std::optional<task<void>> activation::next_turn_of_grain(time_point now) {
   if (is_checkpoint_due_ && !saver_->poll_busy() && !(is_stopping_ && where_.inbox->is_empty())) {
     return checkpoint();
   }
-  const bool timer_is_due = !is_stopping_ && grain_->next_timer() <= now;
+  const bool timer_is_due = next_timer() <= now;
   // They take turns, so that neither starves the other.
   if (!timer_is_due || timer_ran_last_) {
     while (where_.inbox->poll(shared_from_this())) {
@@ -267,6 +267,10 @@ std::optional<error> activation::reason_to_end() const {
     return error{errc::superseded, "it is no longer this node's", {}};
   }
   return std::nullopt;
+}
+
+activation::time_point activation::next_timer() const {
+  return node_.is_draining ? time_point::max() : grain_->next_timer();
 }
 
 activation::time_point activation::idle_deadline() const {
@@ -317,7 +321,7 @@ activation::time_point activation::next_duty(time_point now) const {
       (is_checkpoint_due_ && !saver_->is_busy())) {
     return now;
   }
-  return std::min({idle_deadline(), grain_->next_timer(),
+  return std::min({idle_deadline(), next_timer(),
                    grain_->commands().is_closable() ? queue_kept_until_ : time_point::max(),
                    grain_->is_exposed() ? poll_at_ : time_point::max()});
 }

@@ -47,6 +47,8 @@ struct grain_services {
   std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
   /// The node that holds the store is about to stop, or has. Grains then save, and take no calls.
   std::atomic<bool> is_store_closing = false;
+  /// No timer fires any more.
+  std::atomic<bool> is_draining = false;
   /// Counts the steps of a drain.
   std::atomic<std::uint64_t> departures = 0;
 };
@@ -118,6 +120,7 @@ private:
   std::optional<task<void>> next_turn_while_paused();
   void rest();
   time_point next_duty(time_point now) const;
+  time_point next_timer() const;
   time_point idle_deadline() const;
 
   task<void> reacquire();

@@ -47,7 +47,7 @@ std::size_t call_router::size() const {
 }
 
 tl::expected<canceller, messages::grain_answer>
-call_router::submit(messages::call_grain call, net::link& caller,
+call_router::submit(messages::call_grain call, net::link& caller, call_source from,
                     net::channel::reply_handler respond) const {
   const auto grain = find(call.ticket.entry);
   if (!grain) {
@@ -55,7 +55,7 @@ call_router::submit(messages::call_grain call, net::link& caller,
   }
   if (call.method.empty() && call.is_one_way && call.arguments.size() == 0) {
     // A flush only asks whether its ticket still holds.
-    return tl::unexpected(grain->inbox->admit(false) == call.ticket.round
+    return tl::unexpected(grain->inbox->admit(false, from) == call.ticket.round
                               ? messages::grain_answer{}
                               : bounce({errc::unavailable, "its ticket has ended", {}}));
   }
@@ -66,7 +66,7 @@ call_router::submit(messages::call_grain call, net::link& caller,
   }
   const auto number = call.number;
   if (auto refusal =
-          grain->inbox->offer({&*method, std::move(call), std::move(respond), &caller})) {
+          grain->inbox->offer({&*method, std::move(call), std::move(respond), &caller}, from)) {
     return tl::unexpected(std::move(*refusal));
   }
   return [inbox = std::weak_ptr(grain->inbox), number] {

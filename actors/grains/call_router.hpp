@@ -32,8 +32,9 @@ public:
   std::size_t size() const;
 
   /// Either `respond` is called later, or the call is not taken and this is its answer.
-  tl::expected<canceller, messages::grain_answer>
-  submit(messages::call_grain call, net::link& caller, net::channel::reply_handler respond) const;
+  tl::expected<canceller, messages::grain_answer> submit(messages::call_grain call,
+                                                         net::link& caller, call_source from,
+                                                         net::channel::reply_handler respond) const;
 
   /// `respond` may be called before this returns.
   void probe(const messages::probe_grain& search, const net::channel::reply_handler& respond) const;

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "actors/grains/compiler_grain.hpp"
+#include "client/hosting/hosting.hpp"
 
 namespace gpubridge::actors {
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr std::chrono::milliseconds checkpoint_poll_interval{20};
 constexpr std::chrono::milliseconds watch_retry_interval{250};
+constexpr std::chrono::milliseconds departure_poll_interval{10};
 constexpr unsigned max_checkpoint_polls = 1500;
 
 messages::reply_body reply_with(result<messages::grain_location> answer) {
@@ -25,6 +27,10 @@ bool is_built_in(const grain_type* type) {
 }
 
 } // namespace
+
+bool grain_host::record::is_wanted(call_source from) const {
+  return std::ranges::find(waiting, from, &request::from) != waiting.end();
+}
 
 grain_host::grain_host(net::actor_ref<grain_host> self, net::peers& view,
                        const std::vector<grain_type>& types, grain_services& node,
@@ -82,7 +88,7 @@ void grain_host::count(const std::shared_ptr<messages::node_statistics>& sheet) 
   residents_.count(types_, *sheet);
 }
 
-void grain_host::locate(messages::locate_grain wanted, responder respond) {
+void grain_host::locate(messages::locate_grain wanted, call_source from, responder respond) {
   auto name = wanted.name;
   const auto* const type = type_of(name);
   if (const auto sound =
@@ -92,7 +98,7 @@ void grain_host::locate(messages::locate_grain wanted, responder respond) {
     return;
   }
   const auto device = type != nullptr ? wanted.device : std::nullopt;
-  request asked{std::move(wanted), std::move(respond)};
+  request asked{std::move(wanted), from, std::move(respond)};
   if (!is_built_in(type) && !store_.passes(asked.wanted.stamp)) {
     unchecked_.push_back(std::move(asked));
     check_stamps();
@@ -137,7 +143,7 @@ void grain_host::on_history_read(std::vector<request> waiting,
     if (!learnt) {
       answer_unchecked(std::move(asked), learnt.error());
     } else if (store_.passes(asked.wanted.stamp)) {
-      locate(std::move(asked.wanted), std::move(asked.respond));
+      locate(std::move(asked.wanted), asked.from, std::move(asked.respond));
     } else {
       refuse_stamp(asked);
     }
@@ -173,7 +179,8 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
     asked.respond(without_store().value());
     return true;
   }
-  const auto round = known.grain ? known.grain->inbox->admit(asked.wanted.fence) : std::nullopt;
+  const auto round =
+      known.grain ? known.grain->inbox->admit(asked.wanted.fence, asked.from) : std::nullopt;
   if (!round) {
     return false;
   }
@@ -198,7 +205,7 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
 /// Workers are in no directory, so they need neither the store nor the lease.
 void grain_host::locate_worker(const grain_type& type, request asked) {
   if (!asked.wanted.device) {
-    auto placed = place(type, asked.wanted);
+    auto placed = place(type, asked.from == call_source::own_grain, asked.wanted);
     if (!placed || placed->incarnation != view_.self().incarnation) {
       asked.respond(reply_with(std::move(placed)));
       return;
@@ -229,7 +236,9 @@ void grain_host::on_looked_up(const std::string& name, result<net::grain_listing
     return;
   }
   const auto* const type = type_of(name);
-  auto placed = type != nullptr ? place(*type, records_.at(name).waiting.front().wanted)
+  const auto& known = records_.at(name);
+  auto placed = type != nullptr ? place(*type, known.is_wanted(call_source::own_grain),
+                                        known.waiting.front().wanted)
                                 : net::find_type(name, view_.members(), found->type_is_known);
   if (placed && placed->incarnation == view_.self().incarnation) {
     acquire(name, *placed->device, 0);
@@ -246,16 +255,37 @@ void grain_host::follow_owner(const std::string& name, const net::grain_listing&
   }
 }
 
-result<messages::grain_location> grain_host::place(const grain_type& type,
+result<messages::grain_location> grain_host::place(const grain_type& type, bool is_for_own_grain,
                                                    const messages::locate_grain& wanted) {
-  return placer_.place(wanted, type.options.needs, type.options.placement, view_.members(),
-                       residents_.load());
+  auto members = view_.members();
+  const auto choose = [&] {
+    return placer_.place(wanted, type.options.needs, type.options.placement, members,
+                         residents_.load());
+  };
+  const auto own = std::ranges::find(members, view_.self().incarnation, &node_info::incarnation);
+  if (!departure_ || own == members.end()) {
+    return choose();
+  }
+  own->is_draining = true;
+  if (auto elsewhere = choose(); elsewhere || !is_for_own_grain) {
+    return elsewhere;
+  }
+  own->is_draining = false;
+  return choose().and_then([this](messages::grain_location here) {
+    // Not `unavailable`, as its caller would keep trying.
+    return departure_->takes_grains()
+               ? result<messages::grain_location>(std::move(here))
+               : fail(errc::cancelled,
+                      fmt::format("the node {} is stopping, and waits for no more calls",
+                                  node_.address));
+  });
 }
 
 void grain_host::acquire(const std::string& name, std::uint32_t device, unsigned attempt) {
   const auto& type = *type_of(name);
   const bool is_worker = type.options.workers != 0;
-  if (departure_) {
+  if (departure_ &&
+      !(departure_->takes_grains() && records_.at(name).is_wanted(call_source::own_grain))) {
     conclude(name, unavailable("is stopping"));
   } else if (device >= residents_.device_count() || residents_.home_device(device).is_lost) {
     conclude(name, unavailable("does not serve that device"));
@@ -308,8 +338,10 @@ void grain_host::on_acquired(const std::string& name, std::uint32_t device,
   if (term != term_) {
     known.grain->members.front()->use_term(term_);
   }
-  if (departure_) {
-    departure_->add(known.grain);
+  if (departure_ && departure_->takes_grains() && known.is_wanted(call_source::own_grain)) {
+    known.grain->inbox->close_to_outside();
+  } else if (departure_) {
+    departure_->stop(*known.grain);
   }
   if (!std::exchange(is_publishing_, true)) {
     net::start_timer(net::placer::load_interval / 4, self_.callback(&grain_host::publish_load));
@@ -384,7 +416,7 @@ void grain_host::conclude(const std::string& name, result<messages::grain_locati
 
 void grain_host::ask_again(std::vector<request> waiting) {
   for (auto& asked : waiting) {
-    locate(std::move(asked.wanted), std::move(asked.respond));
+    locate(std::move(asked.wanted), asked.from, std::move(asked.respond));
   }
 }
 
@@ -400,19 +432,62 @@ void grain_host::publish_load() {
   }
 }
 
-void grain_host::leave(bool saves, std::function<void(result<void>)> done) {
+void grain_host::leave(const cluster& own, bool saves, std::function<void(result<void>)> done) {
   on_left_ = std::move(done);
+  own_client_ = &own;
+  node_.is_draining = true;
   node_.checkpoints->stop();
-  departure_.emplace(residents_.all(), saves);
+  std::vector<bool> can_move;
+  can_move.reserve(types_.size());
+  for (const auto& type : types_) {
+    can_move.push_back(is_hosted_elsewhere(type, true));
+  }
+  evictor::residences moving;
+  for (auto& grain : residents_.all()) {
+    if (can_move[&grain->type - types_.data()]) {
+      moving.push_back(std::move(grain));
+    } else {
+      grain->inbox->close_to_outside();
+    }
+  }
+  departure_.emplace(saves).begin_wave(std::move(moving));
+  watch_departure();
+}
+
+bool grain_host::is_hosted_elsewhere(const grain_type& type, bool must_serve) const {
+  return std::ranges::any_of(view_.members(), [&](const node_info& member) {
+    return member.incarnation != view_.self().incarnation && !(must_serve && member.is_draining) &&
+           std::ranges::count(member.grain_types, type.name) != 0;
+  });
+}
+
+void grain_host::watch_departure() {
   check_departure();
+  if (!on_left_) {
+    return;
+  }
+  const auto is_quiet = [this] { return client::hosting::open_work(*own_client_) == 0; };
+  if (!departure_->is_in_wave() && is_quiet()) {
+    if (auto held = residents_.all(); !held.empty() && departure::are_at_rest(held) && is_quiet()) {
+      departure_->begin_wave(std::move(held));
+    }
+  }
+  net::start_timer(departure_poll_interval, self_.callback(&grain_host::watch_departure));
 }
 
 void grain_host::on_stall() {
   departure_->widen();
+  // The caller may be a grain of another node, for which this node's grains are waiting.
+  for (const auto& [name, known] : records_) {
+    if (known.grain && known.is_wanted(call_source::outside) && !known.grain->inbox->is_sealed() &&
+        is_hosted_elsewhere(known.grain->type, false)) {
+      departure_->stop(*known.grain);
+    }
+  }
 }
 
 void grain_host::hurry() {
-  departure::hurry(residents_.all());
+  departure_->hurry(residents_.all());
 }
 
 void grain_host::give_up() {
@@ -423,7 +498,12 @@ void grain_host::give_up() {
     }
   }
   if (const auto done = std::exchange(on_left_, nullptr)) {
-    done(departure_->verdict(left.size()).map_error([&](error cause) {
+    auto lost = client::hosting::take_losses(*own_client_);
+    if (lost.count == 0) {
+      lost.first = "still under way after the limit drain_time";
+    }
+    lost.count += client::hosting::open_work(*own_client_);
+    done(departure_->verdict(left.size(), lost).map_error([&](error cause) {
       const auto first = std::ranges::find_if(
           records_, [](const auto& named) { return named.second.grain != nullptr; });
       cause.message += first != records_.end() ? "; one of them is " + first->first : "";
@@ -435,8 +515,10 @@ void grain_host::give_up() {
 
 void grain_host::check_departure() {
   // Requests for other nodes' grains never cease, and need not be waited for.
-  if (on_left_ && residents_.is_empty() && releasing_ == 0) {
-    std::exchange(on_left_, nullptr)(departure_->verdict(0));
+  if (on_left_ && residents_.is_empty() && releasing_ == 0 &&
+      client::hosting::open_work(*own_client_) == 0) {
+    std::exchange(on_left_,
+                  nullptr)(departure_->verdict(0, client::hosting::take_losses(*own_client_)));
   }
 }
 

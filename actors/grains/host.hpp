@@ -40,13 +40,13 @@ public:
   void wake_all();
   void count(const std::shared_ptr<messages::node_statistics>& sheet);
 
-  void locate(messages::locate_grain wanted, responder respond);
+  void locate(messages::locate_grain wanted, call_source from, responder respond);
   void make_room(std::uint32_t device, shortage need, std::function<void(bool)> done);
   void on_ended(const std::string& name, const result<void>& outcome, entry_fate entry);
 
-  /// Takes no more grains and stops those that it has. `done` runs when all have ended, or else at
-  /// `give_up`.
-  void leave(bool saves, std::function<void(result<void>)> done);
+  /// Has the grains leave, as departure.hpp says. `own` is their client. `done` runs when they and
+  /// all their work have ended, or else at `give_up`.
+  void leave(const cluster& own, bool saves, std::function<void(result<void>)> done);
   /// Nothing has ended for a moment.
   void on_stall();
   void hurry();
@@ -55,6 +55,7 @@ public:
 private:
   struct request {
     messages::locate_grain wanted;
+    call_source from;
     responder respond;
   };
 
@@ -64,6 +65,8 @@ private:
     messages::revision epoch = 0;
     std::size_t members_left = 0;
     std::vector<request> waiting{};
+
+    bool is_wanted(call_source from) const;
   };
 
   const grain_type* type_of(std::string_view name) const;
@@ -78,7 +81,7 @@ private:
   void locate_worker(const grain_type& type, request asked);
   void on_looked_up(const std::string& name, result<net::grain_listing> found);
   void follow_owner(const std::string& name, const net::grain_listing& found);
-  result<messages::grain_location> place(const grain_type& type,
+  result<messages::grain_location> place(const grain_type& type, bool is_for_own_grain,
                                          const messages::locate_grain& wanted);
   void acquire(const std::string& name, std::uint32_t device, unsigned attempt);
   void on_room_made(const std::string& name, std::uint32_t device, unsigned attempt,
@@ -94,6 +97,10 @@ private:
                                    std::function<void(bool)> done);
   void ask_again(std::vector<request> waiting);
   void publish_load();
+  /// Whether another node has the type, and if `must_serve`, is not draining.
+  bool is_hosted_elsewhere(const grain_type& type, bool must_serve) const;
+  /// Begins the next wave when that is due. Goes on until the node has left.
+  void watch_departure();
   void check_departure();
   tl::unexpected<error> without_store() const;
   tl::unexpected<error> unavailable(const std::string& reason) const;
@@ -114,6 +121,8 @@ private:
   net::node_load published_;
   bool is_publishing_ = false;
   std::optional<departure> departure_;
+  /// Set with `departure_`.
+  const cluster* own_client_ = nullptr;
   std::function<void(result<void>)> on_left_;
 };
 

@@ -15,15 +15,15 @@ bool would_pile_up(const waiting_call& call) {
 
 } // namespace
 
-std::optional<std::uint64_t> grain_inbox::admit(bool fence) {
+std::optional<std::uint64_t> grain_inbox::admit(bool fence, call_source from) {
   const std::scoped_lock lock(mutex_);
   round_ += fence ? 1 : 0;
-  return is_sealed_ ? std::nullopt : std::optional(round_);
+  return refuses(from) ? std::nullopt : std::optional(round_);
 }
 
-std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call) {
+std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call_source from) {
   std::unique_lock lock(mutex_);
-  if (is_sealed_ || call.message.ticket.round != round_) {
+  if (refuses(from) || call.message.ticket.round != round_) {
     return bounce({errc::unavailable, "its ticket has ended", {}});
   }
   if (calls_.size() >= limit_) {
@@ -116,12 +116,22 @@ void grain_inbox::seal() {
   is_sealed_ = true;
 }
 
+bool grain_inbox::is_sealed() const {
+  const std::scoped_lock lock(mutex_);
+  return is_sealed_;
+}
+
+void grain_inbox::close_to_outside() {
+  const std::scoped_lock lock(mutex_);
+  is_closed_to_outside_ = true;
+}
+
 void grain_inbox::bounce_waiting(const error& cause) {
   answer_waiting(bounce(cause));
 }
 
 void grain_inbox::end_tickets(const error& cause) {
-  admit(true);
+  admit(true, call_source::outside);
   bounce_waiting(cause);
 }
 

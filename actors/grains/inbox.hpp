@@ -13,6 +13,9 @@
 
 namespace gpubridge::actors {
 
+/// Whether a request comes from one of this node's own grains.
+enum class call_source : std::uint8_t { own_grain, outside };
+
 struct waiting_call {
   const detail::grain_method* method = nullptr;
   messages::call_grain message;
@@ -37,11 +40,11 @@ public:
   grain_inbox(std::uint64_t limit, std::atomic<std::uint64_t>& tally)
       : limit_(limit), tally_(tally) {}
 
-  /// Nothing once it is sealed. A `fence` ends the tickets that were given before.
-  std::optional<std::uint64_t> admit(bool fence);
+  /// Nothing if it takes no calls from there. A `fence` ends the tickets that were given before.
+  std::optional<std::uint64_t> admit(bool fence, call_source from);
 
   /// The answer, if it does not take the call.
-  std::optional<messages::grain_answer> offer(waiting_call call);
+  std::optional<messages::grain_answer> offer(waiting_call call, call_source from);
   void withdraw(std::uint64_t number);
 
   bool is_empty() const;
@@ -54,6 +57,9 @@ public:
 
   /// Bounces new calls from now on.
   void seal();
+  bool is_sealed() const;
+  /// The same, but for those of the node's own grains.
+  void close_to_outside();
   /// Has the callers send the waiting calls again, wherever the grain is by then.
   void bounce_waiting(const error& cause);
   /// The same, and every caller needs a new ticket.
@@ -61,6 +67,9 @@ public:
   void fail_waiting(const error& cause);
 
 private:
+  bool refuses(call_source from) const {
+    return is_sealed_ || (is_closed_to_outside_ && from == call_source::outside);
+  }
   void answer_waiting(const messages::grain_answer& answer);
 
   const std::uint64_t limit_;
@@ -71,6 +80,7 @@ private:
   std::uint64_t round_ = 0;
   std::uint64_t calls_taken_ = 0;
   bool is_sealed_ = false;
+  bool is_closed_to_outside_ = false;
 };
 
 inline messages::grain_answer bounce(error cause) {

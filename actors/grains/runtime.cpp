@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "actors/device/resources.hpp"
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
 #include "client/hosting/hosting.hpp"
@@ -20,6 +21,10 @@ constexpr unsigned max_workers = 1024;
 /// For grains whose waits have all been failed.
 constexpr auto unwinding_patience = 1s;
 constexpr auto drain_poll_interval = 100ms;
+
+call_source source_of(client_kind asker) {
+  return asker == client_kind::grains ? call_source::own_grain : call_source::outside;
+}
 
 } // namespace
 
@@ -116,13 +121,16 @@ void grain_runtime::count(std::shared_ptr<messages::node_statistics> sheet) {
   parts_->host.ref().tell(&grain_host::count, std::move(sheet));
 }
 
-void grain_runtime::locate(messages::locate_grain wanted, responder respond) {
-  parts_->host.ref().tell(&grain_host::locate, std::move(wanted), std::move(respond));
+void grain_runtime::locate(messages::locate_grain wanted, client_kind asker, responder respond) {
+  parts_->host.ref().tell(&grain_host::locate, std::move(wanted), source_of(asker),
+                          std::move(respond));
 }
 
-tl::expected<canceller, messages::grain_answer>
-grain_runtime::submit(messages::call_grain call, net::link& caller, responder respond) {
-  return parts_->tickets.submit(std::move(call), caller, std::move(respond));
+tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::call_grain call,
+                                                                      net::link& caller,
+                                                                      client_kind asker,
+                                                                      responder respond) {
+  return parts_->tickets.submit(std::move(call), caller, source_of(asker), std::move(respond));
 }
 
 void grain_runtime::probe(messages::probe_grain search, responder respond) {
@@ -143,36 +151,47 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
   const auto host = parts_->host.ref();
   const auto verdict = std::make_shared<std::promise<result<void>>>();
   auto left = verdict->get_future();
-  host.tell(&grain_host::leave, saves,
-            [verdict](result<void> outcome) { verdict->set_value(std::move(outcome)); });
+  const auto& own = *parts_->client;
+  client::hosting::take_losses(own); // They are not this stop's.
+  host.tell([&own, saves, verdict](grain_host& leaving) {
+    leaving.leave(own, saves,
+                  [verdict](result<void> outcome) { verdict->set_value(std::move(outcome)); });
+  });
   const auto progress = [&services = parts_->services] {
     return services.departures + services.files.saved_parts;
   };
-  const auto began = net::running_time();
-  auto moved_at = began;
+  auto moved_at = net::running_time();
   auto seen = progress();
+  auto counted_at = moved_at;
+  std::optional<std::uint64_t> fewest;
   bool has_hurried = false;
-  while (left.wait_for(std::min(drain_poll_interval, patience / 2)) ==
+  while (left.wait_for(std::min(drain_poll_interval, patience / 4)) ==
          std::future_status::timeout) {
     const auto now = net::running_time();
-    if (now - began >= patience / 2 && !std::exchange(has_hurried, true)) {
-      host.tell(&grain_host::hurry);
-    } else if (const auto made = progress(); std::exchange(seen, made) != made) {
+    const auto made = progress();
+    bool has_moved = std::exchange(seen, made) != made;
+    // Work may start more work for ever, but the remainder cannot shrink for ever.
+    if (now - counted_at >= patience / 4) {
+      counted_at = now;
+      const auto remainder = parts_->tickets.size() + client::hosting::open_work(own);
+      if (!fewest || remainder < *fewest) {
+        has_moved |= std::exchange(fewest, remainder).has_value();
+      } else if (!std::exchange(has_hurried, true)) {
+        host.tell(&grain_host::hurry);
+        moved_at = std::max(moved_at, now - patience / 2); // The held grains have yet to save.
+      }
+    }
+    if (has_moved) {
       moved_at = now;
       if (on_progress) {
         on_progress(parts_->tickets.size());
       }
-    } else if (now - moved_at >= patience) {
+    } else if (now - moved_at >= patience && has_hurried) {
       host.tell(&grain_host::give_up);
       break;
     } else {
       host.tell(&grain_host::on_stall);
     }
-  }
-  const auto streams_deadline = net::running_time() + patience;
-  while (client::hosting::has_closing_streams(*parts_->client) &&
-         net::running_time() < streams_deadline) {
-    std::this_thread::sleep_for(1ms);
   }
   return left.get();
 }

@@ -17,6 +17,8 @@
 
 namespace gpubridge::actors {
 
+enum class client_kind : std::uint8_t;
+
 /// The application's types with their default policies, and the built-in one; or what is wrong
 /// with them.
 result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own);
@@ -54,19 +56,19 @@ public:
   void count(std::shared_ptr<messages::node_statistics> sheet);
 
   // The requests of messages/protocol.hpp.
-  void locate(messages::locate_grain wanted, responder respond);
+  void locate(messages::locate_grain wanted, client_kind asker, responder respond);
   /// Either `respond` is called later, or the call is not taken and this is its answer.
   /// `respond` keeps `caller` alive.
-  tl::expected<canceller, messages::grain_answer> submit(messages::call_grain call,
-                                                         net::link& caller, responder respond);
+  tl::expected<canceller, messages::grain_answer>
+  submit(messages::call_grain call, net::link& caller, client_kind asker, responder respond);
   void probe(messages::probe_grain search, responder respond);
   void find_file(const messages::find_state_file& wanted, responder respond);
 
-  /// Has each grain finish its calls, save and leave, and waits for that until nothing has been
-  /// saved for `patience`. At half of `patience`, the calls that have not started go back to their
+  /// Has each grain finish its calls and the work that it has started, save and leave, and waits
+  /// for that until there has been no progress for `patience`. From half of `patience` on, unless
+  /// the grains and their work keep getting fewer, the calls that have not started go back to their
   /// callers. It calls `on_progress` on this thread, at most ten times a second, with the number of
-  /// grains that are left. It fails if any state is lost. Streams that the grains have dropped then
-  /// get `patience` to deliver their last items.
+  /// grains that are left. It fails if any state is lost, or a grain's call or stream is cut off.
   result<void> drain(std::chrono::milliseconds patience, bool saves,
                      const std::function<void(std::size_t)>& on_progress = {});
   /// Whether no call is running or waiting.

@@ -70,8 +70,12 @@ future<bytes> grain_route::call(std::string method, bytes arguments) {
     return future<bytes>(fail(number.error()));
   }
   answer.depend_on(weak_from_this(), *number);
-  answer.when_abandoned(
-      [self = shared_from_this(), number = *number](const error&) { self->abandon(number); });
+  answer.when_abandoned([self = shared_from_this(), number = *number](const error& cause) {
+    if (cause.code != errc::cancelled) { // That is the caller's own choice.
+      self->note_if_cut_off(cause);
+    }
+    self->abandon(number);
+  });
   return answer.get_future(context_->options.timeout);
 }
 
@@ -185,6 +189,7 @@ result<std::uint64_t> grain_route::submit(outgoing_call call) {
     budget_.give_back(size);
     return fail(std::move(taken.error()));
   }
+  context_->work.begin_call();
   std::unique_lock lock(mutex_);
   const auto number = ++context_->last_call;
   calls_.emplace_hint(calls_.end(), number, std::move(call));
@@ -206,6 +211,13 @@ void grain_route::abandon(std::uint64_t number) {
   }
   // The call stays in flight until the node has answered, so that no later one can pass it.
   ask_to_drop(call->second, lock);
+}
+
+void grain_route::note_if_cut_off(const error& cause) const {
+  if (cause.code == errc::unavailable || cause.code == errc::cancelled ||
+      cause.code == errc::node_lost) {
+    context_->work.note_loss(fmt::format("a call to {}: {}", name_, cause.message));
+  }
 }
 
 void grain_route::ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const {
@@ -412,9 +424,13 @@ void grain_route::advance(std::unique_lock<std::mutex>& lock) {
   for (auto& [call, outcome] : ended) {
     budget_.give_back(call.arguments.size());
     context_->budget.give_back(call.arguments.size());
+    if (!outcome && !call.is_abandoned && !call.method.empty()) {
+      note_if_cut_off(outcome.error());
+    }
     if (call.answer) {
       (*call.answer)(std::move(outcome));
     }
+    context_->work.end_call();
   }
   bool was_heard = false;
   for (const auto& done : flushed) {

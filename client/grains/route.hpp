@@ -16,6 +16,7 @@
 #include "client/grains/call_budget.hpp"
 #include "client/grains/locator.hpp"
 #include "client/hosting/callee.hpp"
+#include "client/hosting/work_tally.hpp"
 #include "cluster/runtime/timers.hpp"
 
 namespace gpubridge::client {
@@ -30,6 +31,7 @@ struct route_context {
   const client_options options;
   const std::shared_ptr<grain_locator> locator;
   call_budget budget;
+  work_tally work;
   /// Starts at random, so that a call's number also tells it from other clients' calls.
   std::atomic<std::uint64_t> last_call;
   std::atomic<std::int64_t> logged_in_second = 0;
@@ -85,6 +87,8 @@ private:
   /// The call's number.
   result<std::uint64_t> submit(outgoing_call call);
   void abandon(std::uint64_t number);
+  /// Tallies a failure that comes of a node that stops or has gone.
+  void note_if_cut_off(const error& cause) const;
   void on_answer(std::uint64_t number, const std::shared_ptr<connection>& node,
                  messages::reply_body body);
   void search();

@@ -20,6 +20,7 @@ public:
                                         const std::string& key);
 
   grain_locator& locator() const { return *context_->locator; }
+  work_tally& work() const { return context_->work; }
 
   void close(const error& cause);
 

@@ -1,6 +1,7 @@
 #include "client/hosting/hosting.hpp"
 
 #include "client/async/promise.hpp"
+#include "client/grains/route_table.hpp"
 #include "client/programs/program_state.hpp"
 #include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
@@ -19,8 +20,15 @@ future<messages::reply_body> ask(const cluster& client, const node_info& node,
   return handle_access::state(client)->connection_to(node)->ask(std::move(request));
 }
 
-bool has_closing_streams(const cluster& client) {
-  return handle_access::state(client)->closing_streams != 0;
+std::uint64_t open_work(const cluster& client) {
+  auto& state = *handle_access::state(client);
+  // In this order, as a stream's sink may send a call just before the stream ends.
+  const std::uint64_t streams = state.closing_streams;
+  return streams + state.routes().work().open_calls();
+}
+
+work_tally::losses take_losses(const cluster& client) {
+  return handle_access::state(client)->routes().work().take_losses();
 }
 
 void close(const cluster& client) {

@@ -10,6 +10,7 @@
 
 #include "client/hosting/buffer_use.hpp"
 #include "client/hosting/queue_observer.hpp"
+#include "client/hosting/work_tally.hpp"
 #include "messages/protocol.hpp"
 
 namespace gpubridge::client::hosting {
@@ -24,8 +25,10 @@ future<messages::reply_body> ask(const cluster& client, const node_info& node,
 cluster as_caller(const cluster& client, std::size_t caller);
 /// The store's latest revision in any answer that the client has had from a grain, or 0.
 std::int64_t revision_heard_of(const cluster& client);
-/// Streams that have no handle any more, and are delivering their last items.
-bool has_closing_streams(const cluster& client);
+/// Its calls to grains that have not ended, and its dropped streams that still have items.
+std::uint64_t open_work(const cluster& client);
+/// Its calls and streams that have been cut off since this was last asked.
+work_tally::losses take_losses(const cluster& client);
 /// Fails all its work, though it still has handles.
 void close(const cluster& client);
 

@@ -228,13 +228,22 @@ std::vector<std::shared_ptr<device_state>> cluster_state::devices(const device_f
                                                                   std::size_t limit) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::pair<const node_info*, std::uint32_t>> candidates;
-  for (const auto& member : view_.nodes) {
+  const auto consider = [&](const node_info& member) {
     for (std::uint32_t index = 0; index < member.devices.size(); ++index) {
-      if (!member.is_draining && !member.devices[index].is_lost &&
-          matches(member.devices[index], filter)) {
+      if (!member.devices[index].is_lost && matches(member.devices[index], filter)) {
         candidates.emplace_back(&member, index);
       }
     }
+  };
+  for (const auto& member : view_.nodes) {
+    if (!member.is_draining) {
+      consider(member);
+    }
+  }
+  // The grains of a node that drains finish their work on it, if there is no other.
+  if (const auto own = std::ranges::find(view_.nodes, view_.sender, &node_info::incarnation);
+      candidates.empty() && own != view_.nodes.end() && guide_ && guide_->wire().in_process()) {
+    consider(*own);
   }
   // Among equals, the node that the client chose to connect to comes first, and then the oldest.
   std::ranges::sort(candidates, std::greater{}, [this](const auto& candidate) {

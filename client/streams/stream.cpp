@@ -9,6 +9,7 @@
 #include <gpubridge/task.hpp>
 
 #include "client/async/admission.hpp"
+#include "client/grains/route_table.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/session/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
@@ -268,7 +269,7 @@ public:
       engine->stop(abandoned());
     }
     if (net::may_block() && thread_.get_id() != std::this_thread::get_id()) {
-      finish(*engine, thread_);
+      finish(owner_, *engine, thread_);
     } else if (engine->holds_items()) {
       finish_in_background();
     } else {
@@ -284,10 +285,12 @@ private:
     return {errc::cancelled, "the stream's last handle has gone", {}, outcome::unknown};
   }
 
-  static void finish(stream_engine& ending, std::thread& thread) {
+  static void finish(const cluster& owner, stream_engine& ending, std::thread& thread) {
     if (const auto flushed = ending.holds_items() ? ending.flush().get() : result<void>();
         !flushed) {
       os::log_warning("a stream's last items were dropped: " + to_string(flushed.error()));
+      handle_access::state(owner)->routes().work().note_loss("a stream: " +
+                                                             flushed.error().message);
     }
     ending.stop(abandoned());
     thread.join();
@@ -303,7 +306,7 @@ private:
     run_in_background(
         [left = std::make_shared<remains>(remains{owner_, engine, std::move(thread_)})]() mutable {
           const auto last = std::move(left);
-          finish(*last->engine, last->thread);
+          finish(last->owner, *last->engine, last->thread);
           last->engine.reset();
           --handle_access::state(last->owner)->closing_streams;
         });

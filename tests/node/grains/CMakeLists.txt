@@ -5,7 +5,7 @@ gpubridge_add_test(grain
   LINK gpubridge_test_subject)
 target_compile_definitions(grain_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 gpubridge_add_test(grain_saving
-  SOURCES ledger.cpp mistakes_test.cpp saving_test.cpp
+  SOURCES drain_test.cpp ledger.cpp mistakes_test.cpp saving_test.cpp
   LINK gpubridge_test_subject)
 
 # Real processes.
