@@ -3,6 +3,7 @@ gpubridge_add_library(source
     gather.cpp
     header_search.cpp
     nvcc.cpp
+    nvcc_host_uses.cpp
     nvcc_log.cpp
     nvcc_run.cpp
     nvcc_threads.cpp
@@ -16,3 +17,5 @@ gpubridge_add_library(source
     text_encoding.cpp
     tokens.cpp
   PUBLIC gpubridge_messages Threads::Threads)
+gpubridge_embed_text(gpubridge_source ${CMAKE_CURRENT_SOURCE_DIR}/nvcc_prelude.cuh
+                     gpubridge::client nvcc_prelude)

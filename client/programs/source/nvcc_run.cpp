@@ -15,6 +15,7 @@
 
 #include "client/programs/source/gather.hpp"
 #include "client/programs/source/header_search.hpp"
+#include "client/programs/source/nvcc_host_uses.hpp"
 #include "client/programs/source/nvcc_log.hpp"
 #include "client/programs/source/nvcc_types.hpp"
 #include "client/programs/source/nvcc_workspace.hpp"
@@ -47,7 +48,7 @@ namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
-constexpr os::file_format output_format{"nvcc", 3};
+constexpr os::file_format output_format{"nvcc", 4};
 constexpr std::uint64_t cache_capacity_bytes = std::uint64_t{256} << 20U;
 constexpr std::size_t max_log_bytes = std::size_t{16} << 20U;
 constexpr std::size_t max_shown_bytes = 64 * 1024;
@@ -177,10 +178,19 @@ public:
     if (!ptx || !rule) {
       return refusal(ptx ? rule.error() : ptx.error());
     }
+    auto files = programs_behind(command.front());
+    std::ranges::move(files_in_rule(*rule, workspace_.folder()), std::back_inserter(files));
+    const auto device_code = device_code_beside(stub_file);
+    if (auto found = read_nvcc_log(host_use_errors(device_code, files, log.diagnostics));
+        !found.text.empty()) {
+      return refusal(
+          {errc::compile_failed, name_ + " did not compile with nvcc:\n" + found.text, {}},
+          std::move(found.diagnostics));
+    }
     if (!log.text.empty()) {
       os::log_info("nvcc on " + name_ + ":\n" + log.text);
     }
-    *ptx += type_notes(stub_file, *ptx) + notes_for_warnings(log.diagnostics);
+    *ptx += type_notes(stub_file, device_code, *ptx) + notes_for_warnings(log.diagnostics);
     // Line information would otherwise make the PTX depend on where it was compiled.
     std::error_code unknown;
     for (const auto& folder : {workspace_.main_file().parent_path(), fs::current_path(unknown)}) {
@@ -188,8 +198,6 @@ public:
         erase_all(*ptx, "\"" + folder.string() + "/", 1);
       }
     }
-    auto files = programs_behind(command.front());
-    std::ranges::move(files_in_rule(*rule, workspace_.folder()), std::back_inserter(files));
     std::erase_if(folders, [this](const std::string& folder) {
       return folder.starts_with(workspace_.folder().string());
     });
@@ -261,8 +269,8 @@ std::optional<fs::path> find_nvcc() {
 messages::compile_result<std::string>
 run_nvcc(const source& file, const std::vector<std::string>& flags, const nvcc_terms& terms) {
   std::vector<std::string> command{terms.program, "--ptx",
-                                   "-Xcompiler=-Xpreprocessor,-v,-H,-imacros," +
-                                       std::string(nvcc_workspace::macros_name)};
+                                   "-Xcompiler=-Xpreprocessor,-v,-H,-include," +
+                                       std::string(nvcc_workspace::prelude_name)};
   command.insert(command.end(), flags.begin(), flags.end());
   const auto key = key_of(file, command, terms.is_trusted);
   const os::file_cache cache(os::default_cache_dir(), output_format, cache_capacity_bytes);

@@ -96,7 +96,12 @@ void ask_for_stubs(std::vector<std::string>& command, const std::filesystem::pat
   }
 }
 
-std::string type_notes(const std::filesystem::path& stub_file, std::string_view ptx) {
+std::string device_code_beside(const std::filesystem::path& stub_file) {
+  return os::read_file(stub_file.string() + device_ending, max_stub_bytes).value_or("");
+}
+
+std::string type_notes(const std::filesystem::path& stub_file, std::string_view device_code,
+                       std::string_view ptx) {
   const auto stubs = os::read_file(stub_file, max_stub_bytes).value_or("");
   const auto entries = symbols_after(ptx, ".entry ");
   std::string notes;
@@ -105,9 +110,7 @@ std::string type_notes(const std::filesystem::path& stub_file, std::string_view 
       notes.append("\n").append(messages::signature_note).append(symbol).append("\n");
     }
   }
-  return notes +
-         variable_notes(
-             os::read_file(stub_file.string() + device_ending, max_stub_bytes).value_or(""));
+  return notes + variable_notes(device_code);
 }
 
 } // namespace gpubridge::client

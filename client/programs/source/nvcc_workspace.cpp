@@ -12,24 +12,11 @@
 
 namespace gpubridge::client {
 
+std::string_view nvcc_prelude();
+
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The standard library has these in `constexpr` functions. nvcc lets device code call those, and
-/// silently gives 0 for each.
-constexpr std::string_view missing_builtins = R"(
-#define __builtin_isgreater(x, y) ((x) > (y))
-#define __builtin_isgreaterequal(x, y) ((x) >= (y))
-#define __builtin_isless(x, y) ((x) < (y))
-#define __builtin_islessequal(x, y) ((x) <= (y))
-#define __builtin_islessgreater(x, y) ((x) < (y) || (x) > (y))
-#define __builtin_isunordered(x, y) ((x) != (x) || (y) != (y))
-#define __builtin_fpclassify(nan, infinite, normal, subnormal, zero, x) \
-  ((x) != (x) ? nan : (x) == 0 ? zero : (x) - (x) != 0 ? infinite : \
-   ((x) < 0 ? -(x) : (x)) < (sizeof(x) == 4 ? __FLT_MIN__ : double(__DBL_MIN__)) ? subnormal : normal)
-#define __builtin_isnormal(x) __builtin_fpclassify(0, 0, 1, 0, 0, x)
-)";
 
 /// Makes diagnostics and `__FILE__` show `name`.
 std::string attributed_to(const std::string& name, const std::string& text) {
@@ -120,7 +107,8 @@ result<nvcc_workspace> nvcc_workspace::create(const source& code) {
   workspace.main_file_ = texts / "gpubridge_main.cu";
   return put(workspace.main_file_, *defines + attributed_to(code.name, code.text))
       .and_then([&] {
-        return put(workspace.include_folder() / macros_name, std::string(missing_builtins));
+        return put(workspace.include_folder() / prelude_name,
+                   attributed_to(std::string(prelude_name), std::string(nvcc_prelude())));
       })
       .and_then(
           [&] { return put_headers(texts, workspace.include_folder(), code.options.headers); })

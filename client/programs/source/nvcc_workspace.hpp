@@ -14,8 +14,8 @@ namespace gpubridge::client {
 /// defines through a shell, and a file that was saved meanwhile would be cached under an old key.
 class nvcc_workspace {
 public:
-  /// A header of the include folder, whose macros must come before the standard library.
-  static constexpr std::string_view macros_name = "gpubridge_macros.h";
+  /// A header of the include folder, which must come before the standard library.
+  static constexpr std::string_view prelude_name = "gpubridge_prelude.h";
 
   static result<nvcc_workspace> create(const source& code);
 

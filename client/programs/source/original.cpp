@@ -53,15 +53,22 @@ bool is_made_for(std::string_view ptx, const compile_target& target) {
   return target.is_cpu() ? name == "sm_80" || name == "sm_90" : name == target.architecture;
 }
 
+std::string demangled(std::string_view symbol) {
+  const std::string plain(symbol);
+  const std::unique_ptr<char, decltype(&std::free)> readable(
+      plain.starts_with("_Z") ? abi::__cxa_demangle(plain.c_str(), nullptr, nullptr, nullptr)
+                              : nullptr,
+      std::free);
+  return readable ? readable.get() : plain;
+}
+
 compiled_code kernels_of(std::string_view ptx) {
   constexpr std::string_view directive = ".entry ";
   compiled_code found;
   for (auto at = ptx.find(directive); at != npos; at = ptx.find(directive, at + 1)) {
     const auto rest = ptx.substr(at + directive.size());
     const std::string symbol(rest.substr(0, rest.find_first_of("( \n")));
-    const std::unique_ptr<char, decltype(&std::free)> demangled(
-        abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
-    std::string signature = demangled ? demangled.get() : symbol;
+    auto signature = demangled(symbol);
     signature.erase(0, signature.starts_with("void ") ? 5 : 0);
     erase_all(signature, "(anonymous namespace)::");
     found.kernels.push_back(
