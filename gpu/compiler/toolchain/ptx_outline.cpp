@@ -166,7 +166,9 @@ void read_variable(ptx_tokens& tokens, ptx_item& variable) {
     variable.type = parse_dtype(read.type.substr(1)).value_or(dtype::opaque);
   }
   variable.is_definition = variable.linkage != ".extern";
-  variable.size_bytes = read.element_bytes * (read.count > 0 ? read.count : values);
+  // An array without a length has that of its initialiser, or else is defined elsewhere.
+  variable.size_bytes =
+      read.element_bytes * (read.count == 0 && variable.is_definition ? values : read.count);
 }
 
 ptx_item read_item(ptx_tokens& tokens, std::string_view first) {
