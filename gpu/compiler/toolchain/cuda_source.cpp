@@ -195,6 +195,17 @@ attempt compile_somehow(const compile_job& job, const nvrtc& front_end, recipe& 
   return second;
 }
 
+/// libcu++'s pair is assigned trivially, and the host's is not.
+bool asks_if_pair_is_trivial(const source& code) {
+  const auto names = [&](const std::string& word) {
+    return messages::mentions(code, word) || messages::mentions(code, word + "_v");
+  };
+  constexpr std::array traits{"is_trivially_assignable", "is_trivially_copy_assignable",
+                              "is_trivially_copyable", "is_trivially_move_assignable",
+                              "__is_trivially_copyable"};
+  return std::ranges::any_of(traits, names) && (names("pair") || names("make_pair"));
+}
+
 /// Of a compile that succeeded. One that needs NVRTC's own types does not count: nvcc refuses it.
 bool may_differ_from_nvcc(const source& code, const nvrtc& front_end, const recipe& how,
                           const compiler_log& log) {
@@ -202,7 +213,7 @@ bool may_differ_from_nvcc(const source& code, const nvrtc& front_end, const reci
          std::ranges::any_of(log.diagnostics, shows_ignored_meaning) ||
          (contains(log.complaints, "unrecognized #pragma") &&
           messages::mentions(code, "pop_macro")) ||
-         seeks_unknown_header(code, front_end.search_path());
+         asks_if_pair_is_trivial(code) || seeks_unknown_header(code, front_end.search_path());
 }
 
 } // namespace

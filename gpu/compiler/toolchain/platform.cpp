@@ -69,7 +69,8 @@ constexpr auto system = std::to_array<std::string_view>({
 constexpr auto compiler = std::to_array<std::string_view>({
     "__NVCC__", "__CUDACC_RELAXED_CONSTEXPR__", "__CUDACC_EXTENDED_LAMBDA__", "__GNUC__=12",
     "__GNUG__=12", "__GNUC_MINOR__=2", "__GNUC_PATCHLEVEL__=0", "__GXX_EXPERIMENTAL_CXX0X__",
-    "__GLIBCXX__=20220819", "_GLIBCXX_RELEASE=12"});
+    "__GLIBCXX__=20220819", "_GLIBCXX_RELEASE=12", "__GXX_ABI_VERSION=1017", "__GXX_WEAK__",
+    "__STDCPP_DEFAULT_NEW_ALIGNMENT__=16"});
 
 constexpr auto headers = std::to_array<std::string_view>({
     "any", "barrier", "bitset", "cctype", "cerrno", "cfenv", "charconv", "chrono", "clocale",

@@ -67,7 +67,8 @@ constexpr auto library_headers = std::to_array<library_header>({
      "is_floating_point is_integral is_pointer is_reference is_same is_scalar is_signed "
      "is_standard_layout is_trivially_copyable is_unsigned is_void make_signed make_unsigned "
      "negation remove_const remove_cv remove_extent remove_pointer remove_reference true_type "
-     "underlying_type void_t"},
+     "underlying_type void_t",
+     "gpubridge_classes.h"},
     {"utility", "as_const declval exchange get index_sequence integer_sequence make_index_sequence "
                 "make_integer_sequence make_pair pair swap"},
     {"variant", "get get_if holds_alternative monostate variant visit"},

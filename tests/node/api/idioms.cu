@@ -29,6 +29,11 @@ constexpr bool is_hosted = true;
 #else
 constexpr bool is_hosted = false;
 #endif
+#if defined(__GXX_ABI_VERSION) && __GXX_ABI_VERSION >= 1002 && __GXX_WEAK__
+constexpr bool has_gnu_abi = true;
+#else
+constexpr bool has_gnu_abi = false;
+#endif
 
 #include <algorithm>
 #include <array>
@@ -40,7 +45,10 @@ constexpr bool is_hosted = false;
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <optional>
 #include <tuple>
+#include <type_traits>
+#include <variant>
 
 template <class T> constexpr int type_code = 0;
 template <> constexpr int type_code<bool> = 1;
@@ -155,6 +163,16 @@ __global__ void idioms(long* out, int n, float x) {
   IDIOM(bits_of(PACKED<int, float>(n, x))); IDIOM(bits_of(library::make_tuple('a', 'b', short(n))));
   IDIOM(layout_of<PACKED<char, char, double>>); IDIOM(layout_of<PACKED<char, int, nothing>>);
   IDIOM(layout_of<PACKED<char, PACKED<char, int>, short>>); IDIOM(layout_of<PACKED<>>);
+  IDIOM(layout_of<PACKED<int, PACKED<int, int>>>); IDIOM(layout_of<PACKED<PACKED<PACKED<int>>>>);
+  IDIOM(layout_of<PACKED<PACKED<>, int>>); IDIOM(layout_of<PACKED<PACKED<nothing>, int>>);
+  IDIOM(layout_of<PACKED<nothing, nothing, char>>); IDIOM(layout_of<PACKED<PACKED<>, PACKED<>>>);
+  IDIOM(layout_of<PACKED<char, PACKED<nothing, int>, nothing>>); IDIOM(layout_of<PACKED<char, std::pair<int, char>>>);
+  IDIOM(bits_of(PACKED<short, PACKED<char, char>, int>(1, {2, 3}, n)));
+  IDIOM(layout_of<std::aligned_storage_t<4>>); IDIOM(layout_of<std::aligned_storage<5, 2>::type>);
+  IDIOM(layout_of<std::max_align_t>); IDIOM(layout_of<max_align_t>); IDIOM(has_gnu_abi);
+  IDIOM(layout_of<std::optional<short>>); IDIOM(layout_of<std::optional<nothing>>);
+  IDIOM(layout_of<std::variant<char, short>>); IDIOM(layout_of<std::variant<char, three>>);
+  IDIOM(layout_of<std::pair<nothing, int>>); IDIOM(layout_of<PACKED<char, std::optional<int>>>);
   IDIOM(layout_of<tight>); IDIOM(layout_of<point>); IDIOM(sizeof(NULL));
   IDIOM(layout_of<std::array<double, 0>>); IDIOM(layout_of<std::array<short, 3>>);
   IDIOM(layout_of<library::atomic<tiny>>); IDIOM(layout_of<library::atomic_short>);

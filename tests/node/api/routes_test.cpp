@@ -95,6 +95,17 @@ TEST_CASE_FIXTURE(with_a_node, "linked files share what is public, and keep thei
   CHECK(overrun.error().message.find("b.cu") != std::string::npos);
 }
 
+TEST_CASE_FIXTURE(with_a_node, "an array that is declared without its length links") {
+  for (const std::string space : {"__constant__", "__device__"}) {
+    const source code{
+        .text = "extern " + space +
+                " int row[], grid[][2];"
+                "__global__ void k(int* out) { *out = 10 * row[2] + grid[1][0]; }",
+        .linked = {{space + " int row[] = {7, 8, 9}, grid[][2] = {{1, 2}, {3, 4}};", "b.cu"}}};
+    CHECK(must(run(client.compile(code).entry("k"))) == 93);
+  }
+}
+
 TEST_CASE_FIXTURE(with_a_node, "a fault tells two files of one name apart") {
   const source code{
       .text = "__device__ void put(int*); __global__ void k(int* out) { put(out); }",
@@ -246,6 +257,59 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
                 errc::compile_failed, "unused");
   }
 
+  TEST_CASE_FIXTURE(with_a_node, "the standard library's constexpr functions work on a device") {
+    const auto outcome = [&](const std::string& value) {
+      const source code{.text = R"(#include <algorithm>
+        #include <array>
+        #include <bit>
+        #include <cuda/std/array>
+        #include <numeric>
+        #include <optional>
+        #include <string_view>
+        static_assert(std::lcm(4, 6) == 12 && std::string_view("abc").find('c') == 2);
+        __device__ int twelve = 12;
+        __device__ char text[] = "hello";
+        __global__ void k(int* out) {
+          const unsigned n = twelve;
+          const std::string_view word(text);
+          std::array<unsigned, 3> row{n, 2, 3};
+          std::copy(row.begin(), row.begin() + n / 6, row.begin() + 1);
+          *out = )" + value + "; }" +
+                                with_main,
+                        .options = {.flags = {"-std=c++20"}}};
+      return run(client.compile(code).entry("k"));
+    };
+    // Each that is wrong sets a bit.
+    CHECK(must(outcome(R"(1 | (std::gcd(n, 18) != 6) << 1 | (std::lcm(twelve, 18L) != 36) << 2 |
+        (word.size() != 5) << 3 | (word.find('l') != 2) << 4 | (word >= "help") << 5 |
+        (std::popcount(n) != 2) << 6 | (std::bit_ceil(n) != 16) << 7 |
+        (std::countl_zero(size_t{n}) != 60) << 8 | (row.at(n - 10) != 2) << 9 |
+        (__builtin_ffs(twelve) != 3) << 10)")) == 1);
+    check_error(outcome("row.at(n)"), errc::kernel_fault, "trap");
+    check_error(outcome("(n == 12 ? std::nullopt : std::optional(1)).value()"), errc::kernel_fault,
+                "trap");
+  }
+
+  TEST_CASE_FIXTURE(with_a_node, "host code behind a constexpr function is refused by name") {
+    const auto outcome = [&](const std::string& start, const std::string& value) {
+      const auto text = start + "\nconstexpr int at(int i) { return i < 0 ? 0 : " + value +
+                        "; }\n__global__ void k(int* out) { *out = at(*out + 1); }";
+      return run(client.compile(text + with_main).entry("k"));
+    };
+    const std::string table = "constexpr int T[] = {5, 6};";
+    check_error(outcome(table + "__device__ int other(int T) { return T; }", "T[i]"),
+                errc::compile_failed,
+                "kernel.cu(2): error: device code calls at(int), which uses the host variable T;");
+    check_error(outcome("struct s { static " + table + " };", "s::T[i]"), errc::compile_failed,
+                "host variable s::T;");
+    check_error(outcome("int f(int);", "f(i)"), errc::compile_failed, "host function f(int)");
+    check_error(outcome("", "rand()"), errc::compile_failed, "host function rand");
+    check_error(outcome("", "throw 1"), errc::compile_failed, "at(int), which can throw");
+    check_error(outcome("#include <string_view>", R"(std::wstring_view(L"ab" + i).size())"),
+                errc::compile_failed, "kernel.cu(2): error: device code calls std::char_traits");
+    CHECK(must(outcome("__device__ " + table, "T[i] + sqrtf(i * 4)")) == 8);
+  }
+
   TEST_CASE_FIXTURE(with_a_node, "source text reaches none of the client's files through nvcc") {
     const scratch_dir dir;
     const auto include = "#include \"" + dir.write("own.txt", "private_word\n").string() + "\"\n";
@@ -277,7 +341,9 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
          {"#define PACKED __attribute__((packed))\nstruct s { char c; int i; } PACKED;",
           "struct [[gnu::packed]] s { char c; int i; };", R"(using s = char['\e' - 22];)",
           "#define N 5\n#pragma push_macro(\"N\")\n#undef N\n#define N 1\n"
-          "#pragma pop_macro(\"N\")\nusing s = char[N];"}) {
+          "#pragma pop_macro(\"N\")\nusing s = char[N];",
+          "#include <type_traits>\n#include <utility>\nstruct in { std::pair<int, int> both; };\n"
+          "using s = char[5 + std::is_trivially_copyable_v<in>];"}) {
       CAPTURE(five);
       const source code{.text = five + "\n__global__ void k(int* out) { *out = sizeof(s); }",
                         .options = {.flags = {"-w"}}};

@@ -15,7 +15,10 @@ namespace std {
 
 struct __from_values {};
 
-template <size_t _Index, class _Type, bool = __is_empty(_Type) && !__is_final(_Type)>
+template <class _Type> struct __takes_no_room : ::cuda::std::integral_constant<bool, __is_empty(_Type) && !__is_final(_Type)> {};
+template <class... _Types> struct __takes_no_room<tuple<_Types...>> : ::cuda::std::false_type {};
+
+template <size_t _Index, class _Type, bool = __takes_no_room<_Type>::value>
 struct __tuple_leaf {
   constexpr __tuple_leaf() : __value() {}
   template <class _Given>
@@ -45,6 +48,14 @@ struct __tuple_rest<_Index, _First, _Rest...> : __tuple_rest<_Index + 1, _Rest..
   constexpr __tuple_rest(__from_values __tag, _Given&& __given, _More&&... __more)
       : __tuple_rest<_Index + 1, _Rest...>(__tag, __gpubridge_forward(__more)...),
         __tuple_leaf<_Index, _First>(__tag, __gpubridge_forward(__given)) {}
+};
+
+// An empty base at the end could not share its address with that of a nested tuple.
+template <size_t _Index, class _Last>
+struct __tuple_rest<_Index, _Last> : __tuple_leaf<_Index, _Last> {
+  constexpr __tuple_rest() {}
+  template <class _Given>
+  constexpr __tuple_rest(__from_values __tag, _Given&& __given) : __tuple_leaf<_Index, _Last>(__tag, __gpubridge_forward(__given)) {}
 };
 
 template <size_t _Index, class _First, class... _Rest>
