@@ -35,6 +35,16 @@ tl::unexpected<error> wrong_count(const kernel_info& kernel, std::size_t given) 
                           list.empty() ? "none" : list, given));
 }
 
+/// `cuComplex` is a vector of floats, which one who passes complex numbers knows as `c64`.
+parameter as_offered(parameter wanted, const messages::launch_argument& given) {
+  if (wanted.kind == parameter_kind::pointer && !wanted.has_pointers &&
+      wanted.type == dtype::opaque && part_of(given.type) != given.type &&
+      (wanted.scalar == dtype::f32 || wanted.scalar == dtype::f64)) {
+    wanted.type = wanted.scalar == dtype::f32 ? dtype::c64 : dtype::c128;
+  }
+  return wanted;
+}
+
 } // namespace
 
 result<void> check_arguments(const kernel_info& kernel, const messages::launch_step& launch) {
@@ -52,7 +62,7 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
     const auto mismatch = [&](std::string_view detail = {}) {
       return fail(errc::argument_mismatch,
                   fmt::format("argument {} of {} must be {}, but is {}{}", index + 1, kernel.name,
-                              describe(wanted), describe(given), detail));
+                              describe(as_offered(wanted, given)), describe(given), detail));
     };
     if (given.range.buffer != 0) {
       if (!accepts_buffer(wanted, given, linkage)) {

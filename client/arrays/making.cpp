@@ -85,6 +85,12 @@ private:
 
 result<array_ptr> load_from(const cluster& owner, const std::string& path, sharding how,
                             layout_ptr like, const messages::file_facts& facts) {
+  if (facts.row_length == 0) {
+    return fail(errc::invalid_argument,
+                fmt::format("{} has {} rows of no elements, since a later axis of its shape is 0; "
+                            "the rows of an array need at least one",
+                            path, facts.rows));
+  }
   // In a flat file, the caller may say what a row is.
   const bool is_recut =
       facts.row_length == 1 && how.row_length != 0 && facts.rows % how.row_length == 0;

@@ -55,6 +55,9 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
 }
 
 void recorder::copy(const any_buffer& from, const any_buffer& to) const {
+  if (auto alike = client::check_copied_type(from, to); !alike) {
+    target_->builder.refuse(std::move(alike.error()));
+  }
   client::handle_access::state(to)->lend();
   if (auto allowed = client::bar_addresses(from, "copied"); !allowed) {
     target_->builder.refuse(std::move(allowed.error()));

@@ -57,6 +57,10 @@ tl::unexpected<error> queue::too_large_to_download(const any_buffer& from) {
 }
 
 void queue::copy(const any_buffer& from, const any_buffer& to) const {
+  if (auto alike = client::check_copied_type(from, to); !alike) {
+    state()->refuse(std::move(alike.error()));
+    return;
+  }
   handle_access::state(from)->note_read();
   state()->note_write(*handle_access::state(to));
   auto& here = *state()->device;

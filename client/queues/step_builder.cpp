@@ -229,6 +229,20 @@ void step_builder::enqueue(const queue_state& queue, messages::queue_step step) 
                write != nullptr && write->data.size() > 0);
 }
 
+result<void> check_copied_type(const any_buffer& from, const any_buffer& to) {
+  const auto source = as_argument(from, {1});
+  const auto target = as_argument(to, {1});
+  if (source.form != messages::argument_form::has_pointers &&
+      target.form != messages::argument_form::has_pointers &&
+      messages::mixes_floats({0, parameter_kind::pointer, target.type, target.scalar}, source)) {
+    return fail(
+        errc::argument_mismatch,
+        fmt::format("{} cannot be copied to {}; if that is meant, say so with reinterpret()",
+                    messages::describe(source), messages::describe(target)));
+  }
+  return {};
+}
+
 result<void> check_no_addresses(const any_buffer& buffer, const char* treated) {
   const auto& memory = *handle_access::state(buffer);
   if (memory.variable && memory.variable->has_addresses) {

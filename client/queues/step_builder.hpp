@@ -60,6 +60,9 @@ private:
 /// Whether `size_bytes` can be transferred to or from the start of `buffer`.
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes);
 
+/// Fails for a copy between different float types.
+result<void> check_copied_type(const any_buffer& from, const any_buffer& to);
+
 /// Fails for a table, and for a variable that has been given an address, since addresses would
 /// outlive their buffers if it were `treated` so: "copied".
 result<void> check_no_addresses(const any_buffer& buffer, const char* treated);

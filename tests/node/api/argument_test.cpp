@@ -280,6 +280,8 @@ TEST_CASE_FIXTURE(with_kernels, "one float is read as another only on purpose") 
     }
     check_error(run(entry, {queue.allocate<int>(4)}), errc::argument_mismatch, "of i32");
   }
+  check_error(run("complex", {queue.allocate<std::complex<double>>(2)}), errc::argument_mismatch,
+              "must be a buffer of c64, but is a buffer of c128");
   CHECK(must(run("moves", {singles})) == 4);
   CHECK(must(run("pairs", {queue.upload(std::vector{half{}, half::from(1.5)})})) == 1.5);
   check_error(run("pairs", {queue.allocate<bfloat16>(2)}), errc::argument_mismatch, "of bf16");

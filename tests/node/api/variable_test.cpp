@@ -96,6 +96,26 @@ TEST_CASE_FIXTURE(with_variables, "a variable is read as another float type only
   }
 }
 
+TEST_CASE_FIXTURE(with_variables, "a copy does not turn one float type into another") {
+  const auto weights = code.variable<float>(device, "weights", 4);
+  const auto copy_of = [&](const any_buffer& from) {
+    return outcome_of([&](const queue& own) { own.copy(from, weights); });
+  };
+  const auto doubles = device.queue().upload(std::vector{2.0});
+  const auto cause = "a buffer of f64 cannot be copied to a buffer of f32";
+  check_error(copy_of(doubles), errc::argument_mismatch, cause);
+  check_error(copy_of(client.devices().back().queue().allocate<double>(1)), errc::argument_mismatch,
+              cause);
+  const auto list = device.record([&](const recorder& own) { own.copy(doubles, weights); });
+  check_error(outcome_of([&](const queue& own) { own.replay(list); }), errc::argument_mismatch,
+              cause);
+  CHECK(must(device.queue().download(weights).get()) == std::vector<float>{1, 2, 3, 4});
+  must(outcome_of([&](const queue& own) {
+    own.copy(own.upload(std::vector{2.0}).reinterpret<float>(), weights);
+  }));
+  CHECK(must(device.queue().download(weights).get()) == std::vector<float>{0, 2, 3, 4});
+}
+
 TEST_CASE_FIXTURE(with_variables, "the addresses in a variable go nowhere else") {
   const auto copy_of = [&](const std::string& name, const any_buffer& to) {
     return outcome_of([&](const queue& own) { own.copy(address(name), to); });

@@ -112,6 +112,11 @@ TEST_CASE_FIXTURE(array_nodes, "a variance keeps its digits around a large mean"
         doctest::Approx(64 * expected).epsilon(1e-9));
 }
 
+TEST_CASE_FIXTURE(array_nodes, "a file whose rows are empty is refused by name") {
+  check_error(client.load(save("e.npy", std::vector<float>{}, {3, 0, 4})).get(),
+              errc::invalid_argument, "e.npy has 3 rows of no elements");
+}
+
 TEST_CASE_FIXTURE(array_nodes, "bf16 is a type like the others") {
   const auto path = save("b.npy", rounded<bfloat16>({1.5, -0x1p100, 3, 0x1p100}), {4});
   const sharded<bfloat16> array(must(client.load(path).get()));
