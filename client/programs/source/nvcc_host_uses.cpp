@@ -9,12 +9,14 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "client/programs/source/gather.hpp"
+#include "client/programs/source/header_search.hpp"
 #include "client/programs/source/nvcc_workspace.hpp"
 #include "client/programs/source/original.hpp"
 #include "client/programs/source/tokens.hpp"
@@ -31,6 +33,7 @@ constexpr auto built_in_words = std::to_array<std::string_view>({
     "asm", "auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else",
     "enum", "extern", "float", "for", "goto", "if", "int", "long", "register", "return", "short",
     "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void",
+    "bool", "char8_t", "char16_t", "char32_t", "ptrdiff_t", "size_t", "wchar_t",
     "volatile", "while", "blockDim", "blockIdx", "gridDim", "threadIdx", "warpSize",
     // gcc's built-ins that a device has, which the C shows without their prefix.
     "alloca", "assume", "assume_aligned", "isfinite", "isinf", "isnan", "signbit",
@@ -171,33 +174,46 @@ private:
   std::vector<use> undeclared_;
 };
 
-/// The functions that the toolkit builds in, such as `sqrtf` and `memcpy`.
-std::set<std::string, std::less<>> built_in_functions(const std::vector<std::string>& files_read) {
-  std::set<std::string, std::less<>> names;
-  for (const auto& file : files_read) {
-    if (file.find("/crt/") == npos || !file.ends_with(".h")) {
-      continue;
+/// What the toolkit builds in: functions such as `sqrtf`, and types and values such as
+/// `cudaSuccess`.
+struct built_ins {
+  explicit built_ins(const std::vector<std::string>& files_read) {
+    for (const auto& file : files_read) {
+      const bool has_types = file.ends_with("_types.h");
+      if (has_types || (file.find("/crt/") != npos && file.ends_with(".h"))) {
+        add(os::read_file(file, max_source_bytes).value_or(""), has_types);
+      }
     }
-    const auto text = os::read_file(file, max_source_bytes).value_or("");
-    token_stream tokens(text);
+  }
+
+  void add(std::string_view header, bool has_types) {
+    token_stream tokens(header);
     bool is_for_device = false;
     for (std::string_view before, now; !(now = tokens.next()).empty(); before = now) {
       is_for_device = now != ";" && (is_for_device || now.starts_with("__device"));
       if (is_for_device && now == "(") {
-        names.emplace(before);
+        functions.emplace(before);
+      } else if (has_types && (now.starts_with("cuda") || now.starts_with("CU"))) {
+        others.emplace(now);
       }
     }
   }
-  return names;
+
+  std::set<std::string, std::less<>> functions;
+  std::set<std::string, std::less<>> others;
+};
+
+std::filesystem::path real_path(std::string_view file) {
+  std::error_code absent;
+  return std::filesystem::canonical(file, absent);
 }
 
 /// The toolkit's libraries are written for nvcc, and some name host code that they never run.
 bool is_in_toolkit(std::string_view file, const std::vector<std::string>& files_read) {
-  constexpr std::string_view landmark = "cuda_runtime.h";
-  const auto found = std::ranges::find_if(
-      files_read, [&](const std::string& each) { return each.ends_with(landmark); });
-  return found != files_read.end() && file.find("/c++/") == npos &&
-         file.starts_with(found->substr(0, found->size() - landmark.size()));
+  const auto landmark = std::ranges::find_if(
+      files_read, [](const std::string& each) { return each.ends_with("/cuda_runtime.h"); });
+  return landmark != files_read.end() && file.find("/c++/") == npos &&
+         lies_within(real_path(file), {real_path(*landmark).parent_path()});
 }
 
 std::string explain(const use& found) {
@@ -231,11 +247,11 @@ std::string host_use_errors(std::string_view device_code,
   if (uses.empty()) {
     return "";
   }
-  const auto built_in = built_in_functions(files_read);
+  const built_ins toolkit(files_read);
   std::set<std::string_view> named;
   std::string errors;
   for (const auto& each : uses) {
-    if (!(each.is_call && built_in.contains(each.name.text)) &&
+    if (!(each.is_call ? toolkit.functions : toolkit.others).contains(each.name.text) &&
         named.insert(each.name.text).second) {
       const auto origin = finder.origin_of(each);
       errors += fmt::format("{}({}): error: {}\n", origin.file, origin.line, explain(each));

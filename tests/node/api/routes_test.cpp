@@ -307,6 +307,8 @@ TEST_SUITE("with nvcc" * doctest::skip(!client::find_nvcc())) {
     check_error(outcome("", "throw 1"), errc::compile_failed, "at(int), which can throw");
     check_error(outcome("#include <string_view>", R"(std::wstring_view(L"ab" + i).size())"),
                 errc::compile_failed, "kernel.cu(2): error: device code calls std::char_traits");
+    CHECK(must(outcome("#include <cub/device/device_scan.cuh>",
+                       "cudaErrorInvalidValue + wchar_t(i)")) == 2);
     CHECK(must(outcome("__device__ " + table, "T[i] + sqrtf(i * 4)")) == 8);
   }
 

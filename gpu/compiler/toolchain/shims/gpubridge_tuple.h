@@ -16,7 +16,7 @@ namespace std {
 struct __from_values {};
 
 template <class _Type> struct __takes_no_room : ::cuda::std::integral_constant<bool, __is_empty(_Type) && !__is_final(_Type)> {};
-template <class... _Types> struct __takes_no_room<tuple<_Types...>> : ::cuda::std::false_type {};
+template <class _First, class... _Rest> struct __takes_no_room<tuple<_First, _Rest...>> : ::cuda::std::false_type {};
 
 template <size_t _Index, class _Type, bool = __takes_no_room<_Type>::value>
 struct __tuple_leaf {
