@@ -8,6 +8,7 @@ gpubridge_add_library(node_server
     session.cpp
     session_table.cpp
     store_closing.cpp
+    this_machine.cpp
   PUBLIC gpubridge_client gpubridge_coordination gpubridge_node_folders
   PRIVATE
     gpubridge_actors

@@ -1,7 +1,5 @@
 #include "node/admission.hpp"
 
-#include <thread>
-
 #include <fmt/core.h>
 
 #include "cluster/store/history.hpp"
@@ -11,7 +9,9 @@
 #include "node/folders/own_store.hpp"
 #include "node/folders/paths.hpp"
 #include "node/folders/sharing.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::node {
 
@@ -46,7 +46,7 @@ result<server_options> settle_folders(server_options options) {
 /// One attempt.
 class applicant {
 public:
-  applicant(const server_options& options, const node_info& self, net::runtime& actors,
+  applicant(const server_options& options, const node_info& self, net::spawner& actors,
             const remote_store::dialer& dial)
       : options_(options), self_(self), actors_(actors), dial_(dial) {}
 
@@ -201,7 +201,7 @@ private:
 
   const server_options& options_;
   const node_info& self_;
-  net::runtime& actors_;
+  net::spawner& actors_;
   const remote_store::dialer& dial_;
   admission gained_{};
   std::shared_ptr<net::store_guard> guard_;
@@ -211,13 +211,13 @@ private:
 } // namespace
 
 result<admission> gain_admission(const server_options& options, const node_info& self,
-                                 net::runtime& actors, const remote_store::dialer& dial) {
+                                 net::spawner& actors, const remote_store::dialer& dial) {
   const auto settled = settle_folders(options);
   if (!settled) {
     return fail(settled.error());
   }
-  const auto deadline = std::chrono::steady_clock::now() + options.join_time;
-  for (;; std::this_thread::sleep_for(retry_interval)) {
+  const auto deadline = os::now() + options.join_time;
+  for (;; os::sleep_for(retry_interval)) {
     auto gained = applicant(*settled, self, actors, dial).run();
     if (gained || self.holds_store) {
       return gained;
@@ -225,7 +225,7 @@ result<admission> gain_admission(const server_options& options, const node_info&
     auto& cause = gained.error();
     const bool may_pass = cause.code == errc::unavailable || cause.code == errc::unreachable ||
                           cause.code == errc::node_lost;
-    if (!may_pass || std::chrono::steady_clock::now() >= deadline) {
+    if (!may_pass || os::now() >= deadline) {
       cause.message = "cannot join the cluster: " + cause.message;
       return gained;
     }

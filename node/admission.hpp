@@ -6,7 +6,7 @@
 #include <string>
 
 #include "actors/grains/saving/state_files.hpp"
-#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "cluster/store/remote_store.hpp"
 #include "node/folders/location.hpp"
@@ -32,6 +32,6 @@ struct admission {
 /// the store to the present format, and records the node's grain types there. A node with grains
 /// will from then on use no other store, and no older copy of this one.
 result<admission> gain_admission(const server_options& options, const node_info& self,
-                                 net::runtime& actors, const net::remote_store::dialer& dial);
+                                 net::spawner& actors, const net::remote_store::dialer& dial);
 
 } // namespace gpubridge::node

@@ -28,13 +28,19 @@ tl::unexpected<error> left_out(const std::string& name, const std::string& optio
   return fail(errc::no_device, "cannot open " + name + ": gpubridge was built without " + option);
 }
 
+} // namespace
+
+result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] unsigned threads) {
+  if constexpr (GPUBRIDGE_WITH_CPU) {
+    return gpu::cpu::open_device({.threads = threads});
+  }
+  return left_out("cpu", "GPUBRIDGE_WITH_CPU");
+}
+
 result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                                                  [[maybe_unused]] gpu::loss_handler on_loss) {
   if (name == "cpu") {
-    if constexpr (GPUBRIDGE_WITH_CPU) {
-      return gpu::cpu::open_device();
-    }
-    return left_out(name, "GPUBRIDGE_WITH_CPU");
+    return open_cpu_device(0);
   }
   if (const auto ordinal = ordinal_after(gpu_prefix, name)) {
     if constexpr (GPUBRIDGE_WITH_CUDA) {
@@ -52,8 +58,6 @@ result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
               "'" + name +
                   "' is not a device; they are named cpu, cuda:0, cuda:1, opencl:0 and so on");
 }
-
-} // namespace
 
 result<std::vector<std::string>> all_device_names() {
   std::vector<std::string> names;
@@ -101,13 +105,13 @@ std::optional<error> loss_record::total_loss(std::size_t count) const {
 }
 
 result<device_set> open_devices(const std::vector<std::string>& names,
-                                const gpu::loss_handler& on_loss) {
+                                const gpu::loss_handler& on_loss, const device_opener& open) {
   device_set devices;
   for (auto name = names.begin(); name != names.end(); ++name) {
     if (std::find(names.begin(), name, *name) != name) {
       continue;
     }
-    auto device = open_device(
+    auto device = open(
         *name, [name = *name, on_loss, losses = devices.losses,
                 index = static_cast<std::uint32_t>(devices.opened.size())](const error& cause) {
           losses->add(index, cause);

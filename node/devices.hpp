@@ -17,6 +17,13 @@ namespace gpubridge::node {
 /// present but unusable is an error.
 result<std::vector<std::string>> all_device_names();
 
+result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
+                                                 gpu::loss_handler on_loss);
+/// With 0 threads it has one for each core.
+result<std::unique_ptr<gpu::device>> open_cpu_device(unsigned threads);
+
+using device_opener = std::function<decltype(open_device)>;
+
 /// The devices that a node has lost. Safe to use from any thread.
 class loss_record {
 public:
@@ -41,6 +48,6 @@ struct device_set {
 
 /// Each of `names` once. Without `on_loss`, a loss is logged.
 result<device_set> open_devices(const std::vector<std::string>& names,
-                                const gpu::loss_handler& on_loss);
+                                const gpu::loss_handler& on_loss, const device_opener& open);
 
 } // namespace gpubridge::node

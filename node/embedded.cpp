@@ -9,6 +9,7 @@
 #include "client/session/open_cluster.hpp"
 #include "node/devices.hpp"
 #include "node/server.hpp"
+#include "os/simulated_process.hpp"
 
 namespace gpubridge {
 
@@ -59,6 +60,10 @@ private:
 } // namespace
 
 cluster embedded(const embedded_options& node, const client_options& options) {
+  if (os::simulated != nullptr) {
+    return client::failed_cluster(
+        {errc::unsupported, "this thread runs a simulated cluster, and so no real node", {}});
+  }
   auto names = node.devices.empty() ? node::all_device_names() : node.devices;
   auto started = names.and_then([&](std::vector<std::string>& devices) {
     node::server_options wanted;

@@ -1,6 +1,7 @@
 #include "node/observation.hpp"
 
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::node {
 
@@ -20,7 +21,7 @@ void pass_around(const services& node, Visit visit, Done done) {
 }
 
 void fill_in(const services& node, const std::shared_ptr<node_statistics>& sheet) {
-  sheet->uptime = std::chrono::steady_clock::now() - node.started_at;
+  sheet->uptime = os::now() - node.started_at;
   sheet->connections = *node.connections;
   sheet->log = os::remembered_log();
   sheet->devices.resize(node.devices.size());

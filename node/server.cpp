@@ -3,26 +3,18 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
-#include <random>
-#include <thread>
-
-#include <sched.h>
-#include <unistd.h>
 
 #include "client/session/open_cluster.hpp"
 #include "cluster/runtime/strand.hpp"
-#include "cluster/transport/socket_link.hpp"
-#include "cluster/transport/sockets.hpp"
-#include "cluster/transport/tls/credentials.hpp"
-#include "cluster/transport/ucx/bulk_channel.hpp"
-#include "cluster/transport/ucx/ucx_link.hpp"
-#include "gpu/compiler/worker.hpp"
 #include "node/admission.hpp"
-#include "node/devices.hpp"
 #include "node/folders/save_recorder.hpp"
+#include "node/platform.hpp"
 #include "node/session_table.hpp"
 #include "node/store_closing.hpp"
+#include "os/clock.hpp"
+#include "os/ids.hpp"
 #include "os/log.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::node {
 
@@ -41,20 +33,13 @@ constexpr auto settling_time = 200ms;
 constexpr auto drain_poll_interval = 10ms;
 constexpr auto resignation_patience = 1s;
 
-unsigned usable_cores() {
-  cpu_set_t allowed;
-  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-             ? CPU_COUNT(&allowed)
-             : std::max(std::thread::hardware_concurrency(), 1U);
-}
-
-node_info describe(const server_options& options, std::string address, const std::string& toolchain,
-                   const device_set& devices, const std::vector<grain_type>& types) {
-  std::random_device entropy;
+node_info describe(const server_options& options, const platform& machine,
+                   const std::string& toolchain, const device_set& devices,
+                   const std::vector<grain_type>& types) {
   node_info self;
-  self.address = std::move(address);
-  self.incarnation = std::uniform_int_distribution<std::uint64_t>(1)(entropy);
-  self.process_id = static_cast<std::uint32_t>(::getpid());
+  self.address = machine.address();
+  self.incarnation = os::random_number(1);
+  self.process_id = machine.process_id();
   self.compiler = toolchain;
   self.holds_store = options.join.empty() && options.etcd.endpoints.empty();
   for (const auto& device : devices.opened) {
@@ -66,48 +51,20 @@ node_info describe(const server_options& options, std::string address, const std
   return self;
 }
 
-/// How a node is reached. One that does not listen has no socket.
-struct listen_setup {
-  net::listener listener{{}, embedded_address};
-  std::string advertised = embedded_address;
-  net::shared_credentials credentials;
-};
-
-result<listen_setup> set_up_listening(const server_options& options) {
-  if (options.listen.empty()) {
-    return {};
-  }
-  const auto credentials = net::tls::credentials::load(options.tls_dir, net::tls::holder::node);
-  if (!credentials) {
-    return fail(credentials.error());
-  }
-  auto listener =
-      net::listen_on(options.listen, options.last_port, options.insecure || *credentials);
-  if (!listener) {
-    return fail(std::move(listener.error()));
-  }
-  return net::advertised_endpoint(options.advertise, listener->address)
-      .and_then([&](const net::endpoint& where) {
-        return (*credentials ? (*credentials)->check_serves_at(where.host) : result<void>())
-            .map(
-                [&] { return listen_setup{std::move(*listener), to_string(where), *credentials}; });
-      });
-}
-
 /// What a node has before it is wired.
 struct node_setup {
+  std::unique_ptr<platform> machine;
   node_info self;
   result<std::string> toolchain;
   device_set devices;
   actors::grain_runtime::settings grains;
-  std::unique_ptr<net::runtime> runtime;
   net::remote_store::dialer dial;
   admission admitted{};
 };
 
 /// The actors that move data for a node's clients, as one more client of its devices.
 struct agents {
-  agents(net::runtime& threads, const std::filesystem::path& read_dir, const std::string& address)
+  agents(net::spawner& threads, const std::filesystem::path& read_dir, const std::string& address)
       : transfers(threads.spawn()), collectives(threads.spawn()),
         files(threads.spawn(), read_dir, address) {}
 
@@ -142,7 +99,7 @@ public:
       : drain_time_(options.drain_time),
         keeps_saves_(!given.self.holds_store ||
                      given.admitted.location.kind == store_location::medium::disk),
-        scratch_(std::move(given.admitted.scratch)), runtime_(std::move(given.runtime)),
+        scratch_(std::move(given.admitted.scratch)), machine_(std::move(given.machine)),
         store_(std::move(given.admitted.store)), recorder_(record_saves(*store_, given, options)),
         dial_(std::move(given.dial)),
         view_(given.self,
@@ -150,18 +107,17 @@ public:
                 return member.incarnation == view_.self().incarnation ? connect_locally()
                                                                       : dial_(member.address);
               }),
-        membership_(runtime_->spawn(), view_, *store_, options.resources.limits.source_bytes),
+        membership_(machine_->spawn(), view_, *store_, options.resources.limits.source_bytes),
         // So that a lost node's grains are back within the timeout.
-        lease_(runtime_->spawn(), *store_,
+        lease_(machine_->spawn(), *store_,
                std::max<std::chrono::milliseconds>(options.node_timeout * 3 / 5, 1s)),
-        pool_(runtime_->spawn(), *runtime_, view_,
-              given.toolchain ? pool_size(options.resources) : 0U, options.resources.limits,
-              *traces_),
-        cache_(runtime_->spawn(), *runtime_, view_, pool_.ref(), given.toolchain,
-               cache_folder(options.resources), options.resources.limits, *traces_),
-        grains_(*runtime_, view_, recorder_ ? *recorder_ : *store_, std::move(given.grains)),
+        pool_(machine_->spawn(), *machine_, view_,
+              make_compilers(given.toolchain.has_value(), options.resources.compilers), *traces_),
+        cache_(machine_->spawn(), *machine_, view_, pool_.ref(), given.toolchain,
+               machine_->cache_folder(), options.resources.limits, *traces_),
+        grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, std::move(given.grains)),
         losses_(std::move(given.devices.losses)),
-        agents_(std::in_place, *runtime_, options.read_dir, given.self.address),
+        agents_(std::in_place, *machine_, options.read_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {
     services node{view_.self(),
                   options.resources.limits,
@@ -175,7 +131,7 @@ public:
                   lent_,
                   given.admitted.holder,
                   traces_};
-    node.broker = runtime_->broker();
+    node.broker = machine_->broker();
     const actors::code_source get_code = [cache = cache_.ref()](actors::shared_job job,
                                                                 actors::compile_handler done) {
       return cache.submit(std::move(job), std::move(done));
@@ -183,7 +139,7 @@ public:
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
       auto name = device->info().name + " at " + node.self.address;
       node.devices.push_back(devices_
-                                 .emplace_back(net::make_strand(runtime_->spawn()),
+                                 .emplace_back(net::make_strand(machine_->spawn()),
                                                std::move(device), std::move(name), get_code,
                                                grains_.room_on(index++), node.limits, *traces_)
                                  .ref());
@@ -209,33 +165,20 @@ public:
       session_table_->tell_all(messages::goodbye{*loss});
     }
     grains_.stop();
-    outcome_of<void>([this](auto done) {
-      lease_.ref().tell(&net::lease_keeper::resign, std::move(done));
-    }).wait_for(resignation_patience);
+    const auto resigned = outcome_of<void>(
+        [this](auto done) { lease_.ref().tell(&net::lease_keeper::resign, std::move(done)); });
+    os::wait_for(resigned, resignation_patience);
     agents_.reset(); // Or they would look for another node to follow.
     session_table_->close(
         {errc::node_lost, view_.self().address + " has stopped", {}, outcome::unknown});
     view_.close();
     for (const std::weak_ptr in_use = std::exchange(lent_, nullptr); !in_use.expired();) {
-      std::this_thread::yield();
+      os::sleep_for(100us);
     }
   }
 
-  void serve(listen_setup front, const server_options& options) {
-    bound_address_ = front.listener.address;
-    if (!front.listener.socket) {
-      return;
-    }
-    const auto broker = runtime_->broker();
-    const auto silence = options.node_timeout;
-    const auto limit = options.resources.limits.message_bytes;
-    net::serve(
-        broker, std::move(front.listener.socket), silence, limit,
-        [=, here = session_table_, ucx = options.offers_ucx](std::shared_ptr<net::link> socket) {
-          here->accept(ucx ? net::ucx::offering(std::move(socket), broker, silence, limit)
-                           : std::move(socket));
-        },
-        std::move(front.credentials));
+  void serve() {
+    machine_->serve([here = session_table_](const auto& client) { here->accept(client); });
   }
 
   result<void> enter_cluster() {
@@ -244,20 +187,19 @@ public:
       grains(term);
       members.tell(&net::membership::use_lease, term->id());
     };
-    return outcome_of<void>([&](auto done) {
-             lease_.ref().tell(&net::lease_keeper::start, on_term, std::move(done));
-           })
-        .get()
-        .and_then([this] {
-          return outcome_of<void>([this](auto done) {
-                   membership_.ref().tell(&net::membership::join, std::move(done));
-                 })
-              .get();
-        });
+    const auto lease = [&](auto done) {
+      lease_.ref().tell(&net::lease_keeper::start, on_term, std::move(done));
+    };
+    const auto join = [this](auto done) {
+      membership_.ref().tell(&net::membership::join, std::move(done));
+    };
+    return os::await(outcome_of<void>(lease)).and_then([&] {
+      return os::await(outcome_of<void>(join));
+    });
   }
 
   const std::string& address() const override { return view_.self().address; }
-  const std::string& bound_address() const override { return bound_address_; }
+  std::string bound_address() const override { return machine_->bound_address(); }
 
   void report_problems(std::vector<std::string> problems) override {
     amend([problems = std::move(problems)](node_info& own) { own.problems = problems; });
@@ -270,7 +212,7 @@ public:
   cluster open_client() override { return own_client(actors::client_kind::other); }
 
   result<void> drain(const std::function<void()>& on_progress) override {
-    const auto began = steady_clock::now();
+    const auto began = os::now();
     session_table_->forbid_pauses();
     for (auto& device : devices_) {
       device.ref().tell(&actors::device_grain::refuse_new_queues);
@@ -278,15 +220,15 @@ public:
     auto drained = drain_grains(on_progress);
     while (true) {
       // Such a member gives up by itself, or else loses its lease.
-      if (is_needed_for_saves(steady_clock::now() - began)) {
+      if (is_needed_for_saves(os::now() - began)) {
         on_progress();
-      } else if (steady_clock::now() >= began + drain_time_ || !has_work()) {
+      } else if (os::now() >= began + drain_time_ || !has_work()) {
         if (view_.self().holds_store && keeps_saves_) {
           have_members_save(*store_, view_, drain_time_, on_progress);
         }
         return drained;
       }
-      std::this_thread::sleep_for(drain_poll_interval);
+      os::sleep_for(drain_poll_interval);
     }
   }
 
@@ -295,13 +237,18 @@ public:
     std::call_once(scratch_removed_, [this] { scratch_.clear(); });
   }
 
-private:
-  static unsigned pool_size(const embedded_options& resources) {
-    return resources.compilers != 0 ? resources.compilers : usable_cores();
+  void abandon() override {
+    is_abandoned_ = true;
+    grains_.abandon();
   }
 
-  static std::filesystem::path cache_folder(const embedded_options& resources) {
-    return resources.cache_dir.empty() ? os::default_cache_dir() : resources.cache_dir;
+private:
+  std::vector<std::unique_ptr<gpu::compiler::job_runner>> make_compilers(bool has_toolchain,
+                                                                         unsigned wanted) {
+    const auto count = wanted != 0 ? wanted : machine_->cores();
+    std::vector<std::unique_ptr<gpu::compiler::job_runner>> made(has_toolchain ? count : 0);
+    std::ranges::generate(made, [this] { return machine_->make_compiler(); });
+    return made;
   }
 
   cluster own_client(actors::client_kind kind) {
@@ -319,6 +266,9 @@ private:
   /// Only the first call does anything, or fails.
   result<void> drain_grains(const std::function<void()>& on_progress) {
     result<void> drained;
+    if (is_abandoned_) {
+      return drained;
+    }
     std::call_once(grains_drained_, [&] {
       amend([](node_info& own) { own.is_draining = true; });
       drained = grains_.drain(drain_time_, keeps_saves_, [&](std::size_t) { on_progress(); });
@@ -338,10 +288,10 @@ private:
 
   bool has_work() {
     return session_table_->has_work() || std::ranges::any_of(devices_, [](auto& device) {
-             return *outcome_of<bool>([&](auto done) {
-                       device.ref().tell(&actors::device_grain::has_worked_within, settling_time,
-                                         std::move(done));
-                     }).get();
+             return *os::await(outcome_of<bool>([&](auto done) {
+               device.ref().tell(&actors::device_grain::has_worked_within, settling_time,
+                                 std::move(done));
+             }));
            });
   }
 
@@ -355,15 +305,15 @@ private:
 
   const std::chrono::milliseconds drain_time_;
   const bool keeps_saves_;
+  bool is_abandoned_ = false;
   std::once_flag grains_drained_;
   std::once_flag scratch_removed_;
-  std::string bound_address_;
 
   // Each part uses those above it, and ends before them.
   std::vector<os::temporary_folder> scratch_;
   const std::shared_ptr<actors::trace_collector> traces_ =
       std::make_shared<actors::trace_collector>();
-  const std::unique_ptr<net::runtime> runtime_;
+  const std::unique_ptr<platform> machine_;
   const std::unique_ptr<net::store> store_;
   const std::unique_ptr<save_recorder> recorder_;
   const std::shared_ptr<session_table> session_table_ = std::make_shared<session_table>();
@@ -380,55 +330,53 @@ private:
   std::shared_ptr<lent_parts> lent_;
 };
 
-result<node_setup> set_up_node(const server_options& options, const listen_setup& front) {
+result<node_setup> set_up_node(const server_options& options, std::unique_ptr<platform> machine) {
   auto types = actors::complete_grain_types(options.resources.grains);
   if (!types) {
     return fail(std::move(types.error()));
   }
-  auto devices = open_devices(options.resources.devices, options.on_device_lost);
+  auto devices = open_devices(options.resources.devices, options.on_device_lost,
+                              std::bind_front(&platform::open_device, machine.get()));
   if (!devices) {
     return fail(std::move(devices.error()));
   }
   auto toolchain = gpu::compiler::toolchain_version();
-  auto self = describe(options, front.advertised, toolchain.value_or(""), *devices, *types);
+  auto self = describe(options, *machine, toolchain.value_or(""), *devices, *types);
   actors::grain_runtime::settings grains{
       std::move(*types),
       options.resources.limits,
       {},
-      options.resources.grains.empty() ? 1 : std::max(usable_cores(), 2U),
+      options.resources.grains.empty() ? 1 : std::max(machine->cores(), 2U),
       options.resources.grains.empty() ? 1 : state_file_threads};
   grains.store_may_close = !options.join.empty();
   grains.limits.json_depth = std::min(grains.limits.json_depth, max_json_depth);
-  auto runtime = net::runtime::start(service_threads + grains.grain_threads + grains.disk_threads +
-                                     static_cast<unsigned>(self.devices.size()));
-  auto dial = [broker = runtime->broker(), limit = options.node_timeout, shown = front.credentials](
-                  const std::string& to) { return net::ucx::dial(broker, to, limit, shown); };
-  auto admitted = gain_admission(options, self, *runtime, dial);
+  machine->start_actors(service_threads + grains.grain_threads + grains.disk_threads +
+                        static_cast<unsigned>(self.devices.size()));
+  auto dial = machine->make_dialer();
+  auto admitted = gain_admission(options, self, *machine, dial);
   if (!admitted) {
     return fail(std::move(admitted.error()));
   }
   grains.folder = admitted->folder;
   grains.is_store_in_memory = admitted->location.kind == store_location::medium::memory;
-  return node_setup{std::move(self),     std::move(toolchain), std::move(*devices),
-                    std::move(grains),   std::move(runtime),   std::move(dial),
-                    std::move(*admitted)};
+  return node_setup{std::move(machine), std::move(self), std::move(toolchain), std::move(*devices),
+                    std::move(grains),  std::move(dial), std::move(*admitted)};
 }
 
 } // namespace
 
 result<std::unique_ptr<server>> server::start(const server_options& options) {
-  if (const auto loaded = options.offers_ucx ? net::ucx::load() : result<void>(); !loaded) {
-    return fail(loaded.error());
-  }
-  auto front = set_up_listening(options);
-  if (!front) {
-    return fail(std::move(front.error()));
-  }
-  return set_up_node(options, *front).and_then([&](node_setup laid) {
+  return open_this_machine(options).and_then(
+      [&](std::unique_ptr<platform> machine) { return start(options, std::move(machine)); });
+}
+
+result<std::unique_ptr<server>> server::start(const server_options& options,
+                                              std::unique_ptr<platform> machine) {
+  return set_up_node(options, std::move(machine)).and_then([&](node_setup laid) {
     auto node = std::make_unique<wired_server>(options, std::move(laid));
     // Those who turn to it as soon as it is on the list wait in the socket's backlog.
     return node->enter_cluster().map([&] {
-      node->serve(std::move(*front), options);
+      node->serve();
       return std::unique_ptr<server>(std::move(node));
     });
   });

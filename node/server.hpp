@@ -16,6 +16,8 @@ class link;
 
 namespace gpubridge::node {
 
+class platform;
+
 /// What a node that does not listen goes by.
 inline constexpr const char* embedded_address = "embedded";
 /// Within the 30 s that process managers commonly allow between SIGTERM and SIGKILL.
@@ -66,6 +68,8 @@ class server {
 public:
   /// Returns once the node serves and has joined.
   static result<std::unique_ptr<server>> start(const server_options& options);
+  static result<std::unique_ptr<server>> start(const server_options& options,
+                                               std::unique_ptr<platform> machine);
 
   server(const server&) = delete;
   server& operator=(const server&) = delete;
@@ -74,7 +78,7 @@ public:
   /// HOST:PORT, as the other nodes and the clients are given it.
   virtual const std::string& address() const = 0;
   /// Where it listens, with the port that was bound.
-  virtual const std::string& bound_address() const = 0;
+  virtual std::string bound_address() const = 0;
 
   /// Replaces what `node_info::problems` says of devices that other processes should serve.
   virtual void report_problems(std::vector<std::string> problems) = 0;
@@ -94,6 +98,10 @@ public:
   /// For a node that does not listen: saves the grains, logs a failure, and removes the files of a
   /// store in memory. Any threads may call it, and all return when the first has finished.
   virtual void stop_grains() = 0;
+
+  /// For a simulated node that has been killed: its grains end with no hook and no save, even
+  /// during `drain`.
+  virtual void abandon() = 0;
 
 protected:
   server() = default;

@@ -14,6 +14,7 @@
 #include "cluster/membership.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::node {
 
@@ -40,7 +41,7 @@ struct services {
   /// The address of the other node that holds the cluster store, if any.
   std::string store_holder;
   std::shared_ptr<actors::trace_collector> traces;
-  std::chrono::steady_clock::time_point started_at = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point started_at = os::now();
   /// Those that came over a socket.
   std::shared_ptr<std::atomic<std::uint64_t>> connections =
       std::make_shared<std::atomic<std::uint64_t>>();

@@ -1,13 +1,13 @@
 #include "node/store_closing.hpp"
 
-#include <thread>
-
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
 #include "cluster/store/keys.hpp"
 #include "node/folders/store_calls.hpp"
 #include "os/log.hpp"
+#include "os/thread.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::node {
 
@@ -26,7 +26,7 @@ std::uint64_t grains_left_on(net::peers& view, const node_info& member,
                                        done(net::reply_as<node_statistics>(std::move(body)));
                                      });
   });
-  if (answer.wait_for(patience) == std::future_status::timeout) {
+  if (!os::wait_for(answer, patience)) {
     return 1;
   }
   std::uint64_t left = 0;
@@ -52,7 +52,7 @@ void have_members_save(net::store& own, net::peers& view, std::chrono::milliseco
   }
   auto fewest = UINT64_MAX;
   for (auto moved_at = net::running_time(); net::running_time() - moved_at < patience;
-       std::this_thread::sleep_for(poll_interval)) {
+       os::sleep_for(poll_interval)) {
     std::uint64_t left = 0;
     for (const auto& member : view.members()) {
       left += !member.holds_store && has_own_grains(member) ? grains_left_on(view, member, patience)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 #include <vector>
 
 #include <fcntl.h>
@@ -10,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "os/child_process.hpp"
+#include "os/ids.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::os {
@@ -82,9 +82,7 @@ unique_fd open_stream(const fs::path& path) {
 }
 
 fs::path fresh_draft_name(const fs::path& folder) {
-  std::random_device random;
-  const auto number = std::uniform_int_distribution<std::uint64_t>()(random);
-  return folder / (std::string(atomic_file::draft_prefix) + std::to_string(number));
+  return folder / (std::string(atomic_file::draft_prefix) + std::to_string(random_number()));
 }
 
 bool link_descriptor(int fd, const fs::path& name) {
@@ -262,14 +260,6 @@ result<void> write_file(const fs::path& path, std::span<const std::byte> data, d
     return fail(file.error());
   }
   return file->append(data).and_then([&] { return file->commit(wanted); });
-}
-
-result<void> sync_folder(const std::filesystem::path& folder) {
-  const unique_fd opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!opened || (::fsync(opened.get()) != 0 && errno != EINVAL)) {
-    return system_failure("cannot write to " + folder.string());
-  }
-  return {};
 }
 
 } // namespace gpubridge::os

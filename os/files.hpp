@@ -82,7 +82,4 @@ private:
 result<void> write_file(const std::filesystem::path& path, std::span<const std::byte> data,
                         durability wanted = durability::synced);
 
-/// Makes the names in `folder` last through a power cut.
-result<void> sync_folder(const std::filesystem::path& folder);
-
 } // namespace gpubridge::os

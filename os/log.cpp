@@ -12,7 +12,9 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "os/clock.hpp"
 #include "os/fork.hpp"
+#include "os/simulated_process.hpp"
 #include "os/text_output.hpp"
 
 namespace gpubridge::os {
@@ -42,7 +44,7 @@ std::atomic<log_settings>& settings_in_force() {
 
 std::string timestamp() {
   using namespace std::chrono;
-  const auto now = system_clock::now();
+  const auto now = wall_time();
   return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(system_clock::to_time_t(now)),
                      duration_cast<milliseconds>(now.time_since_epoch()).count() % 1000);
 }
@@ -50,8 +52,8 @@ std::string timestamp() {
 std::string line_for(log_level level, std::string_view message) {
   const auto name = level_names[static_cast<std::size_t>(level)];
   if (current_log_settings().format == log_format::text) {
-    return fmt::format("{} gpubridge[{}] {}: {}\n", timestamp(), ::getpid(), name,
-                       printable(message));
+    const auto source = simulated != nullptr ? simulated->name() : std::to_string(::getpid());
+    return fmt::format("{} gpubridge[{}] {}: {}\n", timestamp(), source, name, printable(message));
   }
   const auto quoted =
       nlohmann::json(message).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
@@ -75,12 +77,20 @@ log_state& state() {
   return per_process<log_state>();
 }
 
+/// With the state's lock held.
+log_memory& own_memory() {
+  return simulated != nullptr ? simulated->remembered_log() : state().memory;
+}
+
 /// Runs after the exit handlers and the destructors of static objects, which may log.
 [[gnu::destructor]] void flush_at_exit() {
   flush_log(exit_patience);
 }
 
 void write(log_level level, std::string_view message) {
+  if (simulated != nullptr && simulated->name().empty()) {
+    return;
+  }
   if (level >= current_log_settings().level && !state().output.write(line_for(level, message))) {
     const std::scoped_lock lock(state().mutex);
     ++state().memory.dropped_lines;
@@ -91,15 +101,15 @@ void write(log_level level, std::string_view message) {
 void keep(std::string_view kind, std::string_view message,
           std::uint64_t log_memory::* count = nullptr) {
   const std::scoped_lock lock(state().mutex);
-  auto& memory = state().memory;
+  auto& memory = own_memory();
   if (count != nullptr) {
     ++(memory.*count);
   }
   if (std::ranges::count(memory.recent, kind, &kept_record::kind) == max_kept_of_a_kind) {
     memory.recent.erase(std::ranges::find(memory.recent, kind, &kept_record::kind));
   }
-  memory.recent.push_back({std::chrono::system_clock::now(), std::string(kind),
-                           std::string(message.substr(0, max_kept_bytes))});
+  memory.recent.push_back(
+      {wall_time(), std::string(kind), std::string(message.substr(0, max_kept_bytes))});
 }
 
 /// The bytes of the character at the start, or 0 if that is a control character or not UTF-8.
@@ -171,7 +181,7 @@ void flush_log(std::chrono::milliseconds patience) {
 
 log_memory remembered_log() {
   const std::scoped_lock lock(state().mutex);
-  return state().memory;
+  return own_memory();
 }
 
 std::string printable(std::string_view text) {

@@ -4,7 +4,6 @@
 #include <cassert>
 
 #include "cluster/runtime/timers.hpp"
-#include "gpu/compiler/worker.hpp"
 
 namespace gpubridge::actors {
 
@@ -20,26 +19,30 @@ constexpr auto round_interval = std::chrono::milliseconds(250);
 /// any compiler on any node can take any job.
 class compiler {
 public:
-  compiler(const net::actor_ref<compiler>& /*self*/, const node_limits& limits) : worker_(limits) {}
+  compiler(const net::actor_ref<compiler>& /*self*/,
+           std::unique_ptr<gpu::compiler::job_runner> worker)
+      : worker_(std::move(worker)) {}
 
   void compile(shared_job job, compile_handler done) {
-    worker_.start(std::move(job), [done = std::move(done)](gpu::compiler::job_outcome outcome) {
+    worker_->start(std::move(job), [done = std::move(done)](gpu::compiler::job_outcome outcome) {
       done(std::move(outcome).map([](auto code) { return compilation{std::move(code)}; }));
     });
   }
 
-  void cancel() { worker_.cancel(); }
+  void cancel() { worker_->cancel(); }
 
 private:
-  gpu::compiler::worker worker_;
+  std::unique_ptr<gpu::compiler::job_runner> worker_;
 };
 
-compiler_pool::compiler_pool(net::actor_ref<compiler_pool> self, net::runtime& runtime,
-                             net::peers& view, unsigned size, const node_limits& limits,
+compiler_pool::compiler_pool(net::actor_ref<compiler_pool> self, net::spawner& actors,
+                             net::peers& view,
+                             std::vector<std::unique_ptr<gpu::compiler::job_runner>> runners,
                              trace_collector& traces)
-    : self_(std::move(self)), view_(view), traces_(traces), slots_(size) {
-  for (auto& place : slots_) {
-    place.actor = std::make_unique<net::actor<compiler>>(runtime.spawn(), limits);
+    : self_(std::move(self)), view_(view), traces_(traces) {
+  for (auto& runner : runners) {
+    slots_.emplace_back().actor =
+        std::make_unique<net::actor<compiler>>(actors.spawn(), std::move(runner));
   }
 }
 

@@ -8,12 +8,11 @@
 #include <string>
 #include <vector>
 
-#include <gpubridge/limits.hpp>
-
 #include "actors/compile/code_source.hpp"
 #include "actors/tracing/trace_collector.hpp"
 #include "cluster/peers.hpp"
-#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/actor.hpp"
+#include "gpu/compiler/worker.hpp"
 
 namespace gpubridge::actors {
 
@@ -26,8 +25,9 @@ class compiler_pool {
 public:
   enum class placement : std::uint8_t { anywhere, here, here_if_idle };
 
-  compiler_pool(net::actor_ref<compiler_pool> self, net::runtime& runtime, net::peers& view,
-                unsigned size, const node_limits& limits, trace_collector& traces);
+  compiler_pool(net::actor_ref<compiler_pool> self, net::spawner& actors, net::peers& view,
+                std::vector<std::unique_ptr<gpu::compiler::job_runner>> runners,
+                trace_collector& traces);
   compiler_pool(const compiler_pool&) = delete;
   compiler_pool& operator=(const compiler_pool&) = delete;
   ~compiler_pool();

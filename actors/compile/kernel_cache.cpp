@@ -63,14 +63,14 @@ private:
   gpu::compiler::disk_cache files_;
 };
 
-kernel_cache::kernel_cache(net::actor_ref<kernel_cache> self, net::runtime& runtime,
+kernel_cache::kernel_cache(net::actor_ref<kernel_cache> self, net::spawner& actors,
                            net::peers& view, net::actor_ref<compiler_pool> pool,
                            result<std::string> toolchain, std::filesystem::path folder,
                            const node_limits& limits, trace_collector& traces)
     : self_(std::move(self)), view_(view), traces_(traces), pool_(std::move(pool)),
       own_toolchain_(std::move(toolchain)), source_limit_bytes_(limits.source_bytes),
       memory_(limits.memory_cache_bytes),
-      disk_(std::make_unique<net::actor<disk>>(runtime.spawn(), std::move(folder),
+      disk_(std::make_unique<net::actor<disk>>(actors.spawn(), std::move(folder),
                                                limits.disk_cache_bytes)) {}
 
 kernel_cache::~kernel_cache() = default;

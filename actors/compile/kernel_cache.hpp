@@ -32,7 +32,7 @@ public:
   using responder = net::channel::reply_handler;
 
   /// `toolchain` is this node's version, or why it has no compiler.
-  kernel_cache(net::actor_ref<kernel_cache> self, net::runtime& runtime, net::peers& view,
+  kernel_cache(net::actor_ref<kernel_cache> self, net::spawner& actors, net::peers& view,
                net::actor_ref<compiler_pool> pool, result<std::string> toolchain,
                std::filesystem::path folder, const node_limits& limits, trace_collector& traces);
   kernel_cache(const kernel_cache&) = delete;

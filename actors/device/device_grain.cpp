@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
@@ -40,13 +41,13 @@ void device_grain::retire(const std::string& reason) {
   if (on_overdue_) {
     on_overdue_(self_.callback(&device_grain::give_up, reason));
   } else {
-    evict_grains(reason, std::chrono::steady_clock::now() + max_eviction_time, true);
+    evict_grains(reason, os::now() + max_eviction_time, true);
   }
 }
 
 void device_grain::evict_grains(const std::string& reason,
                                 std::chrono::steady_clock::time_point deadline, bool may_be_more) {
-  if (may_be_more && std::chrono::steady_clock::now() < deadline) {
+  if (may_be_more && os::now() < deadline) {
     context_.make_room(all_memory, self_.callback(&device_grain::evict_grains, reason, deadline));
   } else {
     give_up(reason);
@@ -55,7 +56,7 @@ void device_grain::evict_grains(const std::string& reason,
 
 void device_grain::has_worked_within(std::chrono::milliseconds span,
                                      const std::function<void(bool)>& answer) const {
-  const auto then = std::chrono::steady_clock::now() - span;
+  const auto then = os::now() - span;
   answer(std::ranges::any_of(
       sessions_, [then](const auto& entry) { return entry.second.has_worked_since(then); }));
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/clock.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
@@ -49,7 +51,7 @@ bool device_session::has_worked_since(std::chrono::steady_clock::time_point then
 }
 
 void device_session::advance() {
-  last_advance_ = std::chrono::steady_clock::now();
+  last_advance_ = os::now();
   while (const auto woken = context_.resources.next_woken()) {
     if (woken->is == waiter_id::kind::other) {
       if (const auto wait = waits_.find(woken->number); wait != waits_.end() && wait->second()) {

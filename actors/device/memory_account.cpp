@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "gpu/memory/margins.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::actors {
 
@@ -12,11 +13,6 @@ namespace {
 
 /// About what the records of one buffer take of the node's own memory.
 constexpr std::uint64_t bookkeeping_bytes = 768;
-
-std::uint64_t next_client() {
-  static std::atomic<std::uint64_t> last;
-  return ++last;
-}
 
 } // namespace
 
@@ -54,7 +50,7 @@ private:
 };
 
 memory_account::memory_account(gpu::device& device, std::uint64_t quota_bytes, bool is_guarded)
-    : device_(device), owner_{next_client(), is_guarded}, quota_bytes_(quota_bytes) {}
+    : device_(device), owner_{os::next_id(), is_guarded}, quota_bytes_(quota_bytes) {}
 
 std::uint64_t memory_account::cost_of(std::uint64_t size_bytes) const {
   return size_bytes > device_.info().memory_bytes

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
@@ -11,7 +12,6 @@ namespace gpubridge::actors {
 namespace {
 
 using namespace std::chrono_literals;
-using std::chrono::steady_clock;
 
 /// How long a busy grain keeps its thread from the others.
 constexpr auto time_slice = 1ms;
@@ -32,7 +32,7 @@ activation::activation(grain_services& node, placing where, std::string name,
                        net::grain_listing acquired)
     : node_(node), where_(std::move(where)),
       strand_(std::make_shared<grain_strand>(node.threads, std::move(name), identity)),
-      term_(std::move(term)), last_call_(steady_clock::now()) {
+      term_(std::move(term)), last_call_(os::now()) {
   if (term_) {
     saver_.emplace(grain_saver::setting{*this, *strand_, *node.checkpoints, where_.tally,
                                         where_.type.options.saving},
@@ -147,7 +147,7 @@ void activation::probe_if_running(messages::probe_grain search,
 
 detail::detached activation::work(std::shared_ptr<activation> self) {
   self->idle_since_ = time_point::max();
-  auto slice_end = steady_clock::now() + time_slice;
+  auto slice_end = os::now() + time_slice;
   while (auto turn = self->next_turn()) {
     self->strand_->begin_turn();
     const auto outcome = co_await std::move(*turn);
@@ -156,9 +156,9 @@ detail::detached activation::work(std::shared_ptr<activation> self) {
     }
     self->needs_accounting_ |= self->strand_->has_others();
     co_await self->strand_->others();
-    if (steady_clock::now() >= slice_end) {
+    if (os::now() >= slice_end) {
       co_await self->strand_->yield();
-      slice_end = steady_clock::now() + time_slice;
+      slice_end = os::now() + time_slice;
     }
   }
   self->rest();
@@ -180,7 +180,7 @@ std::optional<task<void>> activation::next_turn() {
   if (grain_ && grain_->commands().needs_tending()) {
     return go_back_if_fails(grain_->commands().tend());
   }
-  const auto now = steady_clock::now();
+  const auto now = os::now();
   if (!grain_ && !where_.inbox->poll(shared_from_this())) {
     if (is_stopping_ || (saver_ && (on_evicted_ || now >= idle_deadline()))) {
       end(failure_if(setback_ != nullptr, setback_.get()));
@@ -288,7 +288,7 @@ void activation::rest() {
   if (has_ended_) {
     return;
   }
-  const auto now = steady_clock::now();
+  const auto now = os::now();
   const auto evictable_from = last_save_failed_ ? last_call_ + pause_after_failed_save : now;
   held_bytes_ =
       grain_ && grain_->has_used_device() ? std::max<std::uint64_t>(grain_->named_bytes(), 1) : 0;

@@ -4,17 +4,16 @@
 
 #include "actors/grains/activation.hpp"
 #include "actors/grains/call_answer.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
-
-using std::chrono::steady_clock;
 
 task<void> activation::reacquire() {
   const auto term = term_;
   const auto outcome = co_await saver_->state().reacquire(term->id());
   needs_reacquire_ = !outcome || term != term_;
-  reacquire_from_ = outcome ? time_point() : steady_clock::now() + lapse_check_interval;
+  reacquire_from_ = outcome ? time_point() : os::now() + lapse_check_interval;
 }
 
 task<void> activation::restore() {
@@ -87,7 +86,7 @@ task<void> activation::serve(std::list<waiting_call> calls) {
       whole.error().work = outcome::unknown;
     }
   }
-  last_call_ = steady_clock::now();
+  last_call_ = os::now();
   // Only for a grain that is called often.
   queue_kept_until_ = last_call_ < queue_kept_until_ ? last_call_ + queue_idle_time : last_call_;
 
@@ -144,7 +143,7 @@ task<void> activation::account(bool has_failed, bool is_const) {
 task<void> activation::checkpoint() {
   is_checkpoint_due_ = false;
   saver_->on_checkpoint_begun();
-  const auto began = steady_clock::now();
+  const auto began = os::now();
   auto captured = co_await grain_->capture(save_purpose::checkpoint);
   if (!captured) {
     ++where_.tally.failed_saves;
@@ -152,8 +151,7 @@ task<void> activation::checkpoint() {
     co_return;
   }
   const auto moved_bytes = *captured ? (*captured)->moved_bytes + (*captured)->fields.size() : 0;
-  auto permit =
-      node_.checkpoints->begin(grain_->saved_bytes(), steady_clock::now() - began, moved_bytes);
+  auto permit = node_.checkpoints->begin(grain_->saved_bytes(), os::now() - began, moved_bytes);
   if (!*captured) {
     co_return;
   }
@@ -224,7 +222,7 @@ task<void> activation::depart() {
     os::log_error(fmt::format("{} stays active: {}", name(), saved.error().message));
     grain_->stay();
     last_save_failed_ = true;
-    last_call_ = steady_clock::now();
+    last_call_ = os::now();
     end_eviction();
   }
 }

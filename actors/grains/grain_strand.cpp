@@ -6,6 +6,7 @@
 #include "client/hosting/callee.hpp"
 #include "cluster/runtime/strand.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -62,8 +63,7 @@ void grain_strand::background_home::resume_after(std::shared_ptr<detail::future_
 }
 
 void grain_strand::begin_turn() {
-  stamp_.since_ns =
-      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  stamp_.since_ns = std::chrono::nanoseconds(os::wall_time().time_since_epoch()).count();
 }
 
 void grain_strand::abandon_grain_waits(const error& cause) {

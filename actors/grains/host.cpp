@@ -6,6 +6,7 @@
 
 #include "actors/grains/compiler_grain.hpp"
 #include "client/hosting/hosting.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -118,9 +119,8 @@ void grain_host::locate(messages::locate_grain wanted, call_source from, respond
   } else if (is_new && term_ && !has_store()) {
     conclude(name, without_store());
   } else if (is_new) {
-    node_.directory.look_up(
-        name, type != nullptr && placer_.wants_loads(std::chrono::steady_clock::now()),
-        self_.callback(&grain_host::on_looked_up, name));
+    node_.directory.look_up(name, type != nullptr && placer_.wants_loads(os::now()),
+                            self_.callback(&grain_host::on_looked_up, name));
   }
 }
 

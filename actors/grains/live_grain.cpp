@@ -7,6 +7,7 @@
 #include "actors/grains/commands/turn_log.hpp"
 #include "client/hosting/hosting.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -19,7 +20,7 @@ using std::chrono::steady_clock;
 constexpr std::chrono::minutes wary_time{1};
 
 steady_clock::time_point from_now(std::chrono::milliseconds delay) {
-  return steady_clock::now() + net::bounded(delay);
+  return os::now() + net::bounded(delay);
 }
 
 error cannot_save(error cause) {
@@ -80,8 +81,7 @@ void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
   may_need_undoing_ = saver_ != nullptr && may_change_fields;
   if (may_need_undoing_ && (is_unproven || tally_.uses_device)) {
     const auto wary_until = tally_.wary_until.load();
-    const bool is_likely =
-        is_unproven || (wary_until != time_point() && steady_clock::now() < wary_until);
+    const bool is_likely = is_unproven || (wary_until != time_point() && os::now() < wary_until);
     fields_.remember(object_.get(), is_likely);
     if (is_likely) {
       backup_ = std::make_unique<buffer_backup>(buffers_, queue_);
@@ -90,7 +90,7 @@ void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
 }
 
 task<void> live_grain::undo(error refusal) {
-  tally_.wary_until = steady_clock::now() + wary_time;
+  tally_.wary_until = os::now() + wary_time;
   const auto backup = std::move(backup_);
   const auto is_beyond_backup = [&](const auto& named) {
     return !(backup && backup->has(named.first)) && queue_.log() != nullptr &&

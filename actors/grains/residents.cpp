@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/clock.hpp"
+
 namespace gpubridge::actors {
 
 void residents::add_device(grain_device& home_device, evictor::poster post) {
@@ -32,7 +34,7 @@ void residents::count(const std::vector<grain_type>& types, messages::node_stati
     sheet.grains.push_back({type.name, active, activations, tally.calls, tally.failed_calls,
                             tally.saves, tally.failed_saves});
   }
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = os::now();
   for (const auto& grain : all()) {
     const auto& first = *grain->members.front();
     auto since = first.unsaved_since();

@@ -2,20 +2,21 @@
 
 #include <future>
 #include <set>
-#include <thread>
 
 #include "actors/device/resources.hpp"
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
 #include "client/hosting/hosting.hpp"
 #include "cluster/runtime/actor_pool.hpp"
+#include "os/clock.hpp"
+#include "os/thread.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::actors {
 
 namespace {
 
 using namespace std::chrono_literals;
-using std::chrono::steady_clock;
 
 constexpr unsigned max_workers = 1024;
 /// For grains whose waits have all been failed.
@@ -59,7 +60,7 @@ result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own
 }
 
 struct grain_runtime::parts {
-  parts(net::runtime& actors, net::peers& view, net::store& shared, settings chosen)
+  parts(net::spawner& actors, net::peers& view, net::store& shared, settings chosen)
       : self(view.self()), types(std::move(chosen.types)),
         disk(net::make_actor_pool(actors, chosen.disk_threads)),
         services{self.address,
@@ -85,7 +86,7 @@ struct grain_runtime::parts {
   net::actor<grain_host> host;
 };
 
-grain_runtime::grain_runtime(net::runtime& actors, net::peers& view, net::store& shared,
+grain_runtime::grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
                              settings chosen)
     : parts_(std::make_unique<parts>(actors, view, shared, std::move(chosen))) {}
 
@@ -165,8 +166,7 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
   auto counted_at = moved_at;
   std::optional<std::uint64_t> fewest;
   bool has_hurried = false;
-  while (left.wait_for(std::min(drain_poll_interval, patience / 4)) ==
-         std::future_status::timeout) {
+  while (!os::wait_for(left, std::min(drain_poll_interval, patience / 4))) {
     const auto now = net::running_time();
     const auto made = progress();
     bool has_moved = std::exchange(seen, made) != made;
@@ -193,7 +193,11 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
       host.tell(&grain_host::on_stall);
     }
   }
-  return left.get();
+  return os::await(std::move(left));
+}
+
+void grain_runtime::abandon() {
+  parts_->host.ref().tell(&grain_host::give_up);
 }
 
 bool grain_runtime::is_vacant() const {
@@ -204,9 +208,9 @@ void grain_runtime::stop() {
   if (parts_->client) {
     client::hosting::close(*parts_->client);
   }
-  const auto deadline = steady_clock::now() + unwinding_patience;
-  while (!is_vacant() && steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(1ms);
+  const auto deadline = os::now() + unwinding_patience;
+  while (!is_vacant() && os::now() < deadline) {
+    os::sleep_for(1ms);
   }
   parts_->services.threads->close();
   parts_->disk->close();

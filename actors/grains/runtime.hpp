@@ -12,7 +12,7 @@
 #include "actors/device/eviction_hook.hpp"
 #include "actors/grains/saving/state_files.hpp"
 #include "cluster/peers.hpp"
-#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {
@@ -41,7 +41,7 @@ public:
     bool is_store_in_memory = false;
   };
 
-  grain_runtime(net::runtime& actors, net::peers& view, net::store& shared, settings chosen);
+  grain_runtime(net::spawner& actors, net::peers& view, net::store& shared, settings chosen);
   grain_runtime(const grain_runtime&) = delete;
   grain_runtime& operator=(const grain_runtime&) = delete;
   /// Comes after `stop`.
@@ -71,6 +71,8 @@ public:
   /// grains that are left. It fails if any state is lost, or a grain's call or stream is cut off.
   result<void> drain(std::chrono::milliseconds patience, bool saves,
                      const std::function<void(std::size_t)>& on_progress = {});
+  /// In place of `drain`: ends each grain with no hook and no save.
+  void abandon();
   /// Whether no call is running or waiting.
   bool is_vacant() const;
   /// After `drain`. It waits for the application's code to return.

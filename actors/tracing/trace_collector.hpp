@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cluster/transport/link.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -16,9 +17,7 @@ namespace gpubridge::actors {
 class trace_collector {
 public:
   /// The clock that spans are given in.
-  static std::chrono::nanoseconds now() {
-    return std::chrono::steady_clock::now().time_since_epoch();
-  }
+  static std::chrono::nanoseconds now() { return os::now().time_since_epoch(); }
 
   // The requests of messages/observation.hpp.
   result<messages::trace_clock> start(const net::link& client, std::uint64_t id);

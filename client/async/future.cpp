@@ -8,7 +8,9 @@
 #include "cluster/runtime/exception_guard.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::detail {
 
@@ -17,7 +19,7 @@ namespace {
 /// A lost node fails thousands of futures with one cause, and a line a second says as much.
 void log_unless_repeated(const std::string& text) {
   static std::atomic<std::size_t> last{0};
-  const auto second = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::seconds(1);
+  const auto second = os::now().time_since_epoch() / std::chrono::seconds(1);
   const auto mark = std::hash<std::string>{}(text) + second;
   if (last.exchange(mark) != mark) {
     os::log_warning(text);
@@ -65,7 +67,7 @@ result<void> future_core::wait() {
     return fail(errc::would_block, "get() would block a thread that runs actors; use then()",
                 outcome::unknown);
   }
-  settled_signal_.wait(lock, [this] { return settled_; });
+  os::wait(settled_signal_, lock, [this] { return settled_; });
   return {};
 }
 

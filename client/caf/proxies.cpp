@@ -1,7 +1,6 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <random>
 #include <unordered_map>
 
 #include <caf/actor_system.hpp>
@@ -14,6 +13,7 @@
 #include <gpubridge/caf/then.hpp>
 
 #include "cluster/runtime/seam/caf_version.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::msg {
 
@@ -163,10 +163,7 @@ private:
   }
 
   /// Far from any other owner's, on this device or another, and from 0.
-  static std::uint64_t draw_first_id() {
-    std::random_device entropy;
-    return std::uniform_int_distribution<std::uint64_t>(1, UINT64_MAX / 2)(entropy);
-  }
+  static std::uint64_t draw_first_id() { return os::random_number(1, UINT64_MAX / 2); }
 
   const cluster cluster_;
   const device_filter filter_;

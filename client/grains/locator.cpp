@@ -1,12 +1,11 @@
 #include "client/grains/locator.hpp"
 
 #include "client/session/cluster_state.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::client {
 
 namespace {
-
-using std::chrono::steady_clock;
 
 /// Each costs the cluster store a transaction or two.
 constexpr std::size_t max_searches = 512;
@@ -67,8 +66,7 @@ void grain_locator::begin(search current) {
 void grain_locator::ask(search current, const node_info& member) {
   ++current.hops;
   std::unique_lock lock(mutex_);
-  std::erase_if(outages_,
-                [](const auto& entry) { return entry.second.until < steady_clock::now(); });
+  std::erase_if(outages_, [](const auto& entry) { return entry.second.until < os::now(); });
   const auto known = outages_.find(member.incarnation);
   auto obstacle = known != outages_.end() ? std::optional(known->second.cause) : std::nullopt;
   lock.unlock();
@@ -92,7 +90,7 @@ void grain_locator::on_answer(search current, const std::shared_ptr<connection>&
     if (node->is_closed() && found.error().code != errc::cancelled) {
       found.error().code = errc::unavailable;
       const std::scoped_lock lock(mutex_);
-      outages_.insert({incarnation, {found.error(), steady_clock::now() + redial_interval}});
+      outages_.insert({incarnation, {found.error(), os::now() + redial_interval}});
     }
     give_up(current, std::move(found.error()));
   } else if (found->ticket.entry != 0) {

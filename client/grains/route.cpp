@@ -1,11 +1,12 @@
 #include "client/grains/route.hpp"
 
 #include <cassert>
-#include <random>
 
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
+#include "os/ids.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::client {
@@ -13,7 +14,6 @@ namespace gpubridge::client {
 namespace {
 
 using namespace std::chrono_literals;
-using std::chrono::steady_clock;
 
 constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
 constexpr std::size_t window_calls = 1024;
@@ -28,8 +28,7 @@ constexpr std::uint64_t envelope_bytes = 128;
 constexpr unsigned max_logged_a_second = 10;
 
 std::uint64_t draw_first_call() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<std::uint64_t>(1, UINT64_MAX / 2)(entropy);
+  return os::random_number(1, UINT64_MAX / 2);
 }
 
 /// None after the first, which is usually a grain that has gone idle or moved.
@@ -44,7 +43,7 @@ route_context::route_context(std::weak_ptr<cluster_state> owner, const client_op
       budget(full_client, overfull_client), last_call(draw_first_call()) {}
 
 bool route_context::may_log() {
-  const auto second = steady_clock::now().time_since_epoch() / 1s;
+  const auto second = os::now().time_since_epoch() / 1s;
   if (logged_in_second.exchange(second) != second) {
     logged_lines = 0;
   }

@@ -1,6 +1,5 @@
 #include <gpubridge/collective.hpp>
 
-#include <random>
 #include <set>
 
 #include <fmt/core.h>
@@ -8,6 +7,7 @@
 #include "client/queues/sharing.hpp"
 #include "client/session/handle_access.hpp"
 #include "messages/collective_plan.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge {
 
@@ -86,8 +86,7 @@ void enqueue(std::span<const member> members, collective_shape shape, combiner o
   }
   shape.members = static_cast<std::uint32_t>(members.size());
   shape.size_bytes = members[0].data.size_bytes();
-  thread_local std::random_device entropy;
-  const auto id = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  const auto id = os::random_number();
   std::vector<std::shared_ptr<client::node_step>> steps;
   for (std::uint32_t rank = 0; rank < shape.members; ++rank) {
     std::vector<messages::collective_peer> peers;

@@ -48,11 +48,6 @@ void advance(messages::buffer_range& range, std::uint64_t count) {
 
 } // namespace
 
-messages::resource_id next_resource_id() {
-  static std::atomic<messages::resource_id> last;
-  return ++last;
-}
-
 bool flow_context::has_window() const {
   return is_within(in_flight, connection_window);
 }
@@ -221,8 +216,10 @@ bool queue_flow::is_fenced(const queued_step& next, flow_context& shared) const 
     return false;
   }
   // A replay does not name the buffers of its list.
-  auto found = std::holds_alternative<messages::replay_step>(next.step) ? shared.fences.begin()
-                                                                        : shared.fences.end();
+  auto found = std::holds_alternative<messages::replay_step>(next.step)
+                   ? std::ranges::max_element(shared.fences, {},
+                                              [](const auto& each) { return each.second.id; })
+                   : shared.fences.end();
   for (auto used = next.uses.begin(); found == shared.fences.end() && used != next.uses.end();
        ++used) {
     found = shared.fences.find(used->get());

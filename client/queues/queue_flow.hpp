@@ -26,12 +26,10 @@
 #include <vector>
 
 #include "cluster/transport/link.hpp"
+#include "os/ids.hpp"
 #include "os/ring.hpp"
 
 namespace gpubridge::client {
-
-/// Unique in this process, so that a handle can never name another's resource.
-messages::resource_id next_resource_id();
 
 using waiter = std::function<void(result<void>)>;
 
@@ -42,6 +40,7 @@ struct traffic {
 
 /// Keeps commands from a buffer that remote steps may still write, though they are called off.
 struct fence {
+  std::uint64_t id = os::next_id();
   unsigned writers = 0;
   std::vector<messages::resource_id> held_queues;
   std::vector<waiter> held_steps;
@@ -168,7 +167,7 @@ private:
 
   const std::shared_ptr<net::link> wire_;
   const std::uint32_t device_;
-  const messages::resource_id id_ = next_resource_id();
+  const messages::resource_id id_ = os::next_id();
 
   os::ring<entry> backlog_;
   std::uint64_t backlog_bytes_ = 0;

@@ -1,10 +1,9 @@
 #include "client/queues/sharing.hpp"
 
-#include <random>
-
 #include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge {
 
@@ -16,13 +15,11 @@ namespace {
 constexpr std::chrono::milliseconds copy_claim_time = std::chrono::seconds(30);
 
 shared_buffer new_claim_on(const any_buffer& buffer) {
-  thread_local std::random_device entropy;
-  std::uniform_int_distribution<std::uint64_t> any;
   const auto& device = *handle_access::state(buffer)->device();
   return {device.incarnation,
           device.index,
           buffer.type(),
-          {any(entropy), any(entropy)},
+          {os::random_number(), os::random_number()},
           handle_access::offset(buffer),
           buffer.size_bytes()};
 }

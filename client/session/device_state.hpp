@@ -8,6 +8,7 @@
 
 #include "client/hosting/buffer_use.hpp"
 #include "client/session/connection.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::client {
 
@@ -96,7 +97,7 @@ public:
 
 private:
   std::shared_ptr<device_state> device_;
-  messages::resource_id id_ = next_resource_id();
+  messages::resource_id id_ = os::next_id();
 };
 
 inline std::shared_ptr<remote_resource> failed_resource(error cause) {

@@ -12,6 +12,8 @@
 #include "cluster/transport/tls/credentials.hpp"
 #include "cluster/transport/ucx/ucx_link.hpp"
 #include "os/fork.hpp"
+#include "os/thread.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge {
 
@@ -83,11 +85,15 @@ cluster with_members(cluster made) {
   auto answered = std::make_shared<std::promise<void>>();
   handle_access::state(made)->refresh().on_ready(
       [answered](const auto&) { answered->set_value(); });
-  answered->get_future().wait();
+  os::await(answered->get_future());
   return made;
 }
 
 result<cluster> make_remote_cluster(const std::string& address, const client_options& options) {
+  if (os::simulated != nullptr) {
+    return fail(errc::unsupported,
+                "this thread runs a simulated cluster, whose clients come from its connect()");
+  }
   const auto credentials = net::parse_endpoint(address).and_then([&](const net::endpoint&) {
     return net::tls::credentials::load(options.tls_dir, net::tls::holder::client);
   });
@@ -104,7 +110,11 @@ result<cluster> make_remote_cluster(const std::string& address, const client_opt
 } // namespace
 
 void run_in_background(std::function<void()> task) {
-  os::per_process<background>().run(std::move(task));
+  if (os::simulated != nullptr) {
+    os::thread(std::move(task)).detach();
+  } else {
+    os::per_process<background>().run(std::move(task));
+  }
 }
 
 cluster open_cluster(cluster_state::dialer dial, std::string address, const client_options& options,

@@ -4,7 +4,6 @@
 
 #include <condition_variable>
 #include <map>
-#include <thread>
 
 #include <gpubridge/task.hpp>
 
@@ -14,7 +13,10 @@
 #include "client/session/open_cluster.hpp"
 #include "client/streams/device_stages.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/thread.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge {
 
@@ -101,7 +103,7 @@ public:
         lock.lock();
       }
       if (filling_.empty()) {
-        due_ = steady_clock::now() + net::bounded(options_.max_age);
+        due_ = os::now() + net::bounded(options_.max_age);
         work_.notify_one();
       }
       const auto taken =
@@ -142,23 +144,20 @@ public:
   void serve() {
     std::unique_lock lock(mutex_);
     while (!failure_) {
-      if (!filling_.empty() && steady_clock::now() >= due_) {
+      if (os::now() >= next_seal()) {
         seal();
         sealed_by_age_ = 1;
       }
-      // The last first, so that batches leave before more enter.
-      const auto ready = std::find_if(legs_.rbegin(), legs_.rend(), [](const leg& each) {
-        return each.arrived.contains(each.next);
-      });
-      if (ready != legs_.rend()) {
+      if (const auto ready = ready_leg(); ready != legs_.rend()) {
         auto batch = ready->arrived.extract(ready->next++);
         lock.unlock();
         pass(legs_.rend() - ready - 1, batch.key(), std::move(batch.mapped()));
         lock.lock();
-      } else if (filling_.empty()) {
-        work_.wait(lock);
       } else {
-        work_.wait_until(lock, steady_clock::time_point(due_));
+        const auto due = next_seal();
+        os::wait_until(work_, lock, due, [&] {
+          return failure_ || next_seal() < due || ready_leg() != legs_.rend();
+        });
       }
     }
     // Here, since the application's functions may hold the cluster, or this stream.
@@ -169,6 +168,14 @@ public:
   const detail::element item;
 
 private:
+  /// The last first, so that batches leave before more enter.
+  std::vector<leg>::reverse_iterator ready_leg() {
+    return std::find_if(legs_.rbegin(), legs_.rend(),
+                        [](const leg& each) { return each.arrived.contains(each.next); });
+  }
+
+  steady_clock::time_point next_seal() const { return filling_.empty() ? os::no_deadline : due_; }
+
   bool has_room(std::uint64_t uncounted = 0) const {
     return failure_ || sealed_ - ended_ < options_.batches_in_flight + uncounted;
   }
@@ -268,7 +275,7 @@ public:
       os::log_warning("a stream's last items were dropped, as an exception took its last handle");
       engine->stop(abandoned());
     }
-    if (net::may_block() && thread_.get_id() != std::this_thread::get_id()) {
+    if (net::may_block() && !thread_.is_current()) {
       finish(owner_, *engine, thread_);
     } else if (engine->holds_items()) {
       finish_in_background();
@@ -285,7 +292,7 @@ private:
     return {errc::cancelled, "the stream's last handle has gone", {}, outcome::unknown};
   }
 
-  static void finish(const cluster& owner, stream_engine& ending, std::thread& thread) {
+  static void finish(const cluster& owner, stream_engine& ending, os::thread& thread) {
     if (const auto flushed = ending.holds_items() ? ending.flush().get() : result<void>();
         !flushed) {
       os::log_warning("a stream's last items were dropped: " + to_string(flushed.error()));
@@ -300,7 +307,7 @@ private:
     struct remains {
       cluster owner;
       std::shared_ptr<stream_engine> engine;
-      std::thread thread;
+      os::thread thread;
     };
     ++handle_access::state(owner_)->closing_streams;
     run_in_background(
@@ -313,7 +320,7 @@ private:
   }
 
   const cluster owner_;
-  std::thread thread_;
+  os::thread thread_;
 };
 
 } // namespace client

@@ -7,6 +7,8 @@
 #include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
 #include "client/tracing/timeline.hpp"
+#include "os/clock.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge {
 
@@ -20,7 +22,7 @@ using std::chrono::nanoseconds;
 constexpr unsigned clock_readings = 4;
 
 nanoseconds now() {
-  return std::chrono::steady_clock::now().time_since_epoch();
+  return os::now().time_since_epoch();
 }
 
 /// One node that was asked to record.
@@ -106,8 +108,7 @@ future<timeline> trace::finish() const {
 
 future<trace> start_trace(const cluster& nodes) {
   using namespace client;
-  static std::atomic<std::uint64_t> last_id;
-  const auto id = ++last_id;
+  const auto id = os::next_id();
   const auto& state = handle_access::state(nodes);
   std::vector<future<recording_node>> starts;
   for (const auto& member : state->members()) {

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
+
+#include "os/ids.hpp"
 
 namespace gpubridge::net {
 
@@ -29,16 +30,19 @@ public:
   virtual void close() = 0;
 };
 
+/// What makes actors.
+class spawner {
+public:
+  virtual ~spawner() = default;
+
+  virtual std::shared_ptr<mailbox> spawn() = 0;
+};
+
 /// Ends one caller's interest in a request. Harmless once that has been answered.
 using canceller = std::function<void()>;
 
 /// Names a request to an actor. No two in a process are the same.
 using job_id = std::uint64_t;
-
-inline job_id next_job_id() {
-  static std::atomic<job_id> last;
-  return ++last;
-}
 
 /// The address of an actor whose behaviour is the plain class `State`, and whose messages are
 /// calls of that class's methods. It stays safe to use after the actor has ended.
@@ -71,7 +75,7 @@ public:
   /// Tells the actor `admit(id, arguments...)` with a new id. The result tells it `cancel(id)`.
   template <class... Arguments>
   canceller submit(Arguments... arguments) const {
-    const job_id id = next_job_id();
+    const job_id id = os::next_id();
     tell(&State::admit, id, std::move(arguments)...);
     return callback(&State::cancel, id);
   }

@@ -7,7 +7,6 @@
 #include <list>
 #include <mutex>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 #include <fmt/format.h>
@@ -15,7 +14,10 @@
 
 #include "cluster/runtime/exception_guard.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/thread.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::net {
 
@@ -33,7 +35,7 @@ constexpr std::size_t max_named_tasks = 8;
 /// One of the pool's actors, or a spare thread.
 struct runner {
   std::shared_ptr<mailbox> actor{};
-  std::thread thread{};
+  os::thread thread{};
   bool has_retired = false;
   std::mutex label_mutex{};
   const std::string* label = nullptr;
@@ -50,7 +52,7 @@ void set_label(const std::string* text) {
 
 class actor_pool final : public growing_pool, public std::enable_shared_from_this<actor_pool> {
 public:
-  actor_pool(runtime& actors, unsigned size, bool grows) : grows_(grows) {
+  actor_pool(spawner& actors, unsigned size, bool grows) : grows_(grows) {
     while (runners_.size() < size) {
       idle_.push_back(&runners_.emplace_back());
       idle_.back()->actor = actors.spawn();
@@ -116,8 +118,8 @@ private:
     std::unique_lock lock(mutex_);
     do {
       work(self, lock);
-    } while (!is_closed_ && has_work_.wait_for(lock, spare_idle_time,
-                                               [this] { return is_closed_ || !waiting_.empty(); }));
+    } while (!is_closed_ && os::wait_until(has_work_, lock, os::now() + spare_idle_time,
+                                           [this] { return is_closed_ || !waiting_.empty(); }));
     self.has_retired = true;
   }
 
@@ -155,7 +157,7 @@ private:
     const auto blocked = runners_.size();
     const auto room = max_spare_threads - std::min(blocked, max_spare_threads);
     const auto names = labels();
-    if (const auto now = steady_clock::now(); now >= log_from_ && !names.empty()) {
+    if (const auto now = os::now(); now >= log_from_ && !names.empty()) {
       log_from_ = now + log_interval;
       os::log_warning(fmt::format(
           "all {} threads for grains are held, by {}{}; {}. A method should co_await, not block",
@@ -166,7 +168,7 @@ private:
     for (auto wanted = std::min({blocked, waiting_.size(), room}); wanted != 0; --wanted) {
       auto& spare = runners_.emplace_back();
       try {
-        spare.thread = std::thread([this, &spare] { work_as_spare(spare); });
+        spare.thread = os::thread([this, &spare] { work_as_spare(spare); });
       } catch (const std::system_error& refusal) {
         runners_.pop_back();
         is_stuck_ = true;
@@ -204,11 +206,11 @@ private:
 
 } // namespace
 
-std::shared_ptr<mailbox> make_actor_pool(runtime& actors, unsigned size) {
+std::shared_ptr<mailbox> make_actor_pool(spawner& actors, unsigned size) {
   return std::make_shared<actor_pool>(actors, size, false);
 }
 
-std::shared_ptr<growing_pool> make_growing_pool(runtime& actors, unsigned size) {
+std::shared_ptr<growing_pool> make_growing_pool(spawner& actors, unsigned size) {
   return std::make_shared<actor_pool>(actors, size, true);
 }
 

@@ -43,14 +43,11 @@ public:
 
 /// An actor system of our own, beside any that the application has. Destroying it closes its
 /// sockets; its other actors are closed before that.
-class runtime {
+class runtime : public spawner {
 public:
   /// `threads` run the actors that `spawn` makes; the broker has one more.
   static std::unique_ptr<runtime> start(unsigned threads);
 
-  virtual ~runtime() = default;
-
-  virtual std::shared_ptr<mailbox> spawn() = 0;
   virtual actor_ref<socket_broker> broker() = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cluster/runtime/exception_guard.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::net {
 
@@ -43,7 +44,7 @@ public:
   void close() override {
     std::unique_lock lock(mutex_);
     closed_ = true;
-    idle_.wait(lock, [this] { return !busy_; });
+    os::wait(idle_, lock, [this] { return !busy_; });
     lock.unlock();
     scheduled_->close();
   }

@@ -119,25 +119,39 @@ private:
 } // namespace
 
 timer_id start_timer(std::chrono::milliseconds delay, std::function<void()> action) {
+  if (os::simulated != nullptr) {
+    return os::simulated->start_timer(bounded(delay), std::move(action), false);
+  }
   return os::per_process<timer_queue>().start(delay, std::move(action), false);
 }
 
 std::chrono::nanoseconds time_paused() {
+  if (os::simulated != nullptr) {
+    return os::simulated->time_paused();
+  }
   return os::per_process<timer_queue>().paused();
 }
 
 timer_id start_deadline(std::chrono::milliseconds delay, std::function<void()> action) {
+  if (os::simulated != nullptr) {
+    return os::simulated->start_timer(bounded(delay), std::move(action), true);
+  }
   return os::per_process<timer_queue>().start(delay, std::move(action), true);
 }
 
 void cancel_timer(timer_id timer) {
-  if (timer != 0) {
+  if ((timer & os::simulated_process::timer_bit) != 0) {
+    if (os::simulated != nullptr) {
+      os::simulated->cancel_timer(timer);
+    }
+  } else if (timer != 0) {
     os::per_process<timer_queue>().cancel(timer);
   }
 }
 
 bool may_block() {
-  return !is_timer_thread && !is_in_strand() && !is_actor_thread();
+  return !is_in_strand() && (os::simulated != nullptr ? os::simulated->may_block()
+                                                      : !is_timer_thread && !is_actor_thread());
 }
 
 } // namespace gpubridge::net

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "os/waiting.hpp"
+
 // One thread serves all of a process's timers. CAF's own timeouts cannot be cancelled, so each
 // deadline would hold its memory until it expired.
 
@@ -30,7 +32,7 @@ std::chrono::nanoseconds time_paused();
 
 /// A steady clock that stands still in those pauses. It may step back by a fraction of a second.
 inline std::chrono::steady_clock::time_point running_time() {
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = os::now();
   return now - time_paused();
 }
 
@@ -45,7 +47,7 @@ bool wait_within(Condition& condition, Lock& lock, std::chrono::milliseconds pat
     return true;
   }
   for (const auto end = running_time() + bounded(patience);
-       !condition.wait_for(lock, end - running_time(), is_over);) {
+       !os::wait_until(condition, lock, end + time_paused(), is_over);) {
     if (running_time() >= end) {
       return false;
     }

@@ -1,10 +1,10 @@
 #include "cluster/store/embedded_store.hpp"
 
 #include <algorithm>
-#include <random>
 #include <set>
 
 #include "cluster/runtime/timers.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::net {
 
@@ -75,8 +75,7 @@ public:
   void lease(session_id asker, const lease_request& wanted, handler<lease_status> done) {
     auto* const known = live_lease(wanted.id);
     if (wanted.wanted == lease_request::action::grant) {
-      std::random_device entropy;
-      const auto id = std::uniform_int_distribution<messages::lease_id>(1)(entropy);
+      const auto id = static_cast<messages::lease_id>(os::random_number(1, INT64_MAX));
       const auto lifetime = std::max(wanted.lifetime, tick_interval);
       leases_.emplace(id, lifetime);
       tables_->add_lease(id, lifetime, asker);

@@ -1,8 +1,8 @@
 #include "cluster/store/lease_keeper.hpp"
 
 #include <algorithm>
-#include <ctime>
 
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::net {
@@ -17,9 +17,7 @@ constexpr std::chrono::milliseconds retry_interval{250};
 } // namespace
 
 std::chrono::nanoseconds lease_term::now() {
-  timespec time{};
-  ::clock_gettime(CLOCK_BOOTTIME, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  return os::time_since_boot();
 }
 
 void lease_term::end() {

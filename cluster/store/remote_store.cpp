@@ -5,6 +5,7 @@
 
 #include "cluster/store/history.hpp"
 #include "cluster/store/keys.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::net {
 
@@ -134,7 +135,7 @@ void remote_store::ask(messages::request_body wanted, handler<T> done) {
 
 std::shared_ptr<remote_store::checked_channel> remote_store::connection() {
   std::unique_lock lock(mutex_);
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = os::now();
   if (channel_ && (!channel_->inner->is_closed() || now < dialled_at_ + redial_interval)) {
     return channel_;
   }

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
+#include "os/disk.hpp"
+
 namespace gpubridge::net {
 
 namespace {
@@ -32,7 +34,8 @@ std::string sqlite::row::blob(int column) const {
 }
 
 sqlite::sqlite(std::string file) : file_(std::move(file)) {
-  sqlite3_open(file_.c_str(), &connection_);
+  sqlite3_open_v2(file_.c_str(), &connection_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+                  os::disk::current().sqlite_vfs());
 }
 
 sqlite::~sqlite() {

@@ -5,7 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "os/system_error.hpp"
+#include "os/clock.hpp"
+#include "os/disk.hpp"
 
 namespace gpubridge::net {
 
@@ -35,7 +36,7 @@ constexpr std::array forget_last_run{
 /// Revisions are epochs, which should keep rising even where the store is lost or put back from a
 /// copy.
 messages::revision revision_by_the_clock() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  return os::wall_time().time_since_epoch() / std::chrono::microseconds(1);
 }
 
 } // namespace
@@ -43,11 +44,10 @@ messages::revision revision_by_the_clock() {
 result<std::unique_ptr<store_tables>> store_tables::open(const std::filesystem::path& folder) {
   std::string file = ":memory:";
   if (!folder.empty()) {
-    std::error_code failure;
-    std::filesystem::create_directories(folder, failure);
-    if (failure) {
-      return os::system_failure("cannot make the data folder " + folder.string(), failure.value());
+    if (auto made = os::disk::current().make_folders(folder); !made) {
+      return fail(std::move(made.error()));
     }
+    std::error_code failure;
     // Absolute, since SQLite reads a name that starts with "file:" as a URI.
     file = std::filesystem::absolute(folder, failure) / "cluster.db";
   }

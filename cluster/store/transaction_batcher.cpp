@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "os/waiting.hpp"
+
 namespace gpubridge::net {
 
 namespace {
@@ -100,7 +102,7 @@ public:
   void close() {
     std::unique_lock lock(mutex_);
     is_closed_ = true;
-    idle_.wait(lock, [this] { return !is_sending_ && answering_ == 0; });
+    os::wait(idle_, lock, [this] { return !is_sending_ && answering_ == 0; });
     const auto dropped = std::exchange(waiting_, {});
     lock.unlock();
   }

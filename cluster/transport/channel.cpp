@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include "os/waiting.hpp"
+
 namespace gpubridge::net {
 
 std::shared_ptr<channel> channel::open(std::shared_ptr<link> wire, std::uint64_t incarnation,
@@ -92,7 +94,7 @@ messages::reply_body ask_once(std::shared_ptr<link> wire, messages::request_body
   const auto answer = std::make_shared<std::promise<messages::reply_body>>();
   asked->request(std::move(body),
                  [answer](messages::reply_body reply) { answer->set_value(std::move(reply)); });
-  auto reply = answer->get_future().get();
+  auto reply = os::await(answer->get_future());
   asked->wire().close({errc::cancelled, "the one request is answered", {}});
   return reply;
 }

@@ -74,9 +74,9 @@ result<void> settle_format(net::store& shared, std::span<const messages::lease_i
     return found.map([](const store_entry&) {});
   }
   for (const auto id : old_leases) {
-    const auto revoked = outcome_of<messages::lease_status>([&](const auto& done) {
-                           shared.lease({messages::lease_request::action::revoke, id}, done);
-                         }).get();
+    const auto revoked = os::await(outcome_of<messages::lease_status>([&](const auto& done) {
+      shared.lease({messages::lease_request::action::revoke, id}, done);
+    }));
     if (!revoked) {
       return fail(revoked.error());
     }

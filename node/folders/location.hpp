@@ -5,20 +5,9 @@
 #include <string>
 
 #include "messages/codec.hpp"
+#include "os/disk.hpp"
 
 namespace gpubridge::node {
-
-/// What a folder keeps when it is renamed or mounted elsewhere, and what a copy of it lacks.
-struct folder_id {
-  /// All zeros where there is no such folder.
-  static folder_id of(const std::filesystem::path& folder);
-
-  bool is_same(const folder_id& other) const;
-
-  std::uint64_t inode = 0;
-  /// 0 where the file system does not tell.
-  std::int64_t born_ns = 0;
-};
 
 /// Where a cluster store is kept.
 struct store_location {
@@ -42,7 +31,7 @@ struct store_location {
   /// The absolute path of the data folder, or etcd's cluster id and the prefix.
   std::string name{};
   std::string host{};
-  folder_id folder{};
+  os::folder_id folder{};
   /// The executable that has it open.
   std::string program{};
 };

@@ -2,19 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdio>
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include "cluster/store/history.hpp"
 #include "cluster/store/keys.hpp"
 #include "node/folders/paths.hpp"
 #include "node/folders/store_calls.hpp"
-#include "os/files.hpp"
-#include "os/system_error.hpp"
 
 namespace gpubridge::node {
 
@@ -27,40 +21,23 @@ constexpr const char* mark_prefix = "mark-";
 constexpr const char* save_prefix = "saved-";
 constexpr const char* consent_prefix = "accept-";
 
+os::disk& files() {
+  return os::disk::current();
+}
+
 result<std::vector<std::string>> list_marks(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code failure;
-  for (fs::directory_iterator next(folder, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    std::string name = next->path().filename();
-    if (name.starts_with(mark_prefix) || name.starts_with(save_prefix) ||
-        name.starts_with(consent_prefix)) {
-      names.push_back(std::move(name));
-    }
-  }
-  if (failure) {
-    return os::system_failure("cannot read " + folder.string(), failure.value());
-  }
-  return names;
+  return files().list(folder).map([](std::vector<std::string> names) {
+    std::erase_if(names, [](const std::string& name) {
+      return !name.starts_with(mark_prefix) && !name.starts_with(save_prefix) &&
+             !name.starts_with(consent_prefix);
+    });
+    return names;
+  });
 }
 
 /// Never the folders above it, which may be a file system that is no longer mounted.
-result<void> make_empty_file(const fs::path& file) {
-  const os::unique_fd made(::open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE));
-  return made ? result<void>() : os::system_failure("cannot make " + file.string());
-}
-
 result<void> make_mark(const fs::path& mark) {
-  return make_empty_file(mark).and_then([&] { return os::sync_folder(mark.parent_path()); });
-}
-
-os::unique_fd open_folder(const fs::path& folder) {
-  return os::unique_fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-}
-
-bool is_held(const fs::path& folder) {
-  const auto opened = open_folder(folder);
-  return ::flock(opened.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  return files().touch(mark).and_then([&] { return files().sync_folder(mark.parent_path()); });
 }
 
 messages::revision version_in(const store_view& view) {
@@ -71,26 +48,19 @@ messages::revision version_in(const store_view& view) {
 } // namespace
 
 std::function<bool(const messages::store_entry&)> test_for(fs::path folder) {
-  const auto id = folder_id::of(folder);
+  const auto id = files().id_of(folder);
   return [id, folder = std::move(folder)](const messages::store_entry& stored) {
     const auto mark = value_of<state_mark>(stored);
-    std::error_code absent;
     return mark &&
-           (mark->folder.is_same(id) || fs::exists(folder / (mark_prefix + mark->name), absent));
+           (mark->folder.is_same(id) || files().exists(folder / (mark_prefix + mark->name)));
   };
-}
-
-os::unique_fd hold_folder(const fs::path& folder) {
-  auto opened = open_folder(folder);
-  ::flock(opened.get(), LOCK_SH);
-  return opened;
 }
 
 void note_save(const fs::path& folder, messages::revision earlier, messages::revision latest) {
   const auto old = folder / (save_prefix + std::to_string(earlier));
   const auto fresh = folder / (save_prefix + std::to_string(latest));
-  if (std::rename(old.c_str(), fresh.c_str()) != 0) {
-    std::ignore = make_empty_file(fresh);
+  if (!files().rename(old, fresh)) {
+    std::ignore = files().touch(fresh);
   }
 }
 
@@ -178,7 +148,7 @@ result<void> folder_marks::judge_age(const store_view& view, errc refusal) const
 
 result<void> folder_marks::judge_origin() const {
   if (is_accepted() || version_ == 0 || mark_.store.is_same(store_) ||
-      !mark_.folder.is_same(folder_id::of(folder_))) {
+      !mark_.folder.is_same(files().id_of(folder_))) {
     return {};
   }
   if (mark_.store.may_remain()) {
@@ -186,7 +156,7 @@ result<void> folder_marks::judge_origin() const {
                                 ", of which this one is a copy. Give the copy a copy of the "
                                 "folder too");
   }
-  if (is_held(folder_)) {
+  if (files().is_held(folder_)) {
     return refuse(errc::io, "a node that began with the store at " + mark_.store.describe() +
                                 " still uses the folder, and this store is a copy of that one. "
                                 "Stop that node, or give the copy a copy of the folder too");
@@ -216,7 +186,7 @@ result<bool> folder_marks::advance(std::chrono::milliseconds patience) {
       return fail(std::move(made.error()));
     }
   }
-  const state_mark next{random_name(), store_, folder_id::of(folder_), folder_.parent_path()};
+  const state_mark next{random_name(), store_, files().id_of(folder_), folder_.parent_path()};
   const auto made = folder_ / (mark_prefix + next.name);
   return make_mark(made)
       .and_then([&] {
@@ -226,13 +196,12 @@ result<bool> folder_marks::advance(std::chrono::milliseconds patience) {
                         patience);
       })
       .map([&](const store_view& view) {
-        std::error_code ignored;
         if (!view.applied) {
-          fs::remove(made, ignored);
+          files().remove(made);
           return false;
         }
         for (const auto& name : names_) {
-          fs::remove(folder_ / name, ignored);
+          files().remove(folder_ / name);
         }
         return true;
       });

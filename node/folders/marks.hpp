@@ -25,7 +25,6 @@
 
 #include "cluster/store/store.hpp"
 #include "node/folders/location.hpp"
-#include "os/unique_fd.hpp"
 
 namespace gpubridge::node {
 
@@ -34,7 +33,7 @@ struct state_mark {
   /// A store without the key has this one.
   std::string name = "first";
   store_location store{};
-  folder_id folder{};
+  os::folder_id folder{};
   /// The --state-dir of the node that made the mark, as an absolute path.
   std::string root{};
 };
@@ -42,10 +41,6 @@ struct state_mark {
 /// For a member that finds the first node restarted: whether the stored mark was made in `folder`,
 /// and not in a copy. The test looks at the disk only where the folder's id does not settle that.
 std::function<bool(const messages::store_entry&)> test_for(std::filesystem::path folder);
-
-/// Shows the nodes of this machine that the folder is in use, for as long as the descriptor is
-/// open.
-os::unique_fd hold_folder(const std::filesystem::path& folder);
 
 /// Records a save at `latest`, in place of that at `earlier`. A folder that is out of reach fails
 /// the saves that need it, so this does not fail.

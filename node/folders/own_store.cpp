@@ -11,7 +11,7 @@ using medium = store_location::medium;
 
 /// Opening the tables moves their revision on. Whatever fails here fails there too, with its cause.
 messages::revision last_revision_in(const fs::path& file) {
-  if (std::error_code absent; !fs::exists(file, absent)) {
+  if (!os::disk::current().exists(file)) {
     return 0;
   }
   net::sqlite database(file);
@@ -20,7 +20,7 @@ messages::revision last_revision_in(const fs::path& file) {
 }
 
 /// `folder` is empty for memory.
-result<own_store> open_at(const fs::path& folder, store_location where, net::runtime& actors) {
+result<own_store> open_at(const fs::path& folder, store_location where, net::spawner& actors) {
   const auto ended = folder.empty() ? 0 : last_revision_in(fs::path(where.name) / "cluster.db");
   return net::store_tables::open(folder).map([&](std::unique_ptr<net::store_tables> tables) {
     own_store opened{
@@ -33,12 +33,12 @@ result<own_store> open_at(const fs::path& folder, store_location where, net::run
   });
 }
 
-result<own_store> open_on_disk(const fs::path& folder, net::runtime& actors) {
-  return make_folders(folder).and_then(
+result<own_store> open_on_disk(const fs::path& folder, net::spawner& actors) {
+  return os::disk::current().make_folders(folder).and_then(
       [&] { return open_at(folder, store_location::of_folder(medium::disk, folder), actors); });
 }
 
-result<own_store> open_in_memory(net::runtime& actors) {
+result<own_store> open_in_memory(net::spawner& actors) {
   return os::temporary_folder::make("state").and_then([&](os::temporary_folder scratch) {
     return open_at({}, store_location::of_folder(medium::memory, scratch.path()), actors)
         .map([&](own_store opened) {
@@ -51,7 +51,7 @@ result<own_store> open_in_memory(net::runtime& actors) {
 } // namespace
 
 result<own_store> open_own_store(const embedded_options& resources, bool expects_grains,
-                                 net::runtime& actors) {
+                                 net::spawner& actors) {
   const bool has_grains = !resources.grains.empty();
   if (!resources.data_dir.empty()) {
     return open_on_disk(resources.data_dir, actors);

@@ -4,7 +4,7 @@
 
 #include <gpubridge/node.hpp>
 
-#include "cluster/runtime/runtime.hpp"
+#include "cluster/runtime/actor.hpp"
 #include "cluster/store/embedded_store.hpp"
 #include "node/folders/location.hpp"
 #include "os/temporary_folder.hpp"
@@ -27,6 +27,6 @@ struct own_store {
 /// In `data_dir`, in memory, or else in the program's default folder. A node without grains opens
 /// that only if it `expects_grains`, and starts without it if it must. It blocks.
 result<own_store> open_own_store(const embedded_options& resources, bool expects_grains,
-                                 net::runtime& actors);
+                                 net::spawner& actors);
 
 } // namespace gpubridge::node

@@ -4,13 +4,11 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
-#include <random>
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
-#include "os/files.hpp"
-#include "os/system_error.hpp"
+#include "os/disk.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::node {
 
@@ -83,30 +81,11 @@ result<fs::path> make_default_data_dir() {
   const std::string program = program_invocation_short_name;
   const bool is_a_name = program.find_first_not_of('.') != std::string::npos;
   auto folder = states / "gpubridge" / (is_a_name ? program : "unnamed");
-  return make_folders(folder, fs::perms::owner_all).map([&] { return folder; });
-}
-
-result<void> make_folders(const fs::path& folder, fs::perms allowed) {
-  std::error_code absent;
-  const auto whole = fs::absolute(folder, absent);
-  if (fs::is_directory(whole, absent) || !whole.has_relative_path()) {
-    return {};
-  }
-  return make_folders(whole.parent_path(), allowed).and_then([&]() -> result<void> {
-    if (::mkdir(whole.c_str(), static_cast<mode_t>(allowed)) != 0) {
-      const int number = errno;
-      if (!fs::is_directory(whole, absent)) {
-        return os::system_failure("cannot make the folder " + whole.string(), number);
-      }
-    }
-    return os::sync_folder(whole.parent_path());
-  });
+  return os::disk::current().make_folders(folder, fs::perms::owner_all).map([&] { return folder; });
 }
 
 std::string random_name() {
-  std::random_device entropy;
-  std::uniform_int_distribution<std::uint64_t> any;
-  return fmt::format("{:016x}{:016x}", any(entropy), any(entropy));
+  return fmt::format("{:016x}{:016x}", os::random_number(), os::random_number());
 }
 
 } // namespace gpubridge::node

@@ -18,10 +18,6 @@ result<std::filesystem::path> path_as_meant(const std::string& text);
 /// This program's own folder under the user's XDG state folder, which it makes for the user alone.
 result<std::filesystem::path> make_default_data_dir();
 
-/// Makes a folder and those above it, so that they last through a power cut.
-result<void> make_folders(const std::filesystem::path& folder,
-                          std::filesystem::perms allowed = std::filesystem::perms::all);
-
 /// 128 random bits, in hexadecimal.
 std::string random_name();
 

@@ -8,7 +8,9 @@
 
 #include "cluster/store/keys.hpp"
 #include "node/folders/marks.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::node {
 
@@ -34,19 +36,22 @@ struct save_recorder::latest_save {
   }
 
   std::mutex mutex;
-  std::condition_variable_any changed;
+  std::condition_variable changed;
   messages::revision at = 0;
   /// For the next mark.
   std::vector<handler<void>> waiting;
+  bool is_stopping = false;
   bool has_ended = false;
 };
 
 save_recorder::save_recorder(net::store& inner, std::filesystem::path folder, store_location where)
     : inner_(inner), folder_(std::move(folder)), where_(std::move(where)),
-      hold_(hold_folder(folder_)), latest_(std::make_shared<latest_save>()),
-      thread_([this](const std::stop_token& stop) { record(stop); }) {}
+      hold_(os::disk::current().hold(folder_)), latest_(std::make_shared<latest_save>()),
+      thread_([this] { record(); }) {}
 
-save_recorder::~save_recorder() = default;
+save_recorder::~save_recorder() {
+  stop_recording();
+}
 
 void save_recorder::run(messages::transaction wanted, handler<messages::store_view> done) {
   if (std::ranges::any_of(wanted.changes, is_a_save)) {
@@ -71,19 +76,22 @@ void save_recorder::renew_mark(handler<void> done) {
   latest_->changed.notify_one();
 }
 
-void save_recorder::record(const std::stop_token& stop) const {
+void save_recorder::record() const {
   pthread_setname_np(pthread_self(), "gb.marks");
   messages::revision recorded = 0;
-  auto marked_at = std::chrono::steady_clock::now();
+  auto marked_at = os::now();
   const auto is_awaited = [this] { return !latest_->waiting.empty(); };
+  const auto has_news = [&] { return latest_->at != recorded || is_awaited(); };
   std::unique_lock lock(latest_->mutex);
-  while (
-      latest_->changed.wait(lock, stop, [&] { return latest_->at != recorded || is_awaited(); })) {
+  while (true) {
+    os::wait(latest_->changed, lock, [&] { return has_news() || latest_->is_stopping; });
+    if (!has_news()) {
+      break;
+    }
     const auto earlier = std::exchange(recorded, latest_->at);
     auto waiting = std::exchange(latest_->waiting, {});
     lock.unlock();
-    if (const auto now = std::chrono::steady_clock::now();
-        !waiting.empty() || now >= marked_at + mark_interval) {
+    if (const auto now = os::now(); !waiting.empty() || now >= marked_at + mark_interval) {
       marked_at = now;
       const auto replaced = replace_mark(waiting.empty() ? store_patience : long_store_patience);
       if (waiting.empty() && !replaced && replaced.error().code == errc::superseded) {
@@ -97,13 +105,25 @@ void save_recorder::record(const std::stop_token& stop) const {
       note_save(folder_, earlier, recorded);
     }
     lock.lock();
-    latest_->changed.wait_for(lock, stop, least_interval, is_awaited);
+    os::wait_until(latest_->changed, lock, os::now() + least_interval,
+                   [&] { return is_awaited() || latest_->is_stopping; });
   }
   latest_->has_ended = true;
 }
 
+void save_recorder::stop_recording() {
+  if (thread_.joinable()) {
+    {
+      const std::scoped_lock lock(latest_->mutex);
+      latest_->is_stopping = true;
+    }
+    latest_->changed.notify_one();
+    thread_.join();
+  }
+}
+
 void save_recorder::finish() {
-  thread_ = {};
+  stop_recording();
   if (std::unique_lock lock(latest_->mutex); latest_->at != 0) {
     lock.unlock();
     std::ignore = replace_mark(store_patience);

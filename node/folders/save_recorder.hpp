@@ -2,11 +2,10 @@
 
 #include <filesystem>
 #include <memory>
-#include <thread>
 
 #include "cluster/store/store.hpp"
 #include "node/folders/location.hpp"
-#include "os/unique_fd.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::node {
 
@@ -37,14 +36,15 @@ private:
   struct latest_save;
 
   result<void> replace_mark(std::chrono::milliseconds patience) const;
-  void record(const std::stop_token& stop) const;
+  void record() const;
+  void stop_recording();
 
   net::store& inner_;
   const std::filesystem::path folder_;
   const store_location where_;
-  const os::unique_fd hold_;
+  const std::shared_ptr<void> hold_;
   const std::shared_ptr<latest_save> latest_;
-  std::jthread thread_;
+  os::thread thread_;
 };
 
 } // namespace gpubridge::node

@@ -7,7 +7,6 @@
 #include "node/folders/marks.hpp"
 #include "node/folders/paths.hpp"
 #include "node/folders/store_calls.hpp"
-#include "os/files.hpp"
 
 namespace gpubridge::node {
 
@@ -19,21 +18,14 @@ using messages::store_view;
 
 constexpr std::chrono::minutes store_patience{10};
 
-bool is_folder(const fs::path& path) {
-  std::error_code absent;
-  return fs::is_directory(path, absent);
-}
-
 /// A cluster's folder under `root` that has been used; empty if there is none.
-std::string find_a_cluster_in(const fs::path& root) {
-  std::error_code failure;
-  std::error_code unreadable;
-  for (fs::directory_iterator next(root, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    std::string name = next->path().filename();
+std::string find_a_cluster_in(os::disk& files, const fs::path& root) {
+  for (const auto& name : files.list(root).value_or(std::vector<std::string>())) {
     if (name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos &&
-        is_folder(next->path()) && !fs::is_empty(next->path(), unreadable)) {
-      return name;
+        files.is_folder(root / name)) {
+      if (const auto content = files.list(root / name); !content || !content->empty()) {
+        return name;
+      }
     }
   }
   return {};
@@ -82,18 +74,18 @@ private:
     if (store.kind != medium::etcd) {
       // Another machine may have a folder of its own by that path.
       auto root = fs::path(store.name) / "state";
-      if (name_.empty() ? folder_id::of(store.name).is_same(store.folder)
-                        : is_folder(root / name_)) {
+      if (name_.empty() ? files_.id_of(store.name).is_same(store.folder)
+                        : files_.is_folder(root / name_)) {
         return root;
       }
       return lacks_folder(last_root_.empty() ? root : last_root_);
     }
-    if (!name_.empty() && !last_root_.empty() && is_folder(last_root_ / name_)) {
+    if (!name_.empty() && !last_root_.empty() && files_.is_folder(last_root_ / name_)) {
       return last_root_;
     }
     auto root = (wanted_.data_dir.empty() ? make_default_data_dir() : wanted_.data_dir)
                     .map([](const fs::path& data_dir) { return data_dir / "etcd-state"; });
-    if (!name_.empty() && !(root && is_folder(*root / name_))) {
+    if (!name_.empty() && !(root && files_.is_folder(*root / name_))) {
       return lacks_folder(last_root_);
     }
     return root.map_error([](error cause) {
@@ -113,7 +105,7 @@ private:
   result<void> found() {
     const bool is_exclusive = wanted_.store.kind == medium::disk ||
                               (wanted_.store.kind == medium::etcd && !wanted_.state_dir.empty());
-    if (const auto other = is_exclusive ? find_a_cluster_in(root_) : ""; !other.empty()) {
+    if (const auto other = is_exclusive ? find_a_cluster_in(files_, root_) : ""; !other.empty()) {
       // Unless a node that started along with this one has just made it.
       return read_store().and_then([&]() -> result<void> {
         if (!name_.empty()) {
@@ -128,18 +120,17 @@ private:
     }
     const auto proposed = random_name();
     auto agreed =
-        make_folders(root_ / proposed)
+        files_.make_folders(root_ / proposed)
             .and_then([&] { return show_to_a_member(proposed); })
             .and_then([&] { return agree_on(shared_, net::keys::state_folder, proposed); });
     if (agreed ? agreed->value != proposed : agreed.error().work != outcome::unknown) {
-      std::error_code ignored;
-      fs::remove(root_ / proposed, ignored);
+      files_.remove(root_ / proposed);
     }
     return agreed.map([this](const messages::store_entry& entry) { name_ = entry.value; });
   }
 
   result<void> prove() const {
-    if (!is_folder(root_ / name_)) {
+    if (!files_.is_folder(root_ / name_)) {
       return fail(errc::io, fmt::format("--state-dir {} is not the cluster's: it has no folder {}. "
                                         "Give the one that has, or move that folder here{}",
                                         root_.string(), name_,
@@ -165,7 +156,7 @@ private:
       return members.map([](const auto&) {});
     }
     const auto name = cluster + "/" + random_name();
-    auto shown = os::write_file(root_ / name, {});
+    auto shown = files_.write(root_ / name, {});
     for (auto next = members->entries.begin(); shown && next != members->entries.end(); ++next) {
       const auto member = net::from_stored<node_info>(next->value);
       if (!member || member->address == wanted_.address) {
@@ -183,11 +174,11 @@ private:
                                        root_.string(), member->address, seen.error().message));
       }
     }
-    std::error_code ignored;
-    fs::remove(root_ / name, ignored);
+    files_.remove(root_ / name);
     return shown;
   }
 
+  os::disk& files_ = os::disk::current();
   net::store& shared_;
   const folder_request& wanted_;
   const net::remote_store::dialer& dial_;

@@ -8,6 +8,7 @@
 
 #include "cluster/store/store.hpp"
 #include "cluster/store/values.hpp"
+#include "os/waiting.hpp"
 
 namespace gpubridge::node {
 
@@ -25,7 +26,7 @@ transact(net::store& shared, messages::transaction wanted,
          std::chrono::milliseconds patience = std::chrono::hours(24)) {
   auto answer = outcome_of<messages::store_view>(
       [&](auto done) { shared.run(std::move(wanted), std::move(done)); });
-  if (answer.wait_for(patience) == std::future_status::timeout) {
+  if (!os::wait_for(answer, patience)) {
     return fail(errc::unavailable, "the cluster store does not answer", outcome::unknown);
   }
   return answer.get();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cluster/runtime/timers.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -38,7 +39,7 @@ checkpoint_scheduler::line& checkpoint_scheduler::line_for(std::uint64_t size_by
 
 void checkpoint_scheduler::add(std::weak_ptr<target> grain, std::uint64_t size_bytes) {
   const std::scoped_lock lock(mutex_);
-  const auto now = clock::now();
+  const auto now = os::now();
   line_for(size_bytes).waiting.emplace_back(now + checkpoint_delay, std::move(grain));
   arm(now);
 }
@@ -53,7 +54,7 @@ checkpoint_scheduler::running checkpoint_scheduler::begin(std::uint64_t size_byt
   return {nullptr, [self = shared_from_this(), &own](void*) {
             const std::scoped_lock again(self->mutex_);
             --own.under_way;
-            own.moved_at = clock::now();
+            own.moved_at = os::now();
           }};
 }
 
@@ -69,7 +70,7 @@ bool checkpoint_scheduler::is_saving_large_grains() const {
 
 bool checkpoint_scheduler::may_log_failure() {
   const std::scoped_lock lock(mutex_);
-  const auto now = clock::now();
+  const auto now = os::now();
   const bool may = now >= log_from_;
   log_from_ = may ? now + log_interval : log_from_;
   return may;
@@ -100,7 +101,7 @@ void checkpoint_scheduler::tick() {
   if (is_stopped_) {
     return;
   }
-  const auto now = clock::now();
+  const auto now = os::now();
   const auto passed = std::min<clock::duration>(now - std::exchange(ticked_at_, now), 1h);
   worked_at_ = has_worked_.exchange(false) ? now : worked_at_;
   std::vector<std::weak_ptr<target>> due;

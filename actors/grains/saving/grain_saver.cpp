@@ -4,11 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::actors {
-
-using std::chrono::steady_clock;
 
 grain_saver::grain_saver(setting given, const net::directory& store, state_files& files,
                          net::grain_listing acquired)
@@ -19,7 +18,7 @@ grain_saver::grain_saver(setting given, const net::directory& store, state_files
 void grain_saver::note_change() {
   history().advance();
   if (unsaved_since_.load() == time_point::max()) {
-    unsaved_since_ = steady_clock::now();
+    unsaved_since_ = os::now();
   }
 }
 
@@ -57,7 +56,7 @@ void grain_saver::save_in_background(grain_snapshot snapshot) {
 
 void grain_saver::submit(grain_snapshot snapshot, waiter done) {
   captured_ = snapshot.mark;
-  auto next = std::make_unique<job>(job{std::move(snapshot), steady_clock::now()});
+  auto next = std::make_unique<job>(job{std::move(snapshot), os::now()});
   if (next_job_) {
     next->snapshot.is_requested |= next_job_->snapshot.is_requested;
     next->waiters = std::move(next_job_->waiters);

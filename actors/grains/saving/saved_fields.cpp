@@ -1,10 +1,10 @@
 #include "actors/grains/saving/saved_fields.hpp"
 
+#include "os/clock.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
-
-using std::chrono::steady_clock;
 
 constexpr int shares_of_time = 10;
 /// About a millisecond's worth. Time would not do here, as a thread may lose its core.
@@ -26,18 +26,18 @@ void saved_fields::restore(void* object, const bytes& saved) {
 
 bool saved_fields::is_cheap(time_point from) const {
   return size_bytes_ <= always_compared_bytes ||
-         (size_bytes_ <= max_compared_bytes && steady_clock::now() >= from);
+         (size_bytes_ <= max_compared_bytes && os::now() >= from);
 }
 
 result<bytes> saved_fields::read(const void* object, time_point& cheap_from) {
-  const auto began = steady_clock::now();
+  const auto began = os::now();
   result<bytes> content;
   try {
     content = type_.save_fields(object, unknown_);
   } catch (...) {
     content = fail(detail::caught_error());
   }
-  cheap_from = began + (steady_clock::now() - began) * shares_of_time;
+  cheap_from = began + (os::now() - began) * shares_of_time;
   size_bytes_ = content ? content->size() : 0;
   is_unreadable_ = !content;
   return content;

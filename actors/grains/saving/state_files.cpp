@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include <unistd.h>
-
-#include "os/files.hpp"
+#include "os/disk.hpp"
 #include "os/sealed.hpp"
 #include "os/sha256.hpp"
-#include "os/system_error.hpp"
 
 namespace gpubridge::actors {
 
@@ -33,27 +30,24 @@ bool is_plain(std::string_view name) {
 /// Makes the last `levels` of the path, and no more: a state folder that has gone may be a file
 /// system that is no longer mounted.
 result<void> make_folder(const fs::path& folder, unsigned levels) {
-  std::error_code failure;
-  if (levels == 0 || fs::is_directory(folder, failure)) {
+  auto& files = os::disk::current();
+  if (levels == 0 || files.is_folder(folder)) {
     return {};
   }
-  return make_folder(folder.parent_path(), levels - 1).and_then([&]() -> result<void> {
-    if (fs::create_directory(folder, failure); failure) {
-      return os::system_failure("cannot make " + folder.string(), failure.value());
-    }
-    return os::sync_folder(folder.parent_path());
-  });
+  return make_folder(folder.parent_path(), levels - 1)
+      .and_then([&] { return files.make_folder(folder, fs::perms::all); })
+      .and_then([&] { return files.sync_folder(folder.parent_path()); });
 }
 
 result<shared_bytes> read_part(const fs::path& file) {
   const auto blame = [&](errc code, const std::string& flaw) {
     return fail(code, file.string() + " " + flaw);
   };
-  std::error_code failure;
-  if (!fs::exists(file, failure) && !failure) {
+  auto& files = os::disk::current();
+  if (files.type_of(file) == fs::file_type::not_found) {
     return blame(errc::corrupt, "is missing");
   }
-  auto content = os::read_file(file, max_part_bytes);
+  auto content = files.read(file, max_part_bytes);
   if (!content) {
     return fail(std::move(content.error()));
   }
@@ -98,16 +92,17 @@ future<std::string> state_files::write(const std::string& grain, messages::revis
   return on_disk<std::string>([folder = folder_of(cluster(), grain), epoch,
                                content = std::move(content),
                                earlier = std::move(earlier)]() -> result<std::string> {
+    auto& files = os::disk::current();
     const auto sealed = os::seal(part_format, content.span());
     // The copy in memory may be the last sound one.
     if (earlier.ends_with(checksum_of(sealed)) &&
-        os::read_file(folder / earlier, max_part_bytes) == sealed) {
+        files.read(folder / earlier, max_part_bytes) == sealed) {
       return earlier;
     }
     auto name = std::to_string(epoch).append("-").append(checksum_of(sealed));
     return make_folder(folder, 2)
-        .and_then([&] { return os::write_file(folder / name, std::as_bytes(std::span(sealed))); })
-        .and_then([&] { return os::sync_folder(folder); })
+        .and_then([&] { return files.write(folder / name, std::as_bytes(std::span(sealed))); })
+        .and_then([&] { return files.sync_folder(folder); })
         .map([&] { return std::move(name); });
   });
 }
@@ -134,18 +129,15 @@ future<void> state_files::sweep(const std::string& grain, messages::revision fir
   std::ranges::sort(kept);
   auto swept = on_disk<void>([folder = folder_of(cluster(), grain), first, last,
                               kept = std::move(kept)] {
-    std::error_code failure;
-    std::error_code ignored;
-    for (fs::directory_iterator next(folder, failure), end; !failure && next != end;
-         next.increment(failure)) {
-      const std::string name = next->path().filename();
+    auto& files = os::disk::current();
+    for (const auto& name : files.list(folder).value_or(std::vector<std::string>())) {
       auto written_in = std::numeric_limits<messages::revision>::max();
       std::from_chars(name.data(), name.data() + name.size(), written_in);
       if (first <= written_in && written_in <= last && !std::ranges::binary_search(kept, name)) {
-        fs::remove(next->path(), ignored);
+        files.remove(folder / name);
       }
     }
-    ::rmdir(folder.c_str());
+    files.remove(folder);
     return result<void>();
   });
   // One that was given up on could go on to remove the parts of a later save.
@@ -155,11 +147,10 @@ future<void> state_files::sweep(const std::string& grain, messages::revision fir
 void state_files::find(const std::string& name, std::function<void(result<void>)> done) {
   disk_->post([root = folder_.root, name, done = std::move(done)] {
     const fs::path relative(name);
-    std::error_code failure;
     if (root.empty()) {
       done(fail(errc::unsupported, "it has no state folder"));
     } else if (std::ranges::all_of(relative, is_plain, &fs::path::native) &&
-               fs::exists(root / relative, failure)) {
+               os::disk::current().exists(root / relative)) {
       done({});
     } else {
       done(fail(errc::io, "it does not see that file in " + root.string()));

@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "os/fork.hpp"
+#include "os/simulated_process.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::client {
 
@@ -49,6 +51,13 @@ void serve(task_list& tasks, std::list<std::stop_source>::iterator own) {
 } // namespace
 
 result<void> start_nvcc_task(nvcc_task task) {
+  if (os::simulated != nullptr) {
+    os::thread([own = std::move(task)] {
+      own.work();
+      own.report();
+    }).detach();
+    return {};
+  }
   [[maybe_unused]] static const int ends_at_exit = std::atexit(end_nvcc_tasks);
   auto& tasks = os::per_process<task_list>();
   const std::scoped_lock lock(tasks.mutex);

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <thread>
 
+#include "cluster/runtime/runtime.hpp"
 #include "tests/cluster/store/waiting_store.hpp"
 #include "tests/support/etcd_cluster.hpp"
 
