@@ -1,6 +1,5 @@
 #include <csignal>
 #include <numeric>
-#include <thread>
 
 #include "node/process/local_cluster.hpp"
 #include "os/child_process.hpp"
@@ -66,27 +65,6 @@ TEST_CASE_FIXTURE(three_processes, "a frozen node is given up, and joins again w
   REQUIRE(::kill(nodes.process_id(1), SIGCONT) == 0);
   await_members(3);
   must(client.device({.node = nodes.address(1)}).ready().get());
-}
-
-TEST_CASE_FIXTURE(three_processes,
-                  "a reduction that loses a node gives the right answer or that cause") {
-  auto delay = 0ms;
-  SUBCASE("at once") {}
-  SUBCASE("during the scatter") {
-    delay = 20ms;
-  }
-  SUBCASE("later") {
-    delay = 300ms;
-  }
-  const auto address = nodes.address(1);
-  auto total = client.scatter(std::vector<int>(30'000'000, 3)).reduce(sum);
-  std::this_thread::sleep_for(delay);
-  nodes.kill(1);
-  if (const auto outcome = total.get()) {
-    CHECK(*outcome == 90'000'000);
-  } else {
-    CHECK(outcome.error().message.find(address) != std::string::npos);
-  }
 }
 
 TEST_CASE_FIXTURE(three_processes,

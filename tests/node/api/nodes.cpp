@@ -1,7 +1,9 @@
 #include "tests/node/api/nodes.hpp"
 
 #include <cstdlib>
-#include <thread>
+
+#include "os/clock.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::test {
 
@@ -83,12 +85,12 @@ cluster by_each_route(test_nodes& nodes) {
 }
 
 void eventually(const std::function<bool()>& holds, const char* file, int line) {
-  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  const auto deadline = os::now() + 60s;
   while (!holds()) {
-    if (std::chrono::steady_clock::now() > deadline) {
+    if (os::now() > deadline) {
       ADD_FAIL_AT(file, line, "the condition never held");
     }
-    std::this_thread::sleep_for(10ms);
+    os::sleep_for(10ms);
   }
 }
 

@@ -47,7 +47,7 @@ private:
 /// Runs the rest of a test case twice: embedded, and over a socket.
 cluster by_each_route(test_nodes& nodes);
 
-/// Asks until `holds`, and fails the test case after a long while.
+/// Asks until `holds`, and fails the test case after a long while, real or simulated.
 void eventually(const std::function<bool()>& holds, const char* file = __builtin_FILE(),
                 int line = __builtin_LINE());
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <thread>
 
 #include <gpubridge/collective.hpp>
 
@@ -124,51 +123,6 @@ TEST_CASE_FIXTURE(five_members, "members that do not fit, fail or vanish are an 
   for (const auto& each : members) {
     const auto outcome = each.queue.flush().get();
     CHECK((!outcome && is_loss(outcome.error().code)));
-  }
-}
-
-TEST_CASE_FIXTURE(five_members,
-                  "a collective, a copy or a load that was cancelled writes no more") {
-  constexpr std::size_t count = 2'000'000;
-  const auto ones = group(count);
-  std::function<void(const std::vector<member>&)> write;
-  SUBCASE("all-reduce") {
-    write = [](const auto& members) { all_reduce(members, sum); };
-  }
-  SUBCASE("copy") {
-    write = [&](const auto& members) { members[0].queue.copy(members[1].data, members[0].data); };
-  }
-  SUBCASE("load") {
-    const auto path = save("a.npy", pattern(count, 1), {count});
-    const auto facts = must(client::handle_access::state(client.device())
-                                ->node->ask_for<messages::file_facts>(messages::describe_file{path})
-                                .get());
-    write = [path, facts](const std::vector<member>& members) {
-      std::make_shared<client::node_step>(
-          std::vector{members[0].data},
-          [&](std::span<const shared_buffer> claims) {
-            return messages::load_rows{claims[0], path, facts.fingerprint};
-          },
-          [](const messages::reply_body&) { return result<void>(); })
-          ->enqueue(*client::handle_access::state(members[0].queue));
-    };
-  }
-  for (const auto& each : ones) {
-    must(each.queue.flush().get());
-  }
-  for (int round = 0; round < 16; ++round) {
-    CAPTURE(round);
-    const std::vector<member> members{{ones[0].queue.device().queue(), ones[0].data},
-                                      {ones[1].queue.device().queue(), ones[1].data}};
-    write(members);
-    std::this_thread::sleep_for(std::chrono::microseconds(round * round * 50));
-    members[0].queue.cancel();
-    if (round % 2 == 0) {
-      check_error(members[0].queue.flush().get(), errc::cancelled);
-    }
-    ones[0].queue.fill(buffer<int>(ones[0].data), -1);
-    [[maybe_unused]] const auto either = members[1].queue.flush().get();
-    REQUIRE(holds(ones[0], numbers(count, -1)));
   }
 }
 

@@ -1,255 +1,29 @@
 #include "tests/node/endurance/loads.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <random>
-
 #include <fmt/chrono.h>
 
-#include <gpubridge/collective.hpp>
-#include <gpubridge/task.hpp>
+#include "tests/node/endurance/jobs.hpp"
 
 namespace gpubridge::test {
 
-namespace {
-
-using namespace std::chrono_literals;
-using word = std::uint32_t;
-
-constexpr const char* source_text = R"(
-  __global__ void stir(unsigned* x, float salt, size_t n) {
-    const size_t i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
-    if (i < n) x[i] = x[i] * 31 + __float_as_uint(salt);
-  }
-  __global__ void count_up(unsigned* out, size_t rows, size_t first, unsigned from) {
-    const size_t i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
-    if (i < rows) out[i] = from + first + i;
-  }
-  __global__ void wild(unsigned* x) { x[1LL << 40] = 1; }
-  __global__ void give_up(unsigned*) { __trap(); }
-  __global__ void endless(volatile unsigned* x) { while (*x == 0) {} })";
-
-constexpr auto share_time = 3s;
-
-/// Jobs throw `bad_result` when work fails, and with `errc::internal` when its answer is wrong.
-void expect(bool holds, const char* promise) {
-  if (!holds) {
-    unwrap(result<void>(fail(errc::internal, std::string("broken: ") + promise)));
-  }
-}
-
-/// Work that has to fail with `code`.
-template <class T>
-void expect_failure(result<T> outcome, errc code) {
-  expect(!outcome, "bad work fails");
-  if (outcome.error().code != code) {
-    unwrap(std::move(outcome));
-  }
-}
-
-class job_runner {
-public:
-  job_runner(const testbed& bed, std::uint64_t seed)
-      : bed_(bed), random_(seed), client_(bed.connect(seed % testbed::nodes)),
-        code_(client_.compile(source_text)) {}
-
-  /// What a client that has seen a failure would do.
-  void start_over() { code_ = client_.compile(source_text); }
-
-  /// Launches run once and in order, across queues and nodes too, and their values keep each bit.
-  void launch() {
-    auto expected = random_values(256);
-    const auto first = any_queue();
-    const auto second = any_queue();
-    const auto x = first.upload(expected);
-    const auto y = second.allocate<word>(x.size());
-    stir(first, x, expected, 100);
-    second.wait(first.barrier());
-    second.copy(x, y);
-    stir(second, y, expected, 100);
-    const auto found = second.download(y).get();
-    if (!found) {
-      second.fill(y, 0);
-      expect(second.flush().get() == fail(found.error()), "a queue fails with its first cause");
-    }
-    expect(unwrap(found) == expected, "launches run once, in order");
-  }
-
-  void transfer() {
-    const auto values = random_values(1 << 18);
-    const auto first = any_queue();
-    const auto second = any_queue();
-    const auto y = second.allocate<word>(values.size());
-    expect(unwrap(second.download(y).get()) == std::vector<word>(y.size()), "new memory is zeros");
-    const auto x = first.upload(values);
-    second.wait(first.barrier());
-    second.copy(x, y);
-    expect(unwrap(second.download(y).get()) == values, "a copy is faithful");
-  }
-
-  /// A claim gives the right buffer after its client has gone, and at most once.
-  void share() {
-    const auto values = random_values(1024);
-    const auto claim = [&] {
-      const auto giver = bed_.connect(random_() % testbed::nodes);
-      const auto queue = any_queue(giver);
-      const auto made = queue.share(queue.upload(values), share_time);
-      unwrap(queue.flush().get());
-      return made;
-    }();
-    const auto redeem = [&](const shared_buffer& which) {
-      const buffer<word> taken(client_.adopt(which));
-      return taken.device().queue().download(taken).get();
-    };
-    const auto found = redeem(claim);
-    if (spent_claim_) {
-      expect(!redeem(*spent_claim_), "a stale claim gives no memory");
-    }
-    expect(unwrap(found) == values, "a claim gives its own buffer");
-    spent_claim_ = claim;
-  }
-
-  void compile() {
-    const auto value = static_cast<word>(random_());
-    const auto text = fmt::format("__global__ void set(unsigned* x) {{ *x = {}U; }}", value);
-    const auto queue = any_queue();
-    const auto x = queue.allocate<word>(1);
-    queue.launch(client_.compile(text).kernel<word*>("set"), {}, x);
-    expect(unwrap(queue.download(x).get()).front() == value, "a source gives its own code");
-    expect_failure(client_.compile(text + "}").ready().get(), errc::compile_failed);
-  }
-
-  /// Each costs its own launch and no more.
-  void misbehave() {
-    const auto device = any_queue().device();
-    const auto bystander = device.queue();
-    const auto x = bystander.allocate<word>(1);
-    const auto run = [&](const char* entry) {
-      const auto queue = device.queue();
-      queue.launch(code_.kernel<word*>(entry), {}, x);
-      return queue;
-    };
-    expect_failure(run("wild").flush().get(), errc::kernel_fault);
-    expect_failure(run("give_up").flush().get(), errc::kernel_fault);
-    expect_failure(run("stir").flush().get(), errc::argument_mismatch);
-    const auto endless = run("endless");
-    expect_failure(endless.flush().within(20ms).get(), errc::timed_out);
-    endless.cancel();
-    expect(unwrap(bystander.download(x).get()).front() == 0, "other queues go on");
-  }
-
-  /// The array lives across rounds, and so through the loss of its shards.
-  void reduce() {
-    constexpr std::uint64_t rows = 200'000;
-    if (!array_ || random_() % 64 == 0) {
-      array_from_ = static_cast<word>(random_() % 1000);
-      array_ = client_.generate(code_.kernel<word*, std::size_t, std::size_t, word>("count_up"),
-                                rows, {}, array_from_);
-    }
-    const auto array = *std::exchange(array_, std::nullopt);
-    expect(unwrap(array.reduce(gpubridge::sum).get()) ==
-               (rows * array_from_) + (rows * (rows - 1) / 2),
-           "each part counts once");
-    array_ = array;
-  }
-
-  void combine() {
-    std::vector<member> members;
-    std::vector<word> expected(random_() % 2 == 0 ? 64 : 1 << 17);
-    for (word rank = 1; rank <= 3; ++rank) {
-      const auto queue = any_queue();
-      const auto values = random_values(expected.size());
-      std::ranges::transform(values, expected, expected.begin(), std::plus());
-      members.push_back({queue, queue.upload(values)});
-    }
-    all_reduce(members, gpubridge::sum);
-    for (const auto& [queue, data] : members) {
-      expect(unwrap(queue.download(buffer<word>(data)).get()) == expected, "all get the sum");
-    }
-  }
-
-private:
-  queue any_queue() { return any_queue(client_); }
-
-  queue any_queue(const cluster& client) {
-    const auto devices = client.devices();
-    return (devices.empty() ? client.device() : devices[random_() % devices.size()]).queue();
-  }
-
-  std::vector<word> random_values(std::size_t count) {
-    std::vector<word> values(count);
-    for (auto next = static_cast<word>(random_()); auto& value : values) {
-      value = next += 0x9e3779b9U;
-    }
-    return values;
-  }
-
-  void stir(const queue& on, const buffer<word>& x, std::vector<word>& expected, int times) {
-    const auto code = code_.kernel<word*, float, std::size_t>("stir");
-    while (times-- > 0) {
-      // NaNs with a payload, and denormals.
-      const auto salt = static_cast<word>(random_() & 0x807fffffU) | (times % 2 * 0x7f800000U);
-      on.launch(code, over(x.size()), x, std::bit_cast<float>(salt), x.size());
-      for (auto& value : expected) {
-        value = value * 31 + salt;
-      }
-    }
-  }
-
-  const testbed& bed_;
-  std::mt19937_64 random_;
-  const cluster client_;
-  program code_;
-  std::optional<shared_buffer> spent_claim_;
-  std::optional<sharded<word>> array_;
-  word array_from_ = 0;
-};
-
-struct job_kind {
-  const char* name;
-  void (job_runner::*run)();
-  std::chrono::milliseconds pause;
-};
-
-constexpr std::array<job_kind, 7> job_kinds{{{"launches", &job_runner::launch, 100ms},
-                                             {"transfers", &job_runner::transfer, 200ms},
-                                             {"shares", &job_runner::share, 300ms},
-                                             {"compiles", &job_runner::compile, 1500ms},
-                                             {"bad kernels", &job_runner::misbehave, 500ms},
-                                             {"reductions", &job_runner::reduce, 100ms},
-                                             {"all-reduces", &job_runner::combine, 300ms}}};
-
-result<void> attempt(job_runner& runner, const job_kind& kind) {
-  try {
-    (runner.*kind.run)();
-    return {};
-  } catch (const bad_result& thrown) {
-    runner.start_over();
-    return fail(thrown.cause());
-  }
-}
-
-} // namespace
-
 loads::loads(const testbed& bed, std::uint64_t seed) {
-  for (const auto& kind : job_kinds) {
-    auto& own = workers_.emplace_back(kind.name);
-    own.thread =
-        std::jthread([this, &bed, &own, &kind, seed = ++seed](const std::stop_token& stop) {
-          job_runner runner(bed, seed);
-          for (; !stop.stop_requested(); std::this_thread::sleep_for(kind.pause)) {
-            const auto round = ++own.round;
-            const auto outcome = attempt(runner, kind);
-            account_for(kind.name, outcome);
-            own.last_sound_round = outcome ? round : own.last_sound_round.load();
-          }
-        });
+  const auto connect = [&bed](std::uint64_t any) { return bed.connect(any % testbed::nodes); };
+  for (auto& job : device_jobs({connect}, seed)) {
+    auto& own = workers_.emplace_back(job.name);
+    own.thread = std::jthread([this, &own, job = std::move(job)](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(job.pause)) {
+        const auto round = ++own.round;
+        const auto outcome = job.attempt();
+        account_for(job.name, outcome);
+        own.last_sound_round = outcome ? round : own.last_sound_round.load();
+      }
+    });
   }
 }
 
 void loads::account_for(const std::string& name, const result<void>& outcome) {
   const auto code = outcome ? errc{} : outcome.error().code;
-  if (!outcome && !is_loss(code) && code != errc::compiler_crashed && code != errc::no_device) {
+  if (!outcome && !is_from_a_fault(code)) {
     FAIL_CHECK(fmt::format("{:%T} {}: {}: {}", fmt::gmtime(std::time(nullptr)), name,
                            to_string(code), to_string(outcome.error())));
   }

@@ -1,7 +1,7 @@
 # Nodes in the test's own process.
 gpubridge_add_library(test_subject SOURCES subject.cpp PUBLIC gpubridge_test_nodes)
 gpubridge_add_test(grain
-  SOURCES calls_test.cpp cycles_test.cpp state_test.cpp
+  SOURCES calls_test.cpp state_test.cpp
   LINK gpubridge_test_subject)
 target_compile_definitions(grain_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 gpubridge_add_test(grain_saving

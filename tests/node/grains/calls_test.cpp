@@ -1,5 +1,4 @@
 #include <set>
-#include <thread>
 
 #include "tests/node/grains/subject.hpp"
 
@@ -109,17 +108,6 @@ TEST_CASE_FIXTURE(grain_nodes, "one-way calls keep their order through a full in
   must(grain.flush().get());
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "a flush that has timed out leaves a failure for the next") {
-  const auto grain = connect().grain<subject>("k");
-  grain.send<&subject::hold>();
-  grain.send<&subject::fail_by>("exception");
-  check_error(grain.flush().within(10ms).get(), errc::timed_out);
-  seen->await("hold k");
-  seen->release();
-  must(grain.call<&subject::add>(0).get());
-  check_error(grain.flush().get(), errc::threw, "on purpose");
-}
-
 TEST_CASE_FIXTURE(grain_nodes, "a span takes the calls that wait, each with its own answer") {
   const auto grain = connect().grain<subject>("k");
   auto held = grain.call<&subject::hold>();
@@ -153,46 +141,6 @@ TEST_CASE_FIXTURE(grain_nodes,
   check_error(grain.call_by_name("none", {}).get(), errc::unknown_method);
   seen->release();
   CHECK(must(last.get()) == 1010);
-}
-
-TEST_CASE_FIXTURE(grain_nodes,
-                  "a grain that sends too much is refused, unless it waits for credit") {
-  const auto client = connect();
-  auto held = client.grain<subject>("target").call<&subject::hold>();
-  const auto flood = [&](bool awaits_credit) {
-    return client.grain<subject>("k").call<&subject::flood>("target", 20'000, awaits_credit);
-  };
-  SUBCASE("without") {
-    auto flooded = flood(false);
-    seen->await("flooded");
-    seen->release();
-    check_error(flooded.get(), errc::overloaded, "wait for credit()");
-  }
-  SUBCASE("with") {
-    auto flooded = flood(true);
-    std::this_thread::sleep_for(300ms);
-    CHECK(seen->count("flooded") == 0);
-    seen->release();
-    must(flooded.get());
-    CHECK(must(client.grain<subject>("target").call<&subject::add>(0).get()) == 20'000);
-  }
-}
-
-TEST_CASE_FIXTURE(grain_nodes, "timers run between calls, and do not keep a grain active") {
-  options.idle_time = 500ms;
-  const auto grain = connect().grain<subject>("k");
-  grain.send<&subject::start_timers>();
-  for (int call = 0; call < 50; ++call) {
-    grain.send<&subject::add_slowly>(1000);
-  }
-  must(grain.flush().get());
-  seen->await("deactivate k");
-  const int runs = seen->count("again");
-  CHECK(runs > 10);
-  CHECK(seen->count("once") == 1);
-  CHECK(seen->count("replaced") + seen->count("cancelled") == 0);
-  CHECK(must(grain.call<&subject::add>(0).get()) == 50'000 + runs);
-  CHECK(seen->count("activate k") == 2);
 }
 
 TEST_CASE_FIXTURE(grain_nodes, "stateless workers take calls side by side, on the caller's node") {

@@ -173,7 +173,8 @@ task<void> subject::save_carelessly(grain_context& self) const {
   seen->note(outcome ? "saved" : "not saved");
 }
 
-std::vector<grain_type> grain_nodes::types() const {
+std::vector<grain_type> subject_types(const grain_options& options,
+                                      const std::shared_ptr<witness>& seen) {
   std::vector both(2, host<subject>(options, [shared = seen] { return subject{shared}; }));
   both[1].name = "worker";
   both[1].options = {.workers = 3};

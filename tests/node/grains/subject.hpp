@@ -96,10 +96,14 @@ GPUBRIDGE_GRAIN(subject, "subject", add, add_slowly, expect, echo, remember, fai
 /// Those of the grains in a state folder, without its marks; sorted.
 std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
 
-/// Nodes with the type "subject" as `options` has it, and the same as stateless workers by the name
-/// "worker", three a device. They share a state folder.
+/// The type "subject" as `options` has it, and the same as stateless workers by the name "worker",
+/// three a device.
+std::vector<grain_type> subject_types(const grain_options& options,
+                                      const std::shared_ptr<witness>& seen);
+
+/// Nodes with those, which share a state folder.
 struct grain_nodes {
-  std::vector<grain_type> types() const;
+  std::vector<grain_type> types() const { return subject_types(options, seen); }
   void add(const test_nodes::tweak& change = {});
   /// A client of the first node, which this starts if there is none.
   cluster connect();

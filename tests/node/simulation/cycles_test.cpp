@@ -1,6 +1,4 @@
-#include <thread>
-
-#include "tests/node/grains/subject.hpp"
+#include "tests/node/simulation/subjects.hpp"
 
 namespace gpubridge::test {
 namespace {
@@ -24,10 +22,8 @@ future<int> relay(const cluster& client, const std::string& type, const names& o
   return grain_ref<subject>(client.grain(type, key)).call<&subject::relay>(onwards).within(20s);
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "a cycle of calls is an error, and a long wait is not") {
-  add();
-  add();
-  const auto client = connect();
+TEST_CASE_FIXTURE(simulated_subjects, "a cycle of calls is an error, and a long wait is not") {
+  const auto client = connect(2);
   const auto relay = [&](const char* key, const names& onwards) {
     return client.grain<subject>(key).call<&subject::relay>(onwards);
   };
@@ -41,18 +37,16 @@ TEST_CASE_FIXTURE(grain_nodes, "a cycle of calls is an error, and a long wait is
   chains.push_back(relay("p", {"subject/q", "worker/", "subject/end"}));
   chains.push_back(relay("r", {"worker/", "subject/q"}));
   chains.push_back(relay("s", {"subject/p"}));
-  std::this_thread::sleep_for(800ms);
+  lab->advance(800ms);
   seen->release();
   CHECK(must(when_all(std::move(chains)).get()) == std::vector{3, 2, 1});
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "the call that closes a cycle does not run once the cycle is gone") {
+TEST_CASE_FIXTURE(simulated_subjects,
+                  "the call that closes a cycle does not run once the cycle is gone") {
   // Between nodes, its failure can go round the cycle faster than word gets to its grain.
   options.placement = placement::by_hash();
-  add();
-  add();
-  add();
-  const auto client = connect();
+  const auto client = connect(3, 2);
   std::vector<std::pair<std::string, future<int>>> cycles;
   for (int cycle = 0; cycle < 400; ++cycle) {
     const auto key = std::to_string(cycle);
@@ -69,54 +63,55 @@ TEST_CASE_FIXTURE(grain_nodes, "the call that closes a cycle does not run once t
   }
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "workers that all wait for a worker are a cycle") {
-  const auto client = connect();
+TEST_CASE_FIXTURE(simulated_subjects, "workers that all wait for a worker are a cycle") {
   const names three_deep{"worker/", "worker/", "worker/"};
 
   SUBCASE("by themselves") {
+    const auto client = connect();
     check_error(relay(client, "worker", three_deep).get(), errc::call_cycle,
                 "worker/0 -> worker/0");
   }
   SUBCASE("through grains") {
+    const auto client = connect();
     const names onwards{"subject/a", "worker/", "subject/b", "worker/", "subject/c", "worker/"};
     check_error(relay(client, "worker", onwards).get(), errc::call_cycle, "subject/c -> worker/0");
   }
   SUBCASE("but not while one of them waits for something else") {
+    const auto client = connect();
     auto held = relay(client, "worker", {"subject/slow"});
     seen->await("hold slow");
     auto chain = relay(client, "worker", {"worker/", "worker/"});
-    std::this_thread::sleep_for(800ms);
+    lab->advance(800ms);
     seen->release();
     CHECK(must(held.get()) == 1);
     CHECK(must(chain.get()) == 2);
   }
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "workers that only wait behind a cycle are not blamed for it") {
+TEST_CASE_FIXTURE(simulated_subjects,
+                  "workers that only wait behind a cycle are not blamed for it") {
   const auto client = connect();
   auto cycle = relay(client, "subject", {"worker/", "hold", "subject/a"}, "a");
   seen->await("hold ");
   auto bystander = relay(client, "worker", {"subject/a"});
   auto another = relay(client, "worker", {"subject/a"});
   // So that they search for a cycle before the worker that closes it does.
-  std::this_thread::sleep_for(50ms);
+  lab->advance(50ms);
   seen->release();
   check_error(cycle.get(), errc::call_cycle);
   CHECK(must(bystander.get()) == 1);
   CHECK(must(another.get()) == 1);
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "a ring of many busy workers costs one call") {
+TEST_CASE_FIXTURE(simulated_subjects, "a ring of many busy workers costs one call") {
   constexpr int types_in_ring = 8;
   constexpr int workers = 8;
   const auto type = [](int index) { return "ring" + std::to_string(index % types_in_ring); };
-  add([&](auto& wanted) {
-    for (int index = 0; index < types_in_ring; ++index) {
-      auto& made = wanted.resources.grains.emplace_back(types().back());
-      made.name = type(index);
-      made.options.workers = workers;
-    }
-  });
+  for (int index = 0; index < types_in_ring; ++index) {
+    auto& made = more_types.emplace_back(subject_types(options, seen).back());
+    made.name = type(index);
+    made.options.workers = workers;
+  }
   const auto client = connect();
   std::vector<future<int>> calls;
   calls.reserve(std::size_t{types_in_ring} * workers);
@@ -135,11 +130,9 @@ TEST_CASE_FIXTURE(grain_nodes, "a ring of many busy workers costs one call") {
   CHECK(failures == 1);
 }
 
-TEST_CASE_FIXTURE(grain_nodes, "a cycle is found through any call of a worker's span") {
-  add([&](auto& wanted) {
-    wanted.resources.grains.push_back(
-        host<gatherer>({.workers = 2}, [shared = seen] { return gatherer{{shared}}; }));
-  });
+TEST_CASE_FIXTURE(simulated_subjects, "a cycle is found through any call of a worker's span") {
+  more_types.push_back(
+      host<gatherer>({.workers = 2}, [shared = seen] { return gatherer{{shared}}; }));
   const auto client = connect();
   std::vector<future<int>> ahead;
   for (const int busy : {1, 2}) {
@@ -148,7 +141,7 @@ TEST_CASE_FIXTURE(grain_nodes, "a cycle is found through any call of a worker's 
   }
   ahead.push_back(relay(client, "gatherer", {}));
   auto cycle = relay(client, "subject", {"gatherer/", "subject/a"}, "a");
-  std::this_thread::sleep_for(200ms);
+  lab->advance(200ms);
   seen->release();
   check_error(cycle.get(), errc::call_cycle);
 }
