@@ -114,7 +114,12 @@ disk& disk::current() {
 result<void> disk::make_folders(const path& folder, fs::perms allowed) {
   std::error_code no_working_folder;
   const auto whole = fs::absolute(folder, no_working_folder);
-  if (is_folder(whole) || !whole.has_relative_path()) {
+  if (!whole.has_relative_path()) {
+    return {};
+  }
+  if (is_folder(whole)) {
+    // Its maker may have died before the sync. One that cannot be synced is not of our making.
+    std::ignore = sync_folder(whole.parent_path());
     return {};
   }
   return make_folders(whole.parent_path(), allowed)

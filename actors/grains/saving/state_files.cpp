@@ -28,15 +28,19 @@ bool is_plain(std::string_view name) {
 }
 
 /// Makes the last `levels` of the path, and no more: a state folder that has gone may be a file
-/// system that is no longer mounted.
+/// system that is no longer mounted. The deepest one that it finds is synced too, as its maker may
+/// have died before that, or not have come to it yet.
 result<void> make_folder(const fs::path& folder, unsigned levels) {
   auto& files = os::disk::current();
-  if (levels == 0 || files.is_folder(folder)) {
+  if (levels == 0) {
     return {};
   }
-  return make_folder(folder.parent_path(), levels - 1)
-      .and_then([&] { return files.make_folder(folder, fs::perms::all); })
-      .and_then([&] { return files.sync_folder(folder.parent_path()); });
+  const auto made = files.is_folder(folder)
+                        ? result<void>()
+                        : make_folder(folder.parent_path(), levels - 1).and_then([&] {
+                            return files.make_folder(folder, fs::perms::all);
+                          });
+  return made.and_then([&] { return files.sync_folder(folder.parent_path()); });
 }
 
 result<shared_bytes> read_part(const fs::path& file) {
@@ -100,7 +104,9 @@ future<std::string> state_files::write(const std::string& grain, messages::revis
       return earlier;
     }
     auto name = std::to_string(epoch).append("-").append(checksum_of(sealed));
-    return make_folder(folder, 2)
+    // An earlier part shows that the folder was synced.
+    const bool is_settled = !earlier.empty() && files.exists(folder / earlier);
+    return (is_settled ? result<void>() : make_folder(folder, 2))
         .and_then([&] { return files.write(folder / name, std::as_bytes(std::span(sealed))); })
         .and_then([&] { return files.sync_folder(folder); })
         .map([&] { return std::move(name); });
