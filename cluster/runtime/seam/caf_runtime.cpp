@@ -12,10 +12,12 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/io/broker.hpp>
 #include <caf/logger.hpp>
+#include <caf/thread_hook.hpp>
 
 #include "cluster/runtime/exception_guard.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/runtime/seam/caf_version.hpp"
+#include "cluster/runtime/seam/thread_sanitizer.hpp"
 #include "os/fork.hpp"
 
 namespace gpubridge::net {
@@ -30,7 +32,37 @@ constexpr std::size_t read_bytes = std::size_t{16} << 10U;
 /// application's own system away from a thread that calls us.
 template <class Function>
 void on_own_thread(Function function) {
-  std::thread(std::move(function)).join();
+  std::thread([&] {
+    const tsan::scope inside(tsan::code::caf);
+    function();
+  }).join();
+}
+
+/// CAF's threads run its own code, except where they call ours.
+template <class... Details>
+class sanitizer_hook final : public caf::thread_hook {
+public:
+  void init(caf::actor_system& /*system*/) override {}
+  void thread_started(Details... /*details*/) override { tsan::switch_to(tsan::code::caf); }
+  void thread_terminates() override { tsan::switch_to(tsan::code::ours); }
+};
+
+/// A task follows its post, and the actor's earlier tasks.
+void send_task(caf::actor receiver, std::function<void()> task) {
+  tsan::release(caf::actor_cast<caf::actor_control_block*>(receiver));
+  const tsan::scope inside(tsan::code::caf);
+  // The handle may be the last, and then frees the actor.
+  seam::send(std::exchange(receiver, {}), {std::move(task)});
+}
+
+auto task_handler(caf::local_actor& self) {
+  return [order = self.ctrl()](seam::task& work) {
+    auto task = std::exchange(work.run, {});
+    const tsan::scope inside(tsan::code::ours);
+    tsan::acquire(order);
+    run_guarded("an actor's task", std::exchange(task, {}));
+    tsan::release(order);
+  };
 }
 
 class caf_mailbox final : public mailbox {
@@ -43,7 +75,7 @@ public:
     // Held while sending, so that no task follows the last and none outlives the system.
     const std::scoped_lock lock(mutex_);
     if (handle_) {
-      seam::send(handle_, {std::move(task)});
+      send_task(handle_, std::move(task));
     }
   }
 
@@ -54,10 +86,10 @@ public:
       if (!handle_) {
         return;
       }
-      seam::send(std::exchange(handle_, {}), {[quit = quit_, ended] {
-                   quit();
-                   ended->set_value();
-                 }});
+      send_task(std::exchange(handle_, {}), [quit = quit_, ended] {
+        quit();
+        ended->set_value();
+      });
     }
     ended->get_future().wait();
   }
@@ -68,15 +100,11 @@ private:
   std::function<void()> quit_;
 };
 
-void run_task(seam::task& work) {
-  run_guarded("an actor's task", std::exchange(work.run, {}));
-}
-
 class task_actor final : public caf::event_based_actor {
 public:
   using event_based_actor::event_based_actor;
 
-  caf::behavior make_behavior() override { return {&run_task}; }
+  caf::behavior make_behavior() override { return {task_handler(*this)}; }
 };
 
 /// Carries raw bytes, not BASP: nothing that a peer sends reaches CAF's deserializer, and no
@@ -87,22 +115,26 @@ public:
 
   caf::behavior make_behavior() override {
     return {
-        &run_task,
+        task_handler(*this),
         [this](const caf::io::new_connection_msg& event) {
+          const tsan::scope inside(tsan::code::ours);
           serve(event.handle,
                 [&] { attach_handler(event.handle, accept_(socket_of(event.handle))); });
         },
         [this](const caf::io::new_data_msg& event) {
+          const tsan::scope inside(tsan::code::ours);
           if (const auto handler = handler_of(event.handle)) {
             serve(event.handle, [&] { handler->on_data(std::as_bytes(std::span(event.buf))); });
           }
         },
         [this](const caf::io::data_transferred_msg& event) {
+          const tsan::scope inside(tsan::code::ours);
           if (const auto handler = handler_of(event.handle); handler && event.remaining == 0) {
             serve(event.handle, [&] { handler->on_drained(); });
           }
         },
         [this](const caf::io::connection_closed_msg& event) {
+          const tsan::scope inside(tsan::code::ours);
           if (auto entry = handlers_.extract(socket_of(event.handle))) {
             run_guarded("the end of a connection", [&] { entry.mapped()->on_socket_closed(); });
           }
@@ -208,6 +240,7 @@ public:
   explicit caf_runtime(unsigned threads) {
     on_own_thread([&] {
       seam::configure(config_, threads);
+      config_.add_thread_hook<seam::thread_hook_of<sanitizer_hook>>();
       system_ = std::make_unique<caf::actor_system>(config_);
       caf::actor_config on_io_thread{&system_->middleman().backend()};
       const caf::actor handle =

@@ -27,6 +27,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(gpubridge::net::seam::task)
 #if CAF_MAJOR_VERSION >= 1
 #include <caf/anon_mail.hpp>
 #include <caf/init_global_meta_objects.hpp>
+#include <caf/thread_owner.hpp>
 
 // Type ids are global to a process, so ours keep far from where applications start theirs.
 CAF_BEGIN_TYPE_ID_BLOCK(gpubridge, 7400)
@@ -57,6 +58,10 @@ inline void configure(caf::actor_system_config& config, unsigned threads) {
 inline void send(const caf::actor& receiver, task work) {
   caf::anon_mail(std::move(work)).send(receiver);
 }
+
+/// Gives a thread hook the parameters of `thread_started`.
+template <template <class...> class Hook>
+using thread_hook_of = Hook<caf::thread_owner>;
 
 inline caf::mailbox_element_ptr envelope(caf::message_id id, caf::message content) {
   return caf::make_mailbox_element(nullptr, id, std::move(content));
@@ -94,6 +99,9 @@ inline void configure(caf::actor_system_config& config, unsigned threads) {
 inline void send(const caf::actor& receiver, task work) {
   caf::anon_send(receiver, std::move(work));
 }
+
+template <template <class...> class Hook>
+using thread_hook_of = Hook<>;
 
 inline caf::mailbox_element_ptr envelope(caf::message_id id, caf::message content) {
   return caf::make_mailbox_element(nullptr, id, {}, std::move(content));
