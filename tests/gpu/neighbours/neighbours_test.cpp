@@ -199,7 +199,7 @@ TEST_CASE_FIXTURE(shared_node, "what a client leaves behind goes back to the sys
   CHECK(eventually([&] { return is_sanitized || resident_bytes() < before + 16 * mib; }));
 }
 
-// AddressSanitizer needs terabytes of addresses.
+// A sanitizer needs terabytes of addresses.
 TEST_CASE_FIXTURE(shared_node, "under a limit on address space, a node serves a smaller device" *
                                    doctest::skip(is_sanitized)) {
   wrapper = {"sh", "-c", R"(ulimit -v 16777216 && exec "$@")", "sh"};
