@@ -165,21 +165,22 @@ TEST_CASE_FIXTURE(on_a_device,
   const auto flag = queue.allocate<int>(1);
   queue.launch(client.compile(spin_source).kernel<int*>("spin"), {}, flag);
   const auto giver = device.queue();
-  const auto x = giver.allocate<int>(1);
+  constexpr std::size_t takers = 20;
+  const auto x = giver.allocate<int>(takers);
   giver.wait(queue.barrier());
   giver.fill(x, 1);
   const buffer<int> adopted(client.adopt(giver.share(x)));
   std::vector<future<void>> flushes;
-  while (flushes.size() < 20) {
+  while (flushes.size() < takers) {
     const auto taker = device.queue();
     for (int count = 0; count < 1024; ++count) {
-      taker.fill(adopted, 2);
+      taker.fill(adopted.slice(flushes.size(), 1), 2);
     }
     flushes.push_back(taker.flush());
   }
   device.queue().fill(flag, 1);
   must(when_all(std::move(flushes)).get());
-  CHECK(must(queue.download(x).get()).at(0) == 2);
+  CHECK(must(queue.download(x).get()) == std::vector<int>(takers, 2));
 }
 
 TEST_CASE_FIXTURE(on_a_device, "a failure passes down a chain of queues of any length") {

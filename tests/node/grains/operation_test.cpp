@@ -46,16 +46,17 @@ TEST_CASE_FIXTURE(journal_cluster,
   start(0);
   const auto client = connect(address(0));
   const auto device = client.device();
-  const auto spin =
-      client
-          .compile("__global__ void spin(volatile int* flag) { while (*flag == 0) {} *flag = 7; }")
-          .kernel<int*>("spin");
+  const auto spin = client
+                        .compile("__global__ void spin(volatile int* flag, int* out) {"
+                                 "  while (*flag == 0) {} *out = 7; }")
+                        .kernel<int*, int*>("spin");
   const auto working = device.queue();
   const auto releasing = device.queue();
   const auto flag = releasing.upload(std::vector{0});
   must(releasing.flush().get());
-  working.launch(spin, {}, flag);
-  auto answer = working.download(flag);
+  const auto out = working.upload(std::vector{0});
+  working.launch(spin, {}, flag, out);
+  auto answer = working.download(out);
   must(spin.warm(device).get());
   process(0).signal(SIGTERM);
   REQUIRE(eventually([&] { return must(client.nodes().get()).front().is_draining; }));
