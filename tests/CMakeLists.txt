@@ -20,13 +20,17 @@ gpubridge_add_library(test_servers
   PUBLIC gpubridge_coordination gpubridge_test_processes)
 target_compile_options(gpubridge_test_servers PRIVATE -O0)
 
-# For the preset tsan. CAF is not instrumented, so its queues would pass for races.
-add_custom_target(tests_without_caf)
+# The preset tsan builds and runs the doctest programs in these folders.
+set(tsan_folders
+  actors client client/source cluster cluster/ucx messages os
+  gpu/compiler gpu/compiler_cache gpu/conformance gpu/conformance/programs gpu/cpu gpu/opencl
+  gpu/scheduling node/api node/clients node/grains)
+add_custom_target(tsan_tests)
 
 # A doctest program NAME_test, run by CTest as NAME. NEEDS lists the programs that it starts, and
-# WITHOUT_CAF says that it starts no actor system.
+# NO_TSAN keeps it out of the preset tsan.
 function(gpubridge_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg WITHOUT_CAF "" "SOURCES;LINK;NEEDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg NO_TSAN "" "SOURCES;LINK;NEEDS")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE gpubridge_test_support fmt::fmt ${arg_LINK})
   # Optimising test bodies would double the build's time and find nothing.
@@ -36,9 +40,10 @@ function(gpubridge_add_test name)
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
-  if(arg_WITHOUT_CAF)
-    add_dependencies(tests_without_caf ${name}_test)
-    set_tests_properties(${name} PROPERTIES LABELS without_caf)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/tests ${CMAKE_CURRENT_SOURCE_DIR})
+  if(folder IN_LIST tsan_folders AND NOT arg_NO_TSAN)
+    add_dependencies(tsan_tests ${name}_test)
+    set_tests_properties(${name} PROPERTIES LABELS tsan)
   endif()
 endfunction()
 

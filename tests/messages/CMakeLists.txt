@@ -1,4 +1,4 @@
-gpubridge_add_test(encoding WITHOUT_CAF
+gpubridge_add_test(encoding
   SOURCES
     codec_test.cpp
     dtype_test.cpp)

@@ -1,4 +1,4 @@
-gpubridge_add_test(os WITHOUT_CAF
+gpubridge_add_test(os
   SOURCES
     child_process_test.cpp
     file_cache_test.cpp

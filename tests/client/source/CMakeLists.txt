@@ -1,4 +1,4 @@
-gpubridge_add_test(source WITHOUT_CAF
+gpubridge_add_test(source
   SOURCES
     nvcc_test.cpp
     read_source_test.cpp

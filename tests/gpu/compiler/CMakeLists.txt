@@ -3,15 +3,15 @@ gpubridge_add_library(test_compile
   PUBLIC gpubridge_compiler gpubridge_test_support)
 add_dependencies(gpubridge_test_compile gpubridge_compiler_worker)
 
-gpubridge_add_test(compiler_source WITHOUT_CAF
+gpubridge_add_test(compiler_source
   SOURCES options_test.cpp source_test.cpp
   LINK gpubridge_test_compile gpubridge_compiler_cache)
 
-gpubridge_add_test(compiler_binary WITHOUT_CAF
+gpubridge_add_test(compiler_binary
   SOURCES metadata_test.cpp prebuilt_test.cpp round_trip_test.cpp
   LINK gpubridge_test_compile gpubridge_source)
 
-gpubridge_add_test(compiler_worker WITHOUT_CAF
+gpubridge_add_test(compiler_worker
   SOURCES worker_test.cpp ${PROJECT_SOURCE_DIR}/gpu/compiler/toolchain/landlock.cpp
   LINK gpubridge_test_compile)
 
@@ -20,7 +20,7 @@ set_target_properties(old_linker PROPERTIES
   OUTPUT_NAME nvJitLink
   SUFFIX .so.12
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/old_toolkit)
-gpubridge_add_test(compiler_linker WITHOUT_CAF
+gpubridge_add_test(compiler_linker
   SOURCES linker_test.cpp ${PROJECT_SOURCE_DIR}/gpu/compiler/toolchain/linker.cpp
   LINK gpubridge_cuda_headers ${CMAKE_DL_LIBS}
   NEEDS old_linker)

@@ -14,7 +14,7 @@ gpubridge_embed_text(gpubridge_test_rig ${CMAKE_CURRENT_SOURCE_DIR}/control_kern
 gpubridge_add_library(test_back_end SOURCES back_end.cpp PUBLIC gpubridge_test_rig)
 target_compile_options(gpubridge_test_back_end PRIVATE -O0)
 
-gpubridge_add_test(conformance WITHOUT_CAF
+gpubridge_add_test(conformance
   SOURCES
     kernel_test.cpp
     memory_test.cpp
@@ -44,13 +44,13 @@ set_tests_properties(conformance_cuda PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_BACK
 if(GPUBRIDGE_WITH_OPENCL)
   target_link_libraries(gpubridge_test_back_end PRIVATE gpubridge_opencl_platform)
   add_test(NAME conformance_opencl COMMAND conformance_test)
-  set_tests_properties(conformance_opencl PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS without_caf
+  set_tests_properties(conformance_opencl PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS tsan
     ENVIRONMENT "GPUBRIDGE_TEST_BACK_END=opencl;${pocl_environment}")
 endif()
 if(TARGET stand_in_driver)
   add_dependencies(conformance_test stand_in_driver)
   add_test(NAME conformance_stand_in COMMAND conformance_test)
-  set_tests_properties(conformance_stand_in PROPERTIES TIMEOUT 600 LABELS without_caf
+  set_tests_properties(conformance_stand_in PROPERTIES TIMEOUT 600 LABELS tsan
     ENVIRONMENT "GPUBRIDGE_TEST_BACK_END=cuda;LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>")
 endif()
 

@@ -1,4 +1,4 @@
-gpubridge_add_test(cpu_device WITHOUT_CAF
+gpubridge_add_test(cpu_device
   SOURCES
     block_set_test.cpp
     control_flow_test.cpp

@@ -1,2 +1,2 @@
-gpubridge_add_test(thread_pool WITHOUT_CAF SOURCES thread_pool_test.cpp LINK gpubridge_scheduling gpubridge_test_processes)
-gpubridge_add_test(lookahead WITHOUT_CAF SOURCES lookahead_test.cpp LINK gpubridge_scheduling)
+gpubridge_add_test(thread_pool SOURCES thread_pool_test.cpp LINK gpubridge_scheduling gpubridge_test_processes)
+gpubridge_add_test(lookahead SOURCES lookahead_test.cpp LINK gpubridge_scheduling)

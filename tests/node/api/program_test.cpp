@@ -3,6 +3,7 @@
 #include <gpubridge/code_file.hpp>
 
 #include "tests/node/api/nodes.hpp"
+#include "tests/support/sanitizer.hpp"
 
 using namespace gpubridge;
 using namespace gpubridge::test;
@@ -223,7 +224,9 @@ TEST_CASE_FIXTURE(with_a_cluster,
   CHECK(*heard == expected + "line 99\n");
 }
 
-TEST_CASE("a client that is too slow for its kernels' text keeps its connection") {
+// It downloads a count while kernels add to it, which ThreadSanitizer calls a race.
+TEST_CASE("a client that is too slow for its kernels' text keeps its connection" *
+          doctest::skip(is_thread_sanitized)) {
   const test_nodes nodes(1);
   const auto slow = nodes.connect();
   const auto queue = slow.device().queue();

@@ -9,6 +9,7 @@
 #include "cluster/transport/tls/authority.hpp"
 #include "tests/node/clients/one_node.hpp"
 #include "tests/support/processes.hpp"
+#include "tests/support/sanitizer.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace gpubridge::test {
@@ -107,7 +108,9 @@ TEST_CASE("a frozen first node costs the client of another only its list of the 
   check_error(members, errc::timed_out, "2000 ms");
 }
 
-TEST_CASE("a forked child leaves its parent alone, fails on old handles, and can connect anew") {
+// ThreadSanitizer ends a forked child that starts a thread.
+TEST_CASE("a forked child leaves its parent alone, fails on old handles, and can connect anew" *
+          doctest::skip(is_thread_sanitized)) {
   const auto node = start_node([](node::server_options& wanted) { wanted.node_timeout = 30s; });
   auto address = node->address();
   SUBCASE("remote") {}

@@ -1,5 +1,5 @@
 # What CUDA code must compute, on the CPU device and on a GPU alike.
-gpubridge_add_test(conformance_programs WITHOUT_CAF
+gpubridge_add_test(conformance_programs
   SOURCES
     async_test.cpp
     discrete_test.cpp
