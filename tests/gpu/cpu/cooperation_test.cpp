@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tests/gpu/cpu/cpu_rig.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace gpubridge::test {
 namespace {
@@ -60,7 +61,9 @@ TEST_CASE_FIXTURE(grid_rig, "a block that exits before the grid's barrier fails 
               "waits at the grid's barrier for block 6, which has exited");
 }
 
-TEST_CASE_FIXTURE(grid_rig, "an endless grid holds up no other, and can be cancelled") {
+// It downloads a total while a kernel adds to it, which ThreadSanitizer calls a race.
+TEST_CASE_FIXTURE(grid_rig, "an endless grid holds up no other, and can be cancelled" *
+                                doctest::skip(is_thread_sanitized)) {
   const auto stream = device().open_stream();
   auto endless = submit(*stream, {meet(50, -1)});
   while (download(total)[0] < 200) {

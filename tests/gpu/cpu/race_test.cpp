@@ -92,7 +92,7 @@ TEST_CASE("a race is reported with both of its lines") {
              {5, 3});
 }
 
-/// Each leaves 1 + 2 + … + 64 in `*out`, from a block of 64.
+/// Each leaves 1 + 2 + … + 64 in `out[blockIdx.x]`, from a block of 64.
 constexpr std::string_view orderly_kernels = R"(
   #include <cub/block/block_radix_sort.cuh>
   #include <cub/block/block_scan.cuh>
@@ -105,7 +105,7 @@ constexpr std::string_view orderly_kernels = R"(
     __syncthreads();
     if (t >= 32) return;
     for (int d = 32; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; __syncwarp(); }
-    if (t == 0) *out = s[0];
+    if (t == 0) out[blockIdx.x] = s[0];
   }
   KERNEL both_arms(int* out) { __shared__ int s[64], total;
     total = 0;
@@ -116,7 +116,7 @@ constexpr std::string_view orderly_kernels = R"(
     __syncthreads();
     atomicAdd(&total, seen);
     __syncthreads();
-    *out = total;
+    out[blockIdx.x] = total;
   }
   KERNEL bytes(int* out) { __shared__ unsigned char s[64]; __shared__ int count;
     s[threadIdx.x] = OWN;
@@ -125,24 +125,24 @@ constexpr std::string_view orderly_kernels = R"(
     __syncthreads();
     int sum = 0;
     for (int i = 0; i < n; ++i) sum += s[i];
-    *out = sum;
+    out[blockIdx.x] = sum;
   }
   KERNEL swapping(int* out) { __shared__ int total;
     if (threadIdx.x == 0) total = 0;
     __syncthreads();
     for (int old = total, seen; (seen = atomicCAS(&total, old, old + OWN)) != old;) old = seen;
     __syncthreads();
-    *out = total;
+    out[blockIdx.x] = total;
   }
   KERNEL locking(int* out) { __shared__ int lock, total;
     if (threadIdx.x == 0) lock = total = 0;
     __syncthreads();
     while (atomicCAS(&lock, 0, 1) != 0) {}
     __threadfence_block();
-    *out = total += OWN;
+    out[blockIdx.x] = total += OWN;
     __threadfence_block();
     atomicExch(&lock, 0);
-    if (__syncthreads_or(0) == 0) *out = total;
+    if (__syncthreads_or(0) == 0) out[blockIdx.x] = total;
   }
   KERNEL flagging(int* out) { __shared__ int s[32]; __shared__ volatile int ready;
     if (threadIdx.x == 0) ready = 0;
@@ -157,7 +157,7 @@ constexpr std::string_view orderly_kernels = R"(
       __threadfence_block();
       int sum = 0;
       for (int each : s) sum += each;
-      *out = sum;
+      out[blockIdx.x] = sum;
     }
   }
   KERNEL last_one(int* out) { __shared__ int s[64], count;
@@ -167,7 +167,7 @@ constexpr std::string_view orderly_kernels = R"(
     if (cuda::atomic_ref<int, cuda::thread_scope_block>(count).fetch_add(1) < 63) return;
     int sum = 0;
     for (int each : s) sum += each;
-    *out = sum;
+    out[blockIdx.x] = sum;
   }
   KERNEL handing(int* out) { __shared__ volatile int slot;
     int sum = 0;
@@ -176,7 +176,7 @@ constexpr std::string_view orderly_kernels = R"(
       if (threadIdx.x >= 32) asm volatile("bar.arrive 1, 64; bar.sync 2, 64;");
       else { asm volatile("bar.sync 1, 64;"); sum += slot; asm volatile("bar.arrive 2, 64;"); }
     }
-    if (threadIdx.x == 0) *out = sum;
+    if (threadIdx.x == 0) out[blockIdx.x] = sum;
   }
   KERNEL sorting(int* out) {
     using sort = cub::BlockRadixSort<int, 64, 1>;
@@ -186,7 +186,7 @@ constexpr std::string_view orderly_kernels = R"(
     sort(room.keys).Sort(key, 0, 8);
     __syncthreads();
     scan(room.sums).InclusiveSum(key[0], key[0]);
-    if (threadIdx.x == 63) *out = key[0];
+    if (threadIdx.x == 63) out[blockIdx.x] = key[0];
   })";
 
 TEST_CASE("threads that synchronise in any way have no race") {
@@ -196,11 +196,11 @@ TEST_CASE("threads that synchronise in any way have no race") {
   for (const std::string_view kernel : {"tree", "both_arms", "bytes", "swapping", "locking",
                                         "flagging", "last_one", "handing", "sorting"}) {
     CAPTURE(kernel);
-    const auto out = on.allocate(4);
     // One host thread's later blocks find the memory of its earlier ones.
-    auto launch = program.launch(kernel, {kernel == "locking" ? 1U : 5U}, {64}, out);
-    must(on.run_apart(std::move(launch)));
-    CHECK(on.download(out)[0] == 64 * 65 / 2);
+    const unsigned blocks = kernel == "locking" ? 1 : 5;
+    const auto out = on.allocate(blocks * 4);
+    must(on.run_apart(program.launch(kernel, {blocks}, {64}, out)));
+    check_same(on.download(out), words(blocks, 64 * 65 / 2));
   }
 }
 
