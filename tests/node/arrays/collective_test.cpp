@@ -3,7 +3,7 @@
 
 #include <gpubridge/collective.hpp>
 
-#include "client/queues/sharing.hpp"
+#include "client/session/device_state.hpp"
 #include "client/session/handle_access.hpp"
 #include "os/log.hpp"
 #include "tests/node/arrays/array_nodes.hpp"
