@@ -24,9 +24,9 @@ set_property(SOURCE devices.cpp PROPERTY COMPILE_DEFINITIONS
 add_subdirectory(folders)
 add_subdirectory(http)
 add_subdirectory(process)
-add_subdirectory(testing)
+add_subdirectory(simulation)
 
 add_library(gpubridge_node INTERFACE)
 target_link_libraries(gpubridge_node INTERFACE gpubridge_node_process gpubridge_node_server
-                      gpubridge_node_testing)
+                      gpubridge_node_simulation)
 add_dependencies(gpubridge_node gpubridge_compiler_worker)

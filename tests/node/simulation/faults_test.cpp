@@ -1,6 +1,6 @@
 // What each of the simulated cluster's faults does.
 
-#include "node/testing/machine_disk.hpp"
+#include "node/simulation/machine_disk.hpp"
 #include "tests/node/simulation/lab.hpp"
 
 namespace gpubridge::test {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "node/testing/file_system.hpp"
+#include "node/simulation/file_system.hpp"
 #include "os/disk.hpp"
 
 namespace gpubridge::testing {

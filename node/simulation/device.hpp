@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "gpu/device.hpp"
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 namespace gpubridge::testing {
 

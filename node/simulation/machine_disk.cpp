@@ -1,8 +1,8 @@
-#include "node/testing/machine_disk.hpp"
+#include "node/simulation/machine_disk.hpp"
 
 #include <utility>
 
-#include "node/testing/sqlite_files.hpp"
+#include "node/simulation/sqlite_files.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::testing {

@@ -5,7 +5,7 @@
 
 #include "gpu/compiler/cache/disk_cache.hpp"
 #include "gpu/compiler/worker.hpp"
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 namespace gpubridge::testing {
 

@@ -1,12 +1,12 @@
-#include "node/testing/node_slot.hpp"
+#include "node/simulation/node_slot.hpp"
 
 #include <fmt/core.h>
 
 #include "node/platform.hpp"
 #include "node/process/node_settings.hpp"
-#include "node/testing/device.hpp"
-#include "node/testing/machine_disk.hpp"
-#include "node/testing/mailbox.hpp"
+#include "node/simulation/device.hpp"
+#include "node/simulation/machine_disk.hpp"
+#include "node/simulation/mailbox.hpp"
 #include "os/waiting.hpp"
 
 namespace gpubridge::testing {

@@ -1,4 +1,4 @@
-#include "node/testing/compiler.hpp"
+#include "node/simulation/compiler.hpp"
 
 #include <future>
 

@@ -1,4 +1,4 @@
-#include "node/testing/file_system.hpp"
+#include "node/simulation/file_system.hpp"
 
 #include <utility>
 

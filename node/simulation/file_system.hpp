@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "node/testing/dice.hpp"
+#include "node/simulation/dice.hpp"
 
 namespace gpubridge::testing {
 

@@ -1,4 +1,4 @@
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 #include <atomic>
 #include <utility>

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cluster/runtime/actor.hpp"
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 namespace gpubridge::testing {
 

@@ -1,4 +1,4 @@
-#include "node/testing/device.hpp"
+#include "node/simulation/device.hpp"
 
 #include <algorithm>
 #include <deque>

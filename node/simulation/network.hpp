@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "cluster/transport/link.hpp"
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 namespace gpubridge::testing {
 

@@ -6,9 +6,9 @@
 
 #include <gpubridge/testing.hpp>
 
-#include "node/testing/compiler.hpp"
-#include "node/testing/file_system.hpp"
-#include "node/testing/network.hpp"
+#include "node/simulation/compiler.hpp"
+#include "node/simulation/file_system.hpp"
+#include "node/simulation/network.hpp"
 
 namespace gpubridge::gpu {
 class device;

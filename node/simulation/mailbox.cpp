@@ -1,4 +1,4 @@
-#include "node/testing/mailbox.hpp"
+#include "node/simulation/mailbox.hpp"
 
 #include <deque>
 

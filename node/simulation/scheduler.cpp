@@ -1,4 +1,4 @@
-#include "node/testing/scheduler.hpp"
+#include "node/simulation/scheduler.hpp"
 
 #include <cstdio>
 #include <cstdlib>
@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <pthread.h>
 
-#include "node/testing/process.hpp"
+#include "node/simulation/process.hpp"
 
 namespace gpubridge::testing {
 

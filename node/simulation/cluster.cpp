@@ -15,8 +15,8 @@
 #include "client/session/open_cluster.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "node/devices.hpp"
-#include "node/testing/machine_disk.hpp"
-#include "node/testing/node_slot.hpp"
+#include "node/simulation/machine_disk.hpp"
+#include "node/simulation/node_slot.hpp"
 #include "os/ids.hpp"
 #include "os/thread.hpp"
 

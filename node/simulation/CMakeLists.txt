@@ -1,4 +1,4 @@
-gpubridge_add_library(node_testing
+gpubridge_add_library(node_simulation
   SOURCES
     cluster.cpp
     compiler.cpp

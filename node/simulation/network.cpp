@@ -1,4 +1,4 @@
-#include "node/testing/network.hpp"
+#include "node/simulation/network.hpp"
 
 #include <deque>
 

@@ -19,8 +19,8 @@
 #include <thread>
 #include <vector>
 
-#include "node/testing/dice.hpp"
-#include "node/testing/turn_signal.hpp"
+#include "node/simulation/dice.hpp"
+#include "node/simulation/turn_signal.hpp"
 
 namespace gpubridge::testing {
 

@@ -1,4 +1,4 @@
-#include "node/testing/sqlite_files.hpp"
+#include "node/simulation/sqlite_files.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -6,7 +6,7 @@
 
 #include <sqlite3.h>
 
-#include "node/testing/machine_disk.hpp"
+#include "node/simulation/machine_disk.hpp"
 
 namespace gpubridge::testing {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "node/testing/scheduler.hpp"
+#include "node/simulation/scheduler.hpp"
 #include "os/log.hpp"
 #include "os/simulated_process.hpp"
 
