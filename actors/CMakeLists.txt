@@ -29,6 +29,7 @@ gpubridge_add_library(actors
     grains/factory_memo.cpp
     grains/grain_strand.cpp
     grains/host.cpp
+    grains/host_closing.cpp
     grains/inbox.cpp
     grains/live_grain.cpp
     grains/residents.cpp

@@ -82,6 +82,8 @@ struct locate_grain {
   change_mark seen{};
   /// The latest that the caller has had, from any grain.
   store_stamp stamp{};
+  /// As in `call_grain`.
+  bool is_finishing = false;
 };
 
 /// Without a ticket, the node to ask next.
@@ -105,6 +107,9 @@ struct call_grain {
   bool is_one_way = false;
   /// For `probe_grain` to name it by.
   std::uint64_t number = 0;
+  /// The caller is a grain whose node is finishing its work for a stop. Such calls are served when
+  /// those of clients no longer are.
+  bool is_finishing = false;
 };
 
 struct grain_answer {

@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,12 @@ struct compiler_statistics {
   std::chrono::nanoseconds busy_time{};
 };
 
+struct grain_work {
+  /// The grains that are busy, and their calls and streams that have not ended.
+  std::uint64_t open = 0;
+  std::uint64_t calls_begun = 0;
+};
+
 struct node_statistics {
   std::chrono::nanoseconds uptime{};
   bool holds_lease = false;
@@ -66,6 +73,8 @@ struct node_statistics {
   cache_statistics cache;
   compiler_statistics compilers;
   os::log_memory log;
+  /// Once it has heard that the first node is stopping.
+  std::optional<grain_work> finishing{};
 };
 
 /// Has the node record until `finish_trace` or the end of the connection. Answered with

@@ -219,12 +219,13 @@ public:
     }
     auto drained = drain_grains(on_progress);
     while (true) {
-      // Such a member gives up by itself, or else loses its lease.
+      // Such a member gives up by itself, or else falls silent.
       if (is_needed_for_saves(os::now() - began)) {
         on_progress();
       } else if (os::now() >= began + drain_time_ || !has_work()) {
         if (view_.self().holds_store && keeps_saves_) {
-          have_members_save(*store_, view_, drain_time_, on_progress);
+          const auto others = have_members_save(*store_, view_, drain_time_, on_progress);
+          return drained ? others : drained;
         }
         return drained;
       }
@@ -295,11 +296,11 @@ private:
            });
   }
 
-  bool is_needed_for_saves(steady_clock::duration draining_for) const {
+  bool is_needed_for_saves(steady_clock::duration draining_for) {
     return view_.self().holds_store &&
            std::ranges::any_of(view_.members(), [&](const node_info& member) {
              return !member.holds_store && has_own_grains(member) &&
-                    (member.is_draining || draining_for < settling_time);
+                    (member.is_draining || draining_for < settling_time) && is_there(view_, member);
            });
   }
 

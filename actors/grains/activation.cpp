@@ -112,6 +112,10 @@ void activation::hurry(error cause) {
   tell([this, cause = std::move(cause)] { strand_->abandon_grain_waits(cause); });
 }
 
+void activation::cut_turn_short(error cause) {
+  tell([this, cause = std::move(cause)] { strand_->abandon_grain_waits_of_turn(cause); });
+}
+
 void activation::abort(error cause) {
   tell([this, cause = std::move(cause)] {
     aborted_by_ = std::make_unique<error>(cause);
@@ -197,8 +201,8 @@ std::optional<task<void>> activation::next_turn() {
 }
 
 bool activation::may_run() const {
-  return !term_ ||
-         (term_->holds() && !needs_reacquire_ && (is_stopping_ || !node_.is_store_closing));
+  return !term_ || (term_->holds() && !needs_reacquire_ &&
+                    (is_stopping_ || node_.store != store_phase::closing));
 }
 
 std::optional<task<void>> activation::next_turn_while_paused() {
@@ -206,7 +210,7 @@ std::optional<task<void>> activation::next_turn_while_paused() {
     where_.inbox->bounce_waiting(
         from_here({errc::unavailable, "its node " + term_->trouble(), {}}));
   } while (where_.inbox->poll(shared_from_this()));
-  if (!node_.is_store_closing || !grain_ || saver_->poll_busy()) {
+  if (node_.store != store_phase::closing || !grain_ || saver_->poll_busy()) {
     return std::nullopt;
   }
   if (is_checkpoint_due_ && term_->holds()) {
@@ -270,7 +274,8 @@ std::optional<error> activation::reason_to_end() const {
 }
 
 activation::time_point activation::next_timer() const {
-  return node_.is_draining ? time_point::max() : grain_->next_timer();
+  return node_.is_draining || (term_ && node_.store != store_phase::open) ? time_point::max()
+                                                                          : grain_->next_timer();
 }
 
 activation::time_point activation::idle_deadline() const {

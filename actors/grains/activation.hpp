@@ -35,6 +35,15 @@ enum class entry_fate : std::uint8_t {
   to_give_up,
 };
 
+/// How far the node that holds the store has come in stopping.
+enum class store_phase : std::uint8_t {
+  open,
+  /// Grains take only each other's calls, and their timers wait.
+  finishing,
+  /// It is about to stop, or has. Grains save, and take no calls.
+  closing,
+};
+
 /// What all of a node's activations share. It outlives their last turn.
 struct grain_services {
   std::string address;
@@ -45,8 +54,7 @@ struct grain_services {
   std::shared_ptr<checkpoint_scheduler> checkpoints;
   /// Hears, on its strand, of each activation that has ended, and whether all is saved.
   std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
-  /// The node that holds the store is about to stop, or has. Grains then save, and take no calls.
-  std::atomic<bool> is_store_closing = false;
+  std::atomic<store_phase> store = store_phase::open;
   /// No timer fires any more.
   std::atomic<bool> is_draining = false;
   /// Counts the steps of a drain.
@@ -89,6 +97,8 @@ public:
   void stop(bool saves);
   /// Its code waits for other grains no more.
   void hurry(error cause);
+  /// The same for the present turn alone.
+  void cut_turn_short(error cause);
   /// Its code waits for nothing more, and it ends unsaved.
   void abort(error cause);
 

@@ -55,7 +55,7 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
   }
   if (call.method.empty() && call.is_one_way && call.arguments.size() == 0) {
     // A flush only asks whether its ticket still holds.
-    return tl::unexpected(grain->inbox->admit(false, from) == call.ticket.round
+    return tl::unexpected(grain->inbox->admit(false, call_source::own_grain) == call.ticket.round
                               ? messages::grain_answer{}
                               : bounce({errc::unavailable, "its ticket has ended", {}}));
   }

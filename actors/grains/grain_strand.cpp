@@ -63,13 +63,24 @@ void grain_strand::background_home::resume_after(std::shared_ptr<detail::future_
 }
 
 void grain_strand::begin_turn() {
+  if (std::exchange(abandons_one_turn_, false)) {
+    abandoned_by_.reset();
+  }
   stamp_.since_ns = std::chrono::nanoseconds(os::wall_time().time_since_epoch()).count();
 }
 
 void grain_strand::abandon_grain_waits(const error& cause) {
   abandoned_by_ = std::make_unique<error>(cause);
+  abandons_one_turn_ = false;
   for (const auto& awaited : awaited_) {
     enforce_abandonment(*awaited);
+  }
+}
+
+void grain_strand::abandon_grain_waits_of_turn(const error& cause) {
+  if (!abandoned_by_) {
+    abandon_grain_waits(cause);
+    abandons_one_turn_ = true;
   }
 }
 

@@ -68,6 +68,8 @@ public:
   /// These fail the waits that there are, and all later ones.
   void abandon_grain_waits(const error& cause);
   void abandon_all_waits(const error& cause);
+  /// Until the next turn begins.
+  void abandon_grain_waits_of_turn(const error& cause);
 
   void answer_probe(messages::probe_grain probe, const std::shared_ptr<probe_answer>& answer);
 
@@ -98,6 +100,7 @@ private:
   messages::wait_stamp stamp_;
   std::unique_ptr<error> abandoned_by_;
   bool abandons_all_ = false;
+  bool abandons_one_turn_ = false;
   bool is_watching_ = false;
 };
 

@@ -13,7 +13,6 @@ namespace gpubridge::actors {
 namespace {
 
 constexpr std::chrono::milliseconds checkpoint_poll_interval{20};
-constexpr std::chrono::milliseconds watch_retry_interval{250};
 constexpr std::chrono::milliseconds departure_poll_interval{10};
 constexpr unsigned max_checkpoint_polls = 1500;
 
@@ -39,7 +38,8 @@ grain_host::grain_host(net::actor_ref<grain_host> self, net::peers& view,
     : self_(std::move(self)), view_(view), types_(types), node_(node),
       residents_(node, tickets, view.self().incarnation), store_(is_store_in_memory) {}
 
-void grain_host::start(const std::vector<grain_device*>& grain_devices) {
+void grain_host::start(const cluster* own, const std::vector<grain_device*>& grain_devices) {
+  own_client_ = own;
   for (auto* const home_device : grain_devices) {
     residents_.add_device(*home_device, [self = self_](std::function<void()> task) {
       self.tell([task = std::move(task)](grain_host&) { task(); });
@@ -59,25 +59,6 @@ void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   }
 }
 
-void grain_host::watch_store(messages::revision after) {
-  node_.directory.watch_closing(after, self_.callback(&grain_host::on_store_watched));
-}
-
-void grain_host::on_store_watched(const result<messages::store_view>& view) {
-  if (!view) {
-    node_.checkpoints->set_urgent(false);
-    net::start_timer(watch_retry_interval,
-                     self_.callback(&grain_host::watch_store, messages::revision{0}));
-    return;
-  }
-  const bool is_closing = !view->entries.empty();
-  node_.checkpoints->set_urgent(is_closing);
-  if (node_.is_store_closing.exchange(is_closing) != is_closing) {
-    wake_all();
-  }
-  watch_store(view->at);
-}
-
 void grain_host::wake_all() {
   for (const auto& grain : residents_.all()) {
     std::ranges::for_each(grain->members, &activation::wake);
@@ -86,6 +67,9 @@ void grain_host::wake_all() {
 
 void grain_host::count(const std::shared_ptr<messages::node_statistics>& sheet) {
   sheet->holds_lease = has_store();
+  if (node_.store != store_phase::open) {
+    sheet->finishing = work_under_way();
+  }
   residents_.count(types_, *sheet);
 }
 
@@ -107,6 +91,10 @@ void grain_host::locate(messages::locate_grain wanted, call_source from, respond
   }
   if (type != nullptr && type->options.workers != 0) {
     locate_worker(*type, std::move(asked));
+    return;
+  }
+  if (from == call_source::outside && node_.store != store_phase::open) {
+    asked.respond(without_store().value());
     return;
   }
   const auto [known, is_new] = records_.try_emplace(name);
@@ -339,9 +327,11 @@ void grain_host::on_acquired(const std::string& name, std::uint32_t device,
     known.grain->members.front()->use_term(term_);
   }
   if (departure_ && departure_->takes_grains() && known.is_wanted(call_source::own_grain)) {
-    known.grain->inbox->close_to_outside();
+    known.grain->inbox->set_closed_to_outside(true);
   } else if (departure_) {
     departure_->stop(*known.grain);
+  } else if (type.options.workers == 0 && node_.store != store_phase::open) {
+    known.grain->inbox->set_closed_to_outside(true);
   }
   if (!std::exchange(is_publishing_, true)) {
     net::start_timer(net::placer::load_interval / 4, self_.callback(&grain_host::publish_load));
@@ -432,10 +422,10 @@ void grain_host::publish_load() {
   }
 }
 
-void grain_host::leave(const cluster& own, bool saves, std::function<void(result<void>)> done) {
+void grain_host::leave(bool saves, std::function<void(result<void>)> done) {
   on_left_ = std::move(done);
-  own_client_ = &own;
   node_.is_draining = true;
+  tell_own_client();
   node_.checkpoints->stop();
   std::vector<bool> can_move;
   can_move.reserve(types_.size());
@@ -447,7 +437,7 @@ void grain_host::leave(const cluster& own, bool saves, std::function<void(result
     if (can_move[&grain->type - types_.data()]) {
       moving.push_back(std::move(grain));
     } else {
-      grain->inbox->close_to_outside();
+      grain->inbox->set_closed_to_outside(true);
     }
   }
   departure_.emplace(saves).begin_wave(std::move(moving));

@@ -32,8 +32,8 @@ public:
              const std::vector<grain_type>& types, grain_services& node, call_router& tickets,
              bool is_store_in_memory);
 
-  /// `grain_devices` are in the order of the node's devices.
-  void start(const std::vector<grain_device*>& grain_devices);
+  /// `grain_devices` are in the order of the node's devices. `own` is the grains' client.
+  void start(const cluster* own, const std::vector<grain_device*>& grain_devices);
   void use_term(std::shared_ptr<const net::lease_term> term);
   /// Goes on for good.
   void watch_store(messages::revision after);
@@ -44,9 +44,9 @@ public:
   void make_room(std::uint32_t device, shortage need, std::function<void(bool)> done);
   void on_ended(const std::string& name, const result<void>& outcome, entry_fate entry);
 
-  /// Has the grains leave, as departure.hpp says. `own` is their client. `done` runs when they and
+  /// Has the grains leave, as departure.hpp says. `done` runs when they and
   /// all their work have ended, or else at `give_up`.
-  void leave(const cluster& own, bool saves, std::function<void(result<void>)> done);
+  void leave(bool saves, std::function<void(result<void>)> done);
   /// Nothing has ended for a moment.
   void on_stall();
   void hurry();
@@ -71,7 +71,10 @@ private:
 
   const grain_type* type_of(std::string_view name) const;
   void on_store_watched(const result<messages::store_view>& view);
-  bool has_store() const { return term_ && term_->holds() && !node_.is_store_closing; }
+  bool has_store() const { return term_ && term_->holds() && node_.store != store_phase::closing; }
+  void enter_phase();
+  void tell_own_client() const;
+  messages::grain_work work_under_way() const;
   void check_stamps();
   void on_history_read(std::vector<request> waiting, const result<messages::store_view>& view);
   /// The store cannot be read. Only workers go on without it.
@@ -121,7 +124,6 @@ private:
   net::node_load published_;
   bool is_publishing_ = false;
   std::optional<departure> departure_;
-  /// Set with `departure_`.
   const cluster* own_client_ = nullptr;
   std::function<void(result<void>)> on_left_;
 };

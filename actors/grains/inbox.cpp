@@ -24,6 +24,7 @@ std::optional<std::uint64_t> grain_inbox::admit(bool fence, call_source from) {
 std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call_source from) {
   std::unique_lock lock(mutex_);
   if (refuses(from) || call.message.ticket.round != round_) {
+    round_ += call.message.ticket.round == round_ ? 1 : 0; // It may open again.
     return bounce({errc::unavailable, "its ticket has ended", {}});
   }
   if (calls_.size() >= limit_) {
@@ -121,9 +122,9 @@ bool grain_inbox::is_sealed() const {
   return is_sealed_;
 }
 
-void grain_inbox::close_to_outside() {
+void grain_inbox::set_closed_to_outside(bool is_closed) {
   const std::scoped_lock lock(mutex_);
-  is_closed_to_outside_ = true;
+  is_closed_to_outside_ = is_closed;
 }
 
 void grain_inbox::bounce_waiting(const error& cause) {

@@ -13,8 +13,12 @@
 
 namespace gpubridge::actors {
 
-/// Whether a request comes from one of this node's own grains.
-enum class call_source : std::uint8_t { own_grain, outside };
+enum class call_source : std::uint8_t {
+  own_grain,
+  /// A grain of another node, which is finishing its work for a stop.
+  finishing_grain,
+  outside,
+};
 
 struct waiting_call {
   const detail::grain_method* method = nullptr;
@@ -58,8 +62,8 @@ public:
   /// Bounces new calls from now on.
   void seal();
   bool is_sealed() const;
-  /// The same, but for those of the node's own grains.
-  void close_to_outside();
+  /// The same for those from `call_source::outside` alone.
+  void set_closed_to_outside(bool is_closed);
   /// Has the callers send the waiting calls again, wherever the grain is by then.
   void bounce_waiting(const error& cause);
   /// The same, and every caller needs a new ticket.

@@ -39,7 +39,8 @@ void residents::count(const std::vector<grain_type>& types, messages::node_stati
     const auto& first = *grain->members.front();
     auto since = first.unsaved_since();
     // The store's node waits for a call that is running too, since that may yet change something.
-    if (node_.is_store_closing && grain->type.options.workers == 0 && first.is_working()) {
+    if (node_.store == store_phase::closing && grain->type.options.workers == 0 &&
+        first.is_working()) {
       since = std::min(since, now);
     }
     if (since <= now) {

@@ -23,8 +23,11 @@ constexpr unsigned max_workers = 1024;
 constexpr auto unwinding_patience = 1s;
 constexpr auto drain_poll_interval = 100ms;
 
-call_source source_of(client_kind asker) {
-  return asker == client_kind::grains ? call_source::own_grain : call_source::outside;
+call_source source_of(client_kind asker, bool is_finishing) {
+  if (asker == client_kind::grains) {
+    return call_source::own_grain;
+  }
+  return is_finishing ? call_source::finishing_grain : call_source::outside;
 }
 
 } // namespace
@@ -69,11 +72,9 @@ struct grain_runtime::parts {
                  state_files(std::move(chosen.folder), disk),
                  net::make_growing_pool(actors, chosen.grain_threads),
                  std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
-        host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory) {
+        host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory),
+        watches_store(chosen.store_may_close && types.size() > 1) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
-    if (chosen.store_may_close && types.size() > 1) {
-      host.ref().tell(&grain_host::watch_store, messages::revision{0});
-    }
   }
 
   const node_info self;
@@ -84,6 +85,7 @@ struct grain_runtime::parts {
   std::deque<grain_device> grain_devices;
   call_router tickets;
   net::actor<grain_host> host;
+  const bool watches_store;
 };
 
 grain_runtime::grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
@@ -99,7 +101,10 @@ void grain_runtime::start(const cluster& client) {
     const auto own = client::hosting::device_at(client, parts_->self.incarnation, index);
     grain_devices.push_back(&parts_->grain_devices.emplace_back(client, own));
   }
-  parts_->host.ref().tell(&grain_host::start, std::move(grain_devices));
+  parts_->host.ref().tell(&grain_host::start, &*parts_->client, std::move(grain_devices));
+  if (parts_->watches_store) {
+    parts_->host.ref().tell(&grain_host::watch_store, messages::revision{0});
+  }
 }
 
 net::lease_keeper::listener grain_runtime::term_listener() {
@@ -123,15 +128,16 @@ void grain_runtime::count(std::shared_ptr<messages::node_statistics> sheet) {
 }
 
 void grain_runtime::locate(messages::locate_grain wanted, client_kind asker, responder respond) {
-  parts_->host.ref().tell(&grain_host::locate, std::move(wanted), source_of(asker),
-                          std::move(respond));
+  const auto from = source_of(asker, wanted.is_finishing);
+  parts_->host.ref().tell(&grain_host::locate, std::move(wanted), from, std::move(respond));
 }
 
 tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::call_grain call,
                                                                       net::link& caller,
                                                                       client_kind asker,
                                                                       responder respond) {
-  return parts_->tickets.submit(std::move(call), caller, source_of(asker), std::move(respond));
+  const auto from = source_of(asker, call.is_finishing);
+  return parts_->tickets.submit(std::move(call), caller, from, std::move(respond));
 }
 
 void grain_runtime::probe(messages::probe_grain search, responder respond) {
@@ -154,10 +160,8 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
   auto left = verdict->get_future();
   const auto& own = *parts_->client;
   client::hosting::take_losses(own); // They are not this stop's.
-  host.tell([&own, saves, verdict](grain_host& leaving) {
-    leaving.leave(own, saves,
-                  [verdict](result<void> outcome) { verdict->set_value(std::move(outcome)); });
-  });
+  host.tell(&grain_host::leave, saves,
+            [verdict](result<void> outcome) { verdict->set_value(std::move(outcome)); });
   const auto progress = [&services = parts_->services] {
     return services.departures + services.files.saved_parts;
   };

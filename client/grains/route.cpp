@@ -1,5 +1,6 @@
 #include "client/grains/route.hpp"
 
+#include <algorithm>
 #include <cassert>
 
 #include <fmt/core.h>
@@ -279,7 +280,11 @@ void grain_route::put_back(call_map::iterator call, const error& cause) {
 
 void grain_route::search() {
   std::unique_lock lock(mutex_);
-  grain_locator::search next{{.name = name_, .near = near_, .fence = needs_fence_, .seen = seen_},
+  grain_locator::search next{{.name = name_,
+                              .near = near_,
+                              .fence = needs_fence_,
+                              .seen = seen_,
+                              .is_finishing = context_->work.is_finishing},
                              detour_,
                              std::bind_front(&grain_route::on_found, shared_from_this())};
   lock.unlock();
@@ -339,6 +344,11 @@ void grain_route::end(call_map::iterator call, result<bytes> outcome) {
 void grain_route::end_overdue(const error& cause) {
   const auto now = net::running_time();
   const auto patience = context_->options.grain_patience;
+  // A one-way call that failed would be lost, since its sender has been saved as having made it.
+  if (context_->work.awaits_store &&
+      std::ranges::any_of(calls_, [](const auto& each) { return !each.second.answer; })) {
+    stalled_since_ = now;
+  }
   while (!calls_.empty() &&
          std::chrono::floor<std::chrono::milliseconds>(
              now - std::max(stalled_since_, calls_.begin()->second.made_at)) > patience) {
@@ -372,7 +382,8 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   // While the grain is busy, or nobody waits, calls can gather.
   const auto when =
       call.answer && in_flight_ == 0 ? net::urgency::immediate : net::urgency::batched;
-  messages::call_grain message{place_->ticket, call.method, call.arguments, !call.answer, number};
+  messages::call_grain message{place_->ticket, call.method, call.arguments,
+                               !call.answer,   number,      context_->work.is_finishing};
   const auto node = node_;
   call.is_sent = true;
   call.request = 0;

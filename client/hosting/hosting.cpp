@@ -27,6 +27,16 @@ std::uint64_t open_work(const cluster& client) {
   return streams + state.routes().work().open_calls();
 }
 
+std::uint64_t calls_begun(const cluster& client) {
+  return handle_access::state(client)->routes().work().begun_calls();
+}
+
+void set_stopping(const cluster& client, bool is_finishing, bool awaits_store) {
+  auto& work = handle_access::state(client)->routes().work();
+  work.is_finishing = is_finishing;
+  work.awaits_store = awaits_store;
+}
+
 work_tally::losses take_losses(const cluster& client) {
   return handle_access::state(client)->routes().work().take_losses();
 }

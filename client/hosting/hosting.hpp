@@ -27,6 +27,9 @@ cluster as_caller(const cluster& client, std::size_t caller);
 std::int64_t revision_heard_of(const cluster& client);
 /// Its calls to grains that have not ended, and its dropped streams that still have items.
 std::uint64_t open_work(const cluster& client);
+std::uint64_t calls_begun(const cluster& client);
+/// Sets those two of its `work_tally`.
+void set_stopping(const cluster& client, bool is_finishing, bool awaits_store);
 /// Its calls and streams that have been cut off since this was last asked.
 work_tally::losses take_losses(const cluster& client);
 /// Fails all its work, though it still has handles.

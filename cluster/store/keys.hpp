@@ -17,8 +17,10 @@ inline const std::string state_mark = "state-mark";
 inline const std::string history = "history";
 /// Where the first node keeps the embedded store: a `store_location`.
 inline const std::string location = "location";
-/// With no value, while the first node is about to stop; see node/store_closing.hpp.
+/// While the first node is about to stop, first as `finishing` and then with no value; see
+/// node/store_closing.hpp.
 inline const std::string closing = "closing";
+inline const std::string finishing = "finishing";
 
 // Prefixes.
 

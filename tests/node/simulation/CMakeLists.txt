@@ -2,13 +2,14 @@ gpubridge_add_test(simulation
   SOURCES cluster_test.cpp faults_test.cpp
   LINK gpubridge_node)
 gpubridge_add_test(interleavings
-  SOURCES cycles_test.cpp interleavings_test.cpp
+  SOURCES cycles_test.cpp interleavings_test.cpp stops_test.cpp
   LINK gpubridge_test_subject)
 
 gpubridge_add_library(test_workload
   SOURCES grain_jobs.cpp workload.cpp
   PUBLIC gpubridge_node gpubridge_test_history gpubridge_test_jobs)
 gpubridge_add_test(simulated_faults SOURCES workload_test.cpp LINK gpubridge_test_workload)
+set_tests_properties(simulated_faults PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
 
 add_library(simulate_main OBJECT simulate.cpp)
 target_link_libraries(simulate_main PUBLIC gpubridge_test_workload PRIVATE fmt::fmt)

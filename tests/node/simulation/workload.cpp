@@ -87,7 +87,7 @@ private:
     }
     constexpr std::array also{errc::rolled_back, errc::io, errc::superseded};
     return plan_.is_gentle
-               ? cause.code == errc::unavailable && cause.work == outcome::not_run
+               ? is_loss(cause.code) && cause.work == outcome::not_run
                : is_from_a_fault(cause.code) || std::ranges::count(also, cause.code) != 0;
   }
 
@@ -127,6 +127,24 @@ private:
     }
   }
 
+  /// In turn from that one on, or together. Where it must be gentle, all start again at once.
+  void stop_all(std::size_t first) {
+    const bool is_in_turn = lab_.random(2) == 0;
+    std::vector<future<void>> stops;
+    for (std::size_t count = 0; count < lab_.size(); ++count) {
+      auto stopped = lab_.spawn([this, node = (first + count) % lab_.size()] {
+        if (const auto outcome = lab_.stop(node); !outcome && plan_.is_gentle) {
+          violate("a clean stop failed: " + to_string(outcome.error()));
+        }
+      });
+      is_in_turn ? unwrap(stopped.get()) : stops.push_back(std::move(stopped));
+    }
+    unwrap(when_all(std::move(stops)).get());
+    for (std::size_t node = 0; node < lab_.size() && plan_.is_gentle; ++node) {
+      restart_in_background(node);
+    }
+  }
+
   /// It dies with work in flight, on a device and on a grain that others do not count on.
   void kill_a_client(std::size_t node) {
     const auto client = lab_.connect(node);
@@ -138,9 +156,10 @@ private:
   }
 
   void strike() {
-    static constexpr std::array<fault, 16> faults{{
+    static constexpr std::array<fault, 17> faults{{
         {"restart", true,
          [](workload& self, std::size_t node) { self.restart_in_background(node); }},
+        {"stop all", true, [](workload& self, std::size_t node) { self.stop_all(node); }},
         {"kill a client", true, [](workload& self, std::size_t node) { self.kill_a_client(node); }},
         {"short pause", true,
          [](workload& self, std::size_t node) {
