@@ -30,9 +30,10 @@ tl::unexpected<error> left_out(const std::string& name, const std::string& optio
 
 } // namespace
 
-result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] unsigned threads) {
+result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] bool is_repeatable) {
   if constexpr (GPUBRIDGE_WITH_CPU) {
-    return gpu::cpu::open_device({.threads = threads});
+    return gpu::cpu::open_device(
+        {.threads = is_repeatable ? 1U : 0U, .has_fixed_addresses = is_repeatable});
   }
   return left_out("cpu", "GPUBRIDGE_WITH_CPU");
 }
@@ -40,7 +41,7 @@ result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] unsigned t
 result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                                                  [[maybe_unused]] gpu::loss_handler on_loss) {
   if (name == "cpu") {
-    return open_cpu_device(0);
+    return open_cpu_device(false);
   }
   if (const auto ordinal = ordinal_after(gpu_prefix, name)) {
     if constexpr (GPUBRIDGE_WITH_CUDA) {

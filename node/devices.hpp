@@ -19,8 +19,7 @@ result<std::vector<std::string>> all_device_names();
 
 result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                                                  gpu::loss_handler on_loss);
-/// With 0 threads it has one for each core.
-result<std::unique_ptr<gpu::device>> open_cpu_device(unsigned threads);
+result<std::unique_ptr<gpu::device>> open_cpu_device(bool is_repeatable);
 
 using device_opener = std::function<decltype(open_device)>;
 

@@ -10,12 +10,13 @@ namespace {
 
 using namespace std::chrono;
 
-constexpr sys_days simulated_boot = 2030y / January / 1;
+/// An hour before a simulation starts.
+constexpr auto simulated_boot = sys_days(2030y / January / 1) - 1h;
 
 } // namespace
 
 steady_clock::time_point now() {
-  return simulated != nullptr ? simulated->now() : steady_clock::now();
+  return simulated != nullptr ? simulated->read_clock() : steady_clock::now();
 }
 
 nanoseconds time_since_boot() {

@@ -24,6 +24,8 @@ public:
   virtual ~simulated_process() = default;
 
   virtual time_point now() const = 0;
+  /// The same, but an actor's reading takes a moment, so that one that stays busy sees time pass.
+  virtual time_point read_clock() = 0;
   virtual std::chrono::nanoseconds time_paused() const = 0;
   virtual std::uint64_t random_bits() = 0;
   virtual std::uint64_t next_id() = 0;

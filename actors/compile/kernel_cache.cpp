@@ -7,6 +7,7 @@
 #include "gpu/compiler/cache/cache_key.hpp"
 #include "messages/source_limit.hpp"
 #include "os/log.hpp"
+#include "os/simulated_process.hpp"
 
 namespace gpubridge::actors {
 
@@ -41,7 +42,9 @@ public:
   }
 
   void store(const shared_code& code, const std::function<void()>& done) {
-    files_.store(*code);
+    if (os::simulated == nullptr) { // A simulated node has no disk cache, which is no fault.
+      files_.store(*code);
+    }
     done();
   }
 

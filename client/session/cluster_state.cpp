@@ -16,10 +16,6 @@ namespace {
 constexpr std::size_t max_library_kernels = 128;
 constexpr std::chrono::milliseconds reconnect_interval{250};
 
-error closed_error() {
-  return {errc::cancelled, "the cluster's last handle has gone", {}, outcome::unknown};
-}
-
 bool matches(const device_info& device, const device_filter& filter) {
   return (filter.name.empty() || device.name == filter.name ||
           device.name.starts_with(filter.name + ":")) &&
@@ -216,7 +212,7 @@ cluster_state::known_node& cluster_state::node_for(const node_info& member) {
 std::shared_ptr<connection> cluster_state::open(const std::string& address,
                                                 std::uint64_t incarnation) {
   if (closed_) {
-    return connection::failed(closed_error());
+    return connection::failed(*closed_);
   }
   auto opened = connection::open(dial_(address), incarnation, options_.timeout);
   std::erase_if(opened_, [](const auto& earlier) { return earlier.expired(); });
@@ -317,16 +313,17 @@ route_table& cluster_state::routes() {
   return *routes_;
 }
 
-void cluster_state::close() {
+void cluster_state::close(std::string reason) {
   std::unique_lock lock(mutex_);
-  closed_ = true;
+  const error cause{errc::cancelled, std::move(reason), {}, outcome::unknown};
+  closed_ = closed_.value_or(cause);
   const auto opened = std::exchange(opened_, {});
   const auto kernels = std::exchange(library_kernels_, {});
   lock.unlock();
-  routes().close(closed_error());
+  routes().close(cause);
   for (const auto& weak : opened) {
     if (const auto session = weak.lock()) {
-      session->wire().close(closed_error());
+      session->wire().close(cause);
     }
   }
 }

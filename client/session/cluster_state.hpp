@@ -62,7 +62,7 @@ public:
   route_table& routes();
 
   /// Fails all that is pending.
-  void close();
+  void close(std::string reason = "the cluster's last handle has gone");
 
   /// Streams that have no handle any more, and are delivering their last items.
   std::atomic<unsigned> closing_streams = 0;
@@ -98,7 +98,7 @@ private:
   std::vector<std::weak_ptr<connection>> opened_;
   std::map<std::string, std::shared_ptr<kernel_state>> library_kernels_;
   std::unique_ptr<route_table> routes_;
-  bool closed_ = false;
+  std::optional<error> closed_;
 };
 
 } // namespace gpubridge::client

@@ -70,11 +70,7 @@ public:
       idle_.pop_back();
       watch(lock);
       lock.unlock();
-      member->actor->post([this, member] {
-        std::unique_lock again(mutex_);
-        work(*member, again);
-        idle_.push_back(member);
-      });
+      give_turn(*member);
     } else {
       has_work_.notify_one();
       watch(lock);
@@ -99,6 +95,19 @@ public:
   }
 
 private:
+  void give_turn(runner& member) {
+    member.actor->post([this, &member] {
+      std::unique_lock lock(mutex_);
+      work(member, lock);
+      if (waiting_.empty()) {
+        idle_.push_back(&member);
+      } else {
+        give_turn(member);
+      }
+    });
+  }
+
+  /// In a simulation nothing else runs meanwhile, so it takes one task a turn.
   void work(runner& self, std::unique_lock<std::mutex>& lock) {
     current_runner = &self;
     while (!waiting_.empty()) {
@@ -109,6 +118,9 @@ private:
       lock.unlock();
       run_guarded("a pool's task", std::exchange(task, nullptr));
       lock.lock();
+      if (os::simulated != nullptr && self.actor && !is_closed_) {
+        break;
+      }
     }
     current_runner = nullptr;
   }

@@ -141,7 +141,8 @@ private:
 } // namespace
 
 result<std::unique_ptr<device>> open_device(const device_options& options) {
-  auto memory = arena::create(options.memory_bytes, options.system_root);
+  auto memory =
+      arena::create(options.memory_bytes, options.system_root, options.has_fixed_addresses);
   if (!memory) {
     return fail(memory.error());
   }

@@ -15,6 +15,8 @@ struct device_options {
   std::uint64_t memory_bytes = 0;
   /// Where /proc and /sys are, whose files say how much memory is left.
   std::filesystem::path system_root = "/";
+  /// Its buffers have the same addresses as those of any other such device, so that a run repeats.
+  bool has_fixed_addresses = false;
 };
 
 /// The device named "cpu". It runs code built for this machine's processor.

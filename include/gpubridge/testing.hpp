@@ -51,7 +51,7 @@ public:
   cluster(const cluster&) = delete;
   cluster& operator=(const cluster&) = delete;
   /// Waits for the threads of `spawn`, and kills the nodes. If an exception is passing, it prints
-  /// the seed. Handles that outlive it give errors.
+  /// the seed, and those threads never run again. Handles that outlive it give errors.
   ~cluster();
 
   /// A new client, on a machine of its own, that asks `node` first.
@@ -79,6 +79,7 @@ public:
   /// The same, but its peers hear nothing, and its disk may drop any write that was not synced.
   void power_cut(std::size_t node, std::optional<unsigned> after_writes = {});
   /// As SIGTERM. It waits for the node's end, and fails where the node would exit with status 1.
+  /// For one that is down it does nothing.
   result<void> stop(std::size_t node);
   /// Stops the node if it is running, starts it, and waits until it serves.
   result<void> restart(std::size_t node);
@@ -112,13 +113,16 @@ public:
   std::uint64_t fingerprint() const;
 
 private:
+  friend result<void> explore(const options& chosen, unsigned runs,
+                              const std::function<bool(cluster&)>& test);
+
   class state;
   std::unique_ptr<state> state_;
 };
 
 /// Runs `test` on `runs` new clusters, whose seeds count up from that of `chosen`. It stops at the
-/// first for which `test` throws or gives false, with an error that names the seed. With
-/// GPUBRIDGE_SEED set, it runs that seed alone.
+/// first for which `test` throws or gives false, or a thread of `spawn` throws, with an error that
+/// names the seed. With GPUBRIDGE_SEED set, it runs that seed alone.
 result<void> explore(const options& chosen, unsigned runs,
                      const std::function<bool(cluster&)>& test);
 

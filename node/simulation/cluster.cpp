@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <list>
 
 #include <fmt/core.h>
 
@@ -51,6 +52,18 @@ std::uint64_t draw_seed() {
   return os::random_number(0, UINT32_MAX);
 }
 
+struct thread_status {
+  /// Once it has begun.
+  std::optional<std::thread::id> id;
+  bool has_ended = false;
+  bool is_abandoned = false;
+};
+
+struct spawned {
+  os::thread thread;
+  std::shared_ptr<thread_status> status;
+};
+
 std::shared_ptr<scheduler> make_scheduler(const options& chosen) {
   if (os::simulated != nullptr || !net::may_block()) {
     refuse("a simulated cluster needs a thread that runs no actors and no other simulated cluster");
@@ -72,9 +85,8 @@ std::shared_ptr<scheduler> make_scheduler(const options& chosen) {
 
 class cluster::state {
 public:
-  /// With one thread, the CPU device runs a kernel's blocks and atomics in one order.
   explicit state(const options& chosen)
-      : shared{chosen, make_scheduler(chosen), unwrap(node::open_cpu_device(1)),
+      : shared{chosen, make_scheduler(chosen), unwrap(node::open_cpu_device(true)),
                real_compiler(chosen.limits)},
         application(process::start(shared.steps, process::role::application, "application")) {
     application->use_disk(std::make_shared<machine_disk>(shared.files, chosen.nodes));
@@ -90,19 +102,67 @@ public:
   ~state() {
     if (std::uncaught_exceptions() > exceptions_at_start_) {
       fmt::print(stderr, "gpubridge: {}\n", shared.steps->advice());
+      abandon_threads();
     }
-    while (!threads.empty()) {
-      std::exchange(threads.front(), {}).join();
-      threads.pop_front();
-    }
+    join_threads();
     for (const auto& [session, own] : std::exchange(clients, {})) {
-      end_client(session.lock(), *own);
+      end_client(session.lock(), *own, "the simulated cluster has ended");
     }
     for (auto& slot : slots) {
       slot.end(node_slot::death::kill);
     }
     os::sleep_for(1s); // For the clients to hear of it.
     shared.steps->end();
+  }
+
+  future<void> spawn(std::function<void()> body) {
+    // Taken out first, as other threads may run during a join.
+    std::list<spawned> ended;
+    for (auto next = threads.begin(); next != threads.end();) {
+      if (const auto each = next++; each->status->has_ended) {
+        ended.splice(ended.end(), threads, each);
+      }
+    }
+    for (auto& each : ended) {
+      each.thread.join();
+    }
+    const client::promise<void> done;
+    const auto status = std::make_shared<thread_status>();
+    auto run = [this, done, status, work = std::move(body)]() mutable {
+      if (status->is_abandoned) {
+        return;
+      }
+      status->id = std::this_thread::get_id();
+      try {
+        std::exchange(work, nullptr)();
+        done({});
+      } catch (...) {
+        thrown_in_a_thread = thrown_in_a_thread.value_or(detail::caught_error());
+        done(fail(detail::caught_error()));
+      }
+      status->has_ended = true;
+    };
+    threads.push_back({os::thread(std::move(run)), status});
+    return done.get_future(shared.chosen.hang_time);
+  }
+
+  void join_threads() {
+    while (!threads.empty()) {
+      auto first = std::move(threads.front().thread);
+      threads.pop_front();
+      first.join();
+    }
+  }
+
+  /// After a failure they may never end, and what they refer to has gone with the test's stack.
+  void abandon_threads() {
+    for (auto& [thread, status] : std::exchange(threads, {})) {
+      status->is_abandoned = true;
+      if (status->id) {
+        application->abandon(*status->id);
+      }
+      thread.detach();
+    }
   }
 
   node_slot& slot(std::size_t node) {
@@ -131,12 +191,13 @@ public:
     return *found->second;
   }
 
-  void end_client(const std::shared_ptr<client::cluster_state>& session, host& own) {
+  void end_client(const std::shared_ptr<client::cluster_state>& session, host& own,
+                  std::string reason) {
     if (own.state == host::fate::alive) {
       shared.wires.remove(own, host::fate::ended);
     }
     if (session) {
-      session->close();
+      session->close(std::move(reason));
     }
   }
 
@@ -147,7 +208,9 @@ public:
   world shared;
   const std::shared_ptr<process> application;
   std::deque<node_slot> slots;
-  std::deque<os::thread> threads;
+  std::list<spawned> threads;
+  /// The first.
+  std::optional<error> thrown_in_a_thread;
   std::map<std::weak_ptr<client::cluster_state>, std::shared_ptr<host>, std::owner_less<>> clients;
   std::uint64_t last_client = 0;
 
@@ -211,16 +274,7 @@ std::chrono::nanoseconds cluster::now() const {
 
 future<void> cluster::spawn(std::function<void()> body) {
   state_->check_may_wait();
-  const client::promise<void> ended;
-  state_->threads.emplace_back([ended, work = std::move(body)]() mutable {
-    try {
-      std::exchange(work, nullptr)();
-      ended({});
-    } catch (...) {
-      ended(fail(detail::caught_error()));
-    }
-  });
-  return ended.get_future(state_->shared.chosen.hang_time);
+  return state_->spawn(std::move(body));
 }
 
 void cluster::kill(std::size_t node, std::optional<unsigned> after_writes) {
@@ -281,7 +335,8 @@ void cluster::heal() {
 }
 
 void cluster::kill(const gpubridge::cluster& client) {
-  state_->end_client(client::handle_access::state(client), state_->host_of(client));
+  state_->end_client(client::handle_access::state(client), state_->host_of(client),
+                     "this client was killed");
 }
 
 void cluster::lose_device(std::size_t node) {
@@ -323,6 +378,10 @@ result<void> explore(const options& chosen, unsigned runs,
       verdict = test(lab) ? result<void>() : fail(errc::threw, "the test gave false");
     } catch (...) {
       verdict = fail(detail::caught_error());
+    }
+    verdict ? lab.state_->join_threads() : lab.state_->abandon_threads();
+    if (const auto& thrown = lab.state_->thrown_in_a_thread) {
+      verdict = fail(*thrown);
     }
     if (!verdict) {
       verdict.error().message += fmt::format("; GPUBRIDGE_SEED={} repeats it", lab.seed());

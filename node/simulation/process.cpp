@@ -62,6 +62,25 @@ void process::cancel_timer(std::uint64_t timer) {
   }
 }
 
+process::time_point process::read_clock() {
+  constexpr auto reading_time = 250ns;
+  if (is_dead()) {
+    *own_time_ += reading_time;
+  } else if (!may_block()) {
+    steps_->spend(reading_time);
+  }
+  return now();
+}
+
+void process::abandon(std::thread::id thread) {
+  std::erase_if(waiting_, [&](const auto& each) {
+    if (each->id == thread) {
+      cancel_timer(each->alarm);
+    }
+    return each->id == thread;
+  });
+}
+
 void process::pause() {
   if (!is_dead()) {
     paused_at_ = paused_at_.value_or(now());
@@ -128,12 +147,15 @@ void process::block(const std::function<bool()>& is_over, time_point deadline) {
     steps_->give_up("an actor, a grain or a future's handler has tried to wait");
   }
   const auto self = std::make_shared<waiting_thread>();
+  self->id = std::this_thread::get_id();
   self->is_over = is_over ? &is_over : nullptr;
   const auto place = waiting_.insert(waiting_.end(), self);
   if (deadline != os::no_deadline) {
     wake_at(deadline, place);
   } else if (std::this_thread::get_id() == main_thread_) {
-    const auto report = [this] { steps_->give_up("the application has waited beyond hang_time"); };
+    const auto report = [this] {
+      steps_->give_up("the test has waited for longer than the option hang_time allows");
+    };
     self->alarm = add_timer(now() + steps_->hang_time, {report, true});
   }
   steps_->take_over();

@@ -45,6 +45,9 @@ public:
   bool is_dead() const { return own_time_.has_value(); }
   bool is_over() const { return is_dissolved_ || (is_dead() && threads_ == 0); }
 
+  /// That thread, if it waits, never runs again.
+  void abandon(std::thread::id thread);
+
   // For the scheduler.
   time_point next_due() const;
   void run_next();
@@ -53,6 +56,7 @@ public:
   void dissolve();
 
   time_point now() const override { return own_time_.value_or(steps_->now()); }
+  time_point read_clock() override;
   std::chrono::nanoseconds time_paused() const override { return time_paused_; }
   std::uint64_t random_bits() override { return chance().bits(); }
   std::uint64_t next_id() override { return steps_->next_id(); }
@@ -81,6 +85,8 @@ private:
     /// Null if it only sleeps, or is about to wake.
     const std::function<bool()>* is_over = nullptr;
     std::uint64_t alarm = 0;
+    /// Unknown until it has begun.
+    std::thread::id id{};
   };
   using thread_list = std::list<std::shared_ptr<waiting_thread>>;
 

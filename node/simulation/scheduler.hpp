@@ -44,6 +44,7 @@ public:
   void add(std::shared_ptr<process> started) { processes_.push_back(std::move(started)); }
 
   time_point now() const { return now_; }
+  void spend(std::chrono::nanoseconds span) { now_ += span; }
   bool is_running_events() const { return is_running_events_; }
   std::uint64_t next_id() { return ++last_id_; }
 

@@ -39,9 +39,10 @@ std::uint64_t charge_for(memory_owner owner, std::uint64_t size_bytes) {
 }
 
 /// One device's addresses are wild on another.
-std::uint64_t next_address() {
+std::uint64_t next_address(bool is_fixed) {
   static std::atomic<std::uint16_t> created;
-  return abi::global_floor + (std::uint64_t{created++} << arena_address_bits);
+  return abi::global_floor +
+         ((is_fixed ? UINT16_MAX : std::uint64_t{created++}) << arena_address_bits);
 }
 
 void clear(std::span<std::byte> range) {
@@ -119,7 +120,8 @@ private:
 };
 
 result<std::shared_ptr<arena>> arena::create(std::uint64_t limit_bytes,
-                                             const std::filesystem::path& system_root) {
+                                             const std::filesystem::path& system_root,
+                                             bool has_fixed_address) {
   auto host = std::make_unique<host_memory>(system_root);
   limit_bytes = std::min(limit_bytes > 0 ? limit_bytes : host->usable_bytes(), max_space_bytes / 2);
   // Most of the space is for the gaps. Threads, code and the heap need addresses too.
@@ -153,13 +155,13 @@ result<std::shared_ptr<arena>> arena::create(std::uint64_t limit_bytes,
   ::madvise(mapping.data(), mapping.size(), MADV_DONTFORK);
   const auto space =
       mapping.subspan(-reinterpret_cast<std::uintptr_t>(start) % huge_page_bytes, space_bytes);
-  return std::shared_ptr<arena>(
-      new arena(mapping, space, std::min(limit_bytes, space_bytes / 2), std::move(host)));
+  return std::shared_ptr<arena>(new arena(mapping, space, std::min(limit_bytes, space_bytes / 2),
+                                          next_address(has_fixed_address), std::move(host)));
 }
 
 arena::arena(std::span<std::byte> mapping, std::span<std::byte> space, std::uint64_t limit_bytes,
-             std::unique_ptr<host_memory> host)
-    : mapping_(mapping), space_(space), limit_bytes_(limit_bytes), address_(next_address()),
+             std::uint64_t address, std::unique_ptr<host_memory> host)
+    : mapping_(mapping), space_(space), limit_bytes_(limit_bytes), address_(address),
       host_(std::move(host)), zones_(space) {}
 
 arena::~arena() {

@@ -44,7 +44,8 @@ class arena : public resource, public std::enable_shared_from_this<arena> {
 public:
   /// A limit of 0 is what the machine can give. It is lowered where addresses are short.
   static result<std::shared_ptr<arena>> create(std::uint64_t limit_bytes,
-                                               const std::filesystem::path& system_root);
+                                               const std::filesystem::path& system_root,
+                                               bool has_fixed_address = false);
   ~arena() override;
 
   static std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes);
@@ -67,7 +68,7 @@ private:
   class allocation;
 
   arena(std::span<std::byte> mapping, std::span<std::byte> space, std::uint64_t limit_bytes,
-        std::unique_ptr<host_memory> host);
+        std::uint64_t address, std::unique_ptr<host_memory> host);
 
   /// Where the buffer's footprint starts.
   result<std::uint64_t> take(memory_owner owner, std::uint64_t size_bytes);

@@ -1,12 +1,12 @@
 // The simulated cluster's time, threads, devices and seeds.
 
 #include <cstdlib>
-#include <numeric>
 #include <set>
 
 #include <gpubridge/node.hpp>
 #include <gpubridge/stream.hpp>
 
+#include "os/files.hpp"
 #include "tests/node/simulation/lab.hpp"
 
 namespace gpubridge::test {
@@ -53,12 +53,12 @@ private:
 TEST_CASE("time passes only in waits, and grains' timers and idleness follow it") {
   testing::cluster lab({.nodes = 1, .seed = 7, .grains = {host<meter>({.idle_time = 210min})}});
   const auto grain = lab.connect().grain<meter>("a");
-  must(grain.call<&meter::tick_hourly>().get());
+  must(grain.call<&meter::tick_every>(60).get());
   const auto before = lab.now();
   meter::deactivations = 0;
   CHECK(lab.now() == before);
   lab.advance(5h);
-  CHECK(lab.now() == before + 5h);
+  CHECK(std::chrono::floor<std::chrono::milliseconds>(lab.now() - before) == 5h);
   CHECK(meter::deactivations == 1);
   CHECK(grain.call<&meter::add>().get() == 4);
 }
@@ -134,14 +134,63 @@ TEST_CASE("threads take turns, wait for credit, and report what they throw") {
   };
   auto first = lab.spawn(sender);
   auto second = lab.spawn(sender);
-  check_error(lab.spawn([] { throw std::runtime_error("as asked"); }).get(), errc::threw, "as asked");
+  check_error(lab.spawn([] { throw std::runtime_error("as asked"); }).get(), errc::threw,
+              "as asked");
   must(first.get());
   must(second.get());
   CHECK(lab.connect().grain<meter>("a").call<&meter::cell>().get() == 2 * calls);
 }
 
+TEST_CASE("time passes though a grain is never idle") {
+  testing::cluster lab({.nodes = 1, .seed = 7, .grains = {host<meter>()}});
+  const auto grain = lab.connect().grain<meter>("a");
+  SUBCASE("with a timer") {
+    grain.send<&meter::tick_every>(0);
+  }
+  SUBCASE("with calls to itself") {
+    grain.send<&meter::call_again>();
+  }
+  lab.advance(50ms);
+  CHECK(must(grain.call<&meter::add>().get()) > 100);
+}
+
+TEST_CASE("explore fails for a thread that throws, and does not wait for one after a failure") {
+  const auto throws_aside = [](testing::cluster& lab) {
+    std::ignore = lab.spawn([] { throw std::runtime_error("as asked"); });
+    return true;
+  };
+  check_error(testing::explore({.nodes = 1, .seed = 3}, 2, throws_aside), errc::threw,
+              "as asked; GPUBRIDGE_SEED=3");
+  const auto leaves_a_thread = [](testing::cluster& lab) {
+    std::ignore = lab.spawn([&lab] {
+      while (true) {
+        lab.advance(1s);
+      }
+    });
+    lab.advance(lab.seed() * 1s);
+    return false;
+  };
+  for (const auto seed : {0U, 5U}) {
+    check_error(testing::explore({.nodes = 1, .seed = seed}, 1, leaves_a_thread), errc::threw,
+                "gave false");
+  }
+}
+
+TEST_CASE("a thread that has ended keeps no stack") {
+  const auto mappings = [] {
+    return std::ranges::count(must(os::read_file("/proc/self/maps", 1 << 26)), '\n');
+  };
+  testing::cluster lab({.nodes = 1, .seed = 7});
+  const auto before = mappings();
+  for (int round = 0; round < 1000; ++round) {
+    must(lab.spawn([] {}).get());
+  }
+  CHECK(mappings() < before + 200);
+}
+
 TEST_CASE("a stream runs in virtual time, and handles that outlive the cluster give errors") {
-  std::optional<testing::cluster> lab(testing::options{.nodes = 2, .seed = 7, .grains = {host<meter>()}});
+  std::optional<testing::cluster> lab(
+      testing::options{.nodes = 2, .seed = 7, .grains = {host<meter>()}});
   const auto client = lab->connect();
   const auto queue = client.device().queue();
   const auto x = queue.upload(std::vector{1});
@@ -154,7 +203,7 @@ TEST_CASE("a stream runs in virtual time, and handles that outlive the cluster g
   lab->pause(0);
   auto pending = client.grain<meter>("a").call<&meter::add>();
   lab.reset();
-  CHECK_FALSE(pending.get());
+  check_error(pending.get(), errc::cancelled, "the simulated cluster has ended");
   CHECK_FALSE(queue.download(x).get());
   CHECK_FALSE(client.grain<meter>("b").call<&meter::add>().get());
 }

@@ -37,15 +37,20 @@ struct meter {
 
   std::string key(grain_context& self) const { return self.key(); }
 
-  void tick_hourly(grain_context& self) {
-    self.every("tick", std::chrono::hours(1), [this] { ++count; });
+  void call_again(grain_context& self) {
+    ++count;
+    self.cluster().grain<meter>(self.key()).send<&meter::call_again>();
+  }
+
+  void tick_every(grain_context& self, int minutes) {
+    self.every("tick", std::chrono::minutes(minutes), [this] { ++count; });
   }
 
   std::int64_t count = 0;
   static inline int deactivations = 0;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(meter, count)
-GPUBRIDGE_GRAIN(meter, "meter", add, add_and_save, cell, where, key, tick_hourly);
+GPUBRIDGE_GRAIN(meter, "meter", add, add_and_save, cell, where, key, call_again, tick_every);
 
 /// A meter whose first activation is on `node`.
 inline grain_ref<meter> meter_on(testing::cluster& lab, const cluster& client, std::size_t node) {
