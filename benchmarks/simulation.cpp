@@ -19,8 +19,8 @@ constexpr std::size_t nodes = 5;
 void report(std::string_view name, double real_seconds, duration<double> simulated,
             duration<double> allowed) {
   bench::report(name, fmt::format("{:.1f} s", real_seconds),
-                fmt::format("{:.0f} s simulated", simulated.count()), simulated.count() / real_seconds,
-                bench::at_least(simulated / allowed));
+                fmt::format("{:.0f} s simulated", simulated.count()),
+                simulated.count() / real_seconds, bench::at_least(simulated / allowed));
 }
 
 void idle_day() {

@@ -326,11 +326,9 @@ void grain_host::on_acquired(const std::string& name, std::uint32_t device,
   if (term != term_) {
     known.grain->members.front()->use_term(term_);
   }
-  if (departure_ && departure_->takes_grains() && known.is_wanted(call_source::own_grain)) {
-    known.grain->inbox->set_closed_to_outside(true);
-  } else if (departure_) {
+  if (departure_ && !(departure_->takes_grains() && known.is_wanted(call_source::own_grain))) {
     departure_->stop(*known.grain);
-  } else if (type.options.workers == 0 && node_.store != store_phase::open) {
+  } else if (departure_ || (type.options.workers == 0 && node_.store != store_phase::open)) {
     known.grain->inbox->set_closed_to_outside(true);
   }
   if (!std::exchange(is_publishing_, true)) {

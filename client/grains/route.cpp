@@ -405,6 +405,18 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   return true;
 }
 
+void grain_route::report(const outgoing_call& call, result<bytes> outcome) {
+  budget_.give_back(call.arguments.size());
+  context_->budget.give_back(call.arguments.size());
+  if (!outcome && !call.is_abandoned && !call.method.empty()) {
+    note_if_cut_off(outcome.error());
+  }
+  if (call.answer) {
+    (*call.answer)(std::move(outcome));
+  }
+  context_->work.end_call();
+}
+
 void grain_route::advance(std::unique_lock<std::mutex>& lock) {
   if (!std::exchange(is_sending_, true)) {
     while (send_next(lock)) {
@@ -432,15 +444,7 @@ void grain_route::advance(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
 
   for (auto& [call, outcome] : ended) {
-    budget_.give_back(call.arguments.size());
-    context_->budget.give_back(call.arguments.size());
-    if (!outcome && !call.is_abandoned && !call.method.empty()) {
-      note_if_cut_off(outcome.error());
-    }
-    if (call.answer) {
-      (*call.answer)(std::move(outcome));
-    }
-    context_->work.end_call();
+    report(call, std::move(outcome));
   }
   bool was_heard = false;
   for (const auto& done : flushed) {

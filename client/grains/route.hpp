@@ -102,6 +102,8 @@ private:
   void keep_for_flush(error cause);
   void end_overdue(const error& cause);
   bool send_next(std::unique_lock<std::mutex>& lock);
+  /// Of a call that has ended, with no lock held.
+  void report(const outgoing_call& call, result<bytes> outcome);
   /// Does all that has become due, and releases the lock.
   void advance(std::unique_lock<std::mutex>& lock);
 

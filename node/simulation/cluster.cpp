@@ -291,8 +291,8 @@ result<void> cluster::stop(std::size_t node) {
 }
 
 result<void> cluster::restart(std::size_t node) {
-  const auto stopped = stop(node);
-  return state_->slot(node).start().and_then([&] { return stopped; });
+  auto stopped = stop(node);
+  return state_->slot(node).start().and_then([&] { return std::move(stopped); });
 }
 
 result<void> cluster::restart(std::size_t node, std::vector<grain_type> grains) {

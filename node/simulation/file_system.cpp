@@ -1,5 +1,6 @@
 #include "node/simulation/file_system.hpp"
 
+#include <ranges>
 #include <utility>
 
 namespace gpubridge::testing {
@@ -96,15 +97,15 @@ void file_system::cut_power(std::size_t machine, dice& chance) {
     if (!changed) {
       continue;
     }
-    for (auto change = changes.namings.rbegin(); change != changes.namings.rend(); ++change) {
-      for (const auto& earlier : change->before) {
+    for (const auto& change : std::views::reverse(changes.namings)) {
+      for (const auto& earlier : change.before) {
         rebind(*changed, earlier);
       }
     }
-    for (auto change = changes.writings.rbegin(); change != changes.writings.rend(); ++change) {
-      changed->content.resize(change->size_before);
-      changed->content.replace(std::min(change->offset, change->size_before),
-                               change->overwritten.size(), change->overwritten);
+    for (const auto& change : std::views::reverse(changes.writings)) {
+      changed->content.resize(change.size_before);
+      changed->content.replace(std::min(change.offset, change.size_before),
+                               change.overwritten.size(), change.overwritten);
     }
     redo(changed, changes.namings);
     redo(changed, changes.writings);

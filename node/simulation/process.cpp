@@ -135,7 +135,7 @@ void process::wake_threads() {
 
 void process::wake_at(time_point due, thread_list::iterator thread) {
   const auto wake = [this, thread] {
-    const auto woken = *thread;
+    const auto woken = std::move(*thread);
     waiting_.erase(thread);
     steps_->hand_over(woken->turn);
   };

@@ -184,7 +184,7 @@ result<void> count_once(testing::cluster& lab, const grain_ref<counter>& grain,
                         counter_model& model) {
   const auto choice = lab.random(16);
   if (choice == 0) {
-    const auto thrown = grain.call<&counter::throw_up>().get();
+    auto thrown = grain.call<&counter::throw_up>().get();
     expect(!thrown, "a throw fails its call");
     if (thrown.error().code == errc::threw) {
       return {};
@@ -197,7 +197,7 @@ result<void> count_once(testing::cluster& lab, const grain_ref<counter>& grain,
     for (auto left = count; left != 0; --left) {
       grain.send<&counter::add>();
     }
-    const auto flushed = grain.flush().get();
+    auto flushed = grain.flush().get();
     flushed ? model.on_flushed(count) : model.on_failure(flushed.error(), count, true);
     return flushed;
   }
@@ -212,6 +212,7 @@ result<void> count_once(testing::cluster& lab, const grain_ref<counter>& grain,
 repeated_job counter_caller(const grain_setting& setting, const std::string& type) {
   const auto& client = connect_anywhere(setting);
   std::vector<std::pair<grain_ref<counter>, counter_model>> counters;
+  counters.reserve(counters_of_a_caller);
   for (int key = 0; key < counters_of_a_caller; ++key) {
     counters.emplace_back(grain_ref<counter>(client.grain(type, std::to_string(key))),
                           counter_model(fmt::format("{}/{}", type, key), type == "every_call",

@@ -117,8 +117,9 @@ TEST_CASE_FIXTURE(three_nodes, "a grain that awaits another is saved when the fi
   payers.reserve(4);
   for (int key = 0; key < 4; ++key) {
     payers.push_back(lab.spawn([&, key] {
-      for (; !is_over; ++paid) {
+      while (!is_over) {
         unwrap(link(key).call<&link_in_chain::pay>(std::to_string(10 + key)).get());
+        ++paid;
       }
     }));
   }
