@@ -17,6 +17,12 @@ scheduler::scheduler(std::uint64_t chosen_seed, std::chrono::milliseconds longes
 void scheduler::begin(std::shared_ptr<process> application) {
   application_ = std::move(application);
   os::simulated = application_.get();
+  // The threads take turns anyway, and waking one on another core takes longer than its turn.
+  if (::sched_getaffinity(0, sizeof processors_, &processors_) == 0) {
+    cpu_set_t present{};
+    CPU_SET(::sched_getcpu(), &present);
+    ::sched_setaffinity(0, sizeof present, &present);
+  }
   thread_ = std::thread([this] { run(); });
 }
 
@@ -24,6 +30,7 @@ void scheduler::end() {
   has_ended_ = true;
   take_over();
   thread_.join();
+  ::sched_setaffinity(0, sizeof processors_, &processors_);
   os::simulated = nullptr;
   for (const auto& each : std::exchange(processes_, {})) {
     each->dissolve();

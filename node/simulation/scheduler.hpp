@@ -19,6 +19,8 @@
 #include <thread>
 #include <vector>
 
+#include <sched.h>
+
 #include "node/simulation/dice.hpp"
 #include "node/simulation/turn_signal.hpp"
 
@@ -71,6 +73,8 @@ private:
   std::uint64_t last_id_ = 0;
   bool is_running_events_ = false;
   bool has_ended_ = false;
+  /// Those that the first thread had before.
+  cpu_set_t processors_{};
   turn_signal own_turn_;
   std::thread thread_;
 };
