@@ -30,6 +30,7 @@ gpubridge_add_library(actors
     grains/grain_strand.cpp
     grains/host.cpp
     grains/host_closing.cpp
+    grains/host_draining.cpp
     grains/inbox.cpp
     grains/live_grain.cpp
     grains/residents.cpp
