@@ -2,12 +2,14 @@
 #include <csignal>
 #include <fstream>
 #include <set>
-#include <thread>
 
 #include <unistd.h>
 
 #include <gpubridge/code_file.hpp>
 
+#include "client/session/device_state.hpp"
+#include "client/session/handle_access.hpp"
+#include "messages/observation.hpp"
 #include "tests/node/api/nodes.hpp"
 #include "tests/support/endless_source.hpp"
 #include "tests/support/processes.hpp"
@@ -96,7 +98,14 @@ TEST_CASE("a busy pool spills to an idle node, and a cancel frees its worker") {
   CHECK(level_of(client, storing(1)) == cache_level::miss);
   nodes.stop(1);
   auto queued = client.compile(storing(2)).ready();
-  std::this_thread::sleep_for(300ms);
+  const auto node = client::handle_access::state(client.device())->node;
+  const auto has_a_waiting_job = [&] {
+    const auto counts =
+        node->ask_for<messages::node_statistics>(messages::query_statistics{}).get();
+    return must(counts).compilers.waiting_jobs == 1;
+  };
+  eventually(has_a_waiting_job, __FILE__, __LINE__);
+  CHECK_FALSE(queued.is_ready());
   CHECK_FALSE(endless.is_ready());
   endless.cancel();
   must(queued.get());

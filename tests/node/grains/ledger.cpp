@@ -3,8 +3,6 @@
 #include <cstring>
 #include <thread>
 
-#include <gpubridge/stream.hpp>
-
 #include "client/session/device_state.hpp"
 #include "client/session/handle_access.hpp"
 #include "cluster/store/sqlite.hpp"
@@ -35,12 +33,6 @@ constexpr std::size_t too_many = std::size_t{1} << 44U;
 
 void ledger::on_activate(grain_context& self) const {
   seen->note((self.was_rolled_back() ? "rolled back " : "activate ") + self.key());
-}
-
-void ledger::on_deactivate(grain_context& self) const {
-  if (self.key().starts_with("slow")) {
-    std::this_thread::sleep_for(20ms);
-  }
 }
 
 void ledger::add_later(grain_context& self, std::int64_t amount) {
@@ -128,15 +120,6 @@ task<std::string> ledger::recite(std::size_t size_bytes) {
   seen->note("recite");
   unwrap(co_await seen->hold());
   co_return std::string(size_bytes, 'x');
-}
-
-void ledger::stream(grain_context& self, int items) const {
-  unwrap(pipeline<int>(self.cluster(), {.max_age = 1h})
-             .into([shared = seen](const std::vector<int>& all) {
-               std::this_thread::sleep_for(1s);
-               std::ranges::for_each(all, [&](int) { shared->note("item"); });
-             })
-             .push(std::vector(items, 0)));
 }
 
 void ledger::blunder(grain_context& self, const std::string& how) {

@@ -8,7 +8,6 @@ namespace gpubridge::test {
 /// A count, and buffers of ints. It notes "activate KEY", or "rolled back KEY" in its place.
 struct ledger {
   void on_activate(grain_context& self) const;
-  void on_deactivate(grain_context& self) const;
 
   std::int64_t add(std::int64_t amount) { return count += amount; }
   std::int64_t peek() const { return count; }
@@ -44,8 +43,6 @@ struct ledger {
   future<void> flush_to(grain_context& self, const std::string& key) const;
   /// Adds to the count, and answers with `size_bytes` once it is released.
   task<std::string> recite(std::size_t size_bytes);
-  /// Drops a stream whose slow sink notes "item" for each.
-  void stream(grain_context& self, int items) const;
 
   /// Adds to the count, queues something that is refused, and waits for nothing.
   void blunder(grain_context& self, const std::string& how);
@@ -72,8 +69,8 @@ struct ledger {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ledger, id, count, text)
 GPUBRIDGE_GRAIN(ledger, "ledger", add, peek, identity, remember, add_later, bump, cells, make_cells,
                 set_last_and_hold, load_weights, weigh, lend, poke, reach, share, add_to, misspell,
-                flush_to, recite, stream, blunder, stumble, mistype, spin, stop_spinning, block,
-                hold, save, leave);
+                flush_to, recite, blunder, stumble, mistype, spin, stop_spinning, block, hold, save,
+                leave);
 
 /// One node with the type "ledger", which may stop and start again on the same folders.
 struct ledger_node {

@@ -259,12 +259,6 @@ TEST_CASE_FIXTURE(ledger_node, "a client that reads nothing for a while loses no
   CHECK(must(paused.device().default_queue().download(kept).get()) == cells{7});
 }
 
-TEST_CASE_FIXTURE(ledger_node, "a node that stops waits for the streams that its grains dropped") {
-  must(grain().call<&ledger::stream>(3).get());
-  must(stop());
-  CHECK(seen->count("item") == 3);
-}
-
 TEST_CASE_FIXTURE(ledger_node, "a client that has called many other grains since is told too") {
   options.saving = saving::on_request;
   must(grain().call<&ledger::add>(1).get());

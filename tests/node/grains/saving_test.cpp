@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstring>
-#include <thread>
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -271,24 +270,6 @@ TEST_CASE_FIXTURE(ledger_node, "never commits nothing, and says so to a save") {
   must(stop());
   CHECK(keys_under("state/") + keys_under("directory/") == 0);
   CHECK(must(grain().call<&ledger::peek>().get()) == 0);
-}
-
-TEST_CASE_FIXTURE(ledger_node, "a drain goes on for as long as grains are being saved") {
-  // Together they take several times as long as this, on any number of cores.
-  drain_time = 2s;
-  options.saving = saving::on_request;
-  const auto count = 200 * std::max(std::thread::hardware_concurrency(), 2U);
-  const auto add_to_all = [&] {
-    std::vector<future<std::int64_t>> sums;
-    sums.reserve(count);
-    for (unsigned key = 0; key < count; ++key) {
-      sums.push_back(grain("slow" + std::to_string(key)).call<&ledger::add>(1));
-    }
-    return must(when_all(std::move(sums)).get());
-  };
-  add_to_all();
-  must(stop());
-  CHECK(keys_under("state/") == count);
 }
 
 TEST_CASE_FIXTURE(ledger_node, "grains that never end keep no others from being saved") {

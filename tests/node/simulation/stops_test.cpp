@@ -1,4 +1,6 @@
-// Nodes that stop while their grains are calling each other.
+// Nodes that stop while their grains are at work.
+
+#include <gpubridge/stream.hpp>
 
 #include "tests/node/simulation/subjects.hpp"
 
@@ -37,6 +39,34 @@ struct link_in_chain {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(link_in_chain, count)
 GPUBRIDGE_GRAIN(link_in_chain, "link", hop, pay, pay_for_ever, total);
+
+/// It leaves only when it is released.
+struct straggler {
+  future<void> on_deactivate() const { return gate->hold(); }
+  int add(int amount) { return count += amount; }
+
+  std::shared_ptr<witness> gate;
+  int count = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(straggler, count)
+GPUBRIDGE_GRAIN(straggler, "straggler", add);
+
+struct streamer {
+  static constexpr bool saves_fields = false;
+
+  /// The sink waits to be released, and then notes "item" for each.
+  void drop_stream(grain_context& self, int items) const {
+    unwrap(pipeline<int>(self.cluster(), {.max_age = 1h})
+               .into([shared = seen](const std::vector<int>& all) {
+                 unwrap(shared->hold().get());
+                 std::ranges::for_each(all, [&](int) { shared->note("item"); });
+               })
+               .push(std::vector(items, 0)));
+  }
+
+  std::shared_ptr<witness> seen;
+};
+GPUBRIDGE_GRAIN(streamer, "streamer", drop_stream);
 
 struct three_nodes {
   grain_ref<link_in_chain> link(int key) const {
@@ -180,6 +210,45 @@ TEST_CASE("the first node does not wait for one that has gone, though its disk i
   const auto began = lab.now();
   must(lab.stop(0));
   CHECK(lab.now() - began < 1s);
+}
+
+TEST_CASE_FIXTURE(simulated_subjects, "a drain goes on for as long as grains are being saved") {
+  std::vector<std::shared_ptr<witness>> gates;
+  more_types = {host<straggler>({.saving = saving::on_request}, [&] {
+    return straggler{gates.emplace_back(std::make_shared<witness>())};
+  })};
+  constexpr int count = 40;
+  const auto add_to_all = [&](const cluster& client) {
+    int total = 0;
+    for (int key = 0; key < count; ++key) {
+      total += must(client.grain<straggler>(std::to_string(key)).call<&straggler::add>(1).get());
+    }
+    return total;
+  };
+  add_to_all(connect());
+  auto stopped = lab->spawn([&] { must(lab->stop(0)); });
+  // Together they take four times as long as a drain may go on without progress.
+  for (const auto& gate : std::exchange(gates, {})) {
+    lab->advance(node::default_drain_time / 10);
+    REQUIRE_FALSE(stopped.is_ready());
+    gate->release();
+  }
+  must(stopped.get());
+  must(lab->restart(0));
+  CHECK(add_to_all(lab->connect()) == 2 * count);
+  lab->kill(0);
+}
+
+TEST_CASE_FIXTURE(simulated_subjects,
+                  "a node that stops waits for the streams that its grains dropped") {
+  more_types = {host<streamer>({}, [this] { return streamer{seen}; })};
+  must(connect().grain<streamer>("k").call<&streamer::drop_stream>(3).get());
+  auto stopped = lab->spawn([&] { must(lab->stop(0)); });
+  lab->advance(node::default_drain_time / 4);
+  CHECK_FALSE(stopped.is_ready());
+  seen->release();
+  must(stopped.get());
+  CHECK(seen->count("item") == 3);
 }
 
 TEST_CASE("the first node fails its stop if another cannot save") {
