@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "os/text.hpp"
+
 namespace gpubridge::cli {
 
 namespace {
@@ -21,13 +23,6 @@ tl::unexpected<error> expected(const std::string& what) {
   return fail(errc::invalid_argument, "expected " + what);
 }
 
-/// Like `from_chars`, but all of the text must be the number.
-template <class T, class... Base>
-std::errc read_number(std::string_view text, T& value, Base... base) {
-  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value, base...);
-  return end == text.end() ? problem : std::errc::invalid_argument;
-}
-
 template <class T>
 bytes bytes_of(T value) {
   const auto view = std::as_bytes(std::span(&value, 1));
@@ -37,19 +32,20 @@ bytes bytes_of(T value) {
 template <class T>
 result<bytes> parse_integer(std::string_view text) {
   const bool is_hex = text.starts_with("0x") && !text.starts_with("0x-");
-  T value = 0;
-  if (read_number(text.substr(is_hex ? 2 : 0), value, is_hex ? 16 : 10) != std::errc{}) {
+  const auto value = whole_number<T>(text.substr(is_hex ? 2 : 0), is_hex ? 16 : 10);
+  if (!value) {
     return expected(fmt::format("an integer from {} to {}", +std::numeric_limits<T>::min(),
                                 +std::numeric_limits<T>::max()));
   }
-  return bytes_of(value);
+  return bytes_of(*value);
 }
 
 template <class T>
 result<bytes> parse_floating(std::string_view text) {
   // A float is read directly, because rounding twice could miss the nearest one.
   std::conditional_t<std::is_class_v<T>, double, T> value = 0;
-  auto problem = read_number(text, value);
+  const auto read = std::from_chars(text.begin(), text.end(), value);
+  auto problem = read.ptr == text.end() ? read.ec : std::errc::invalid_argument;
   T stored{};
   if constexpr (std::is_class_v<T>) {
     stored = T::from(value);
@@ -98,18 +94,17 @@ result<bytes> parse_value(dtype type, std::string_view text) {
 }
 
 result<bytes> parse_values(dtype type, std::size_t count, std::string_view text) {
-  if (std::cmp_not_equal(std::ranges::count(text, ',') + 1, count)) {
+  const auto parts = split_at(text, ',');
+  if (parts.size() != count) {
     return expected(fmt::format("{} numbers with commas between them", count));
   }
   bytes values;
-  for (std::size_t start = 0; start <= text.size();) {
-    const auto end = std::min(text.find(',', start), text.size());
-    auto one = parse_value(type, text.substr(start, end - start));
+  for (const auto part : parts) {
+    auto one = parse_value(type, part);
     if (!one) {
       return one;
     }
     values.insert(values.end(), one->begin(), one->end());
-    start = end + 1;
   }
   return values;
 }
@@ -139,12 +134,12 @@ result<kernel_argument> parse_numbers(std::string_view kind, std::string_view te
 template <class T>
 std::vector<T> parse_counts(std::string_view text) {
   std::vector<T> counts;
-  for (std::size_t start = 0; start <= text.size();) {
-    const auto end = std::min(text.find(',', start), text.size());
-    if (read_number(text.substr(start, end - start), counts.emplace_back()) != std::errc{}) {
+  for (const auto part : split_at(text, ',')) {
+    const auto count = whole_number<T>(part);
+    if (!count) {
       return {};
     }
-    start = end + 1;
+    counts.push_back(*count);
   }
   return counts;
 }
@@ -194,11 +189,6 @@ result<kernel_argument> parse_input_and_output(std::string_view text) {
   return readings.front();
 }
 
-std::string_view without_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 /// Cuts at the commas outside brackets, but for those within a shape or a vector.
 std::vector<std::string_view> split_members(std::string_view list) {
   std::vector<std::string_view> members;
@@ -210,13 +200,13 @@ std::vector<std::string_view> split_members(std::string_view list) {
     if (depth != 0 || list[at] != ',') {
       continue;
     }
-    const auto next = without_blanks(list.substr(at + 1, list.find(',', at + 1) - at - 1));
+    const auto next = trimmed(list.substr(at + 1, list.find(',', at + 1) - at - 1));
     if (next.empty() || next == "null" || next.find_first_of(":{[") != npos) {
-      members.push_back(without_blanks(list.substr(start, at - start)));
+      members.push_back(trimmed(list.substr(start, at - start)));
       start = at + 1;
     }
   }
-  members.push_back(without_blanks(list.substr(start)));
+  members.push_back(trimmed(list.substr(start)));
   return members;
 }
 

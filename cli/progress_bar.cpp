@@ -1,7 +1,5 @@
 #include "cli/progress_bar.hpp"
 
-#include <cstdlib>
-
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -9,6 +7,7 @@
 
 #include "cli/console.hpp"
 #include "cli/text_report.hpp"
+#include "os/child_process.hpp"
 
 namespace gpubridge::cli {
 
@@ -19,8 +18,7 @@ constexpr std::chrono::milliseconds redraw_interval{100};
 constexpr std::size_t bar_columns = 24;
 
 bool stderr_is_screen() {
-  const char* kind = std::getenv("TERM");
-  return ::isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+  return ::isatty(STDERR_FILENO) == 1 && os::variable("TERM") != "dumb";
 }
 
 std::size_t screen_columns() {

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "messages/missing_definition.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::messages {
 
@@ -15,16 +16,13 @@ namespace {
 
 constexpr std::size_t max_listed = 40;
 
-bool is_word_character(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
-}
-
 /// Rewrites each word of `text`, and drops the white space.
 template <class Rewrite>
 std::string respell(std::string_view text, Rewrite rewrite) {
   std::string out;
   while (!text.empty()) {
-    const std::size_t length = std::ranges::find_if_not(text, is_word_character) - text.begin();
+    const std::size_t length =
+        std::ranges::find_if_not(text, is_identifier_character) - text.begin();
     if (length > 0) {
       out += rewrite(text.substr(0, length));
     } else if (std::isspace(static_cast<unsigned char>(text.front())) == 0) {
@@ -64,10 +62,7 @@ std::string loose_spelling(std::string_view text) {
         std::ranges::find_if(synonyms, [&](const auto& pair) { return pair.first == word; });
     return synonym != synonyms.end() ? synonym->second : word;
   });
-  for (auto at = spelling.find("unsignedint"); at != std::string::npos;
-       at = spelling.find("unsignedint", at)) {
-    spelling.replace(at, std::string_view("unsignedint").size(), "unsigned");
-  }
+  replace_all(spelling, "unsignedint", "unsigned");
   return spelling;
 }
 

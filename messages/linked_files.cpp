@@ -1,33 +1,18 @@
 #include "messages/linked_files.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
 #include <fmt/core.h>
 
 #include "messages/entry_lookup.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::messages {
 
 namespace {
 
 constexpr auto npos = std::string_view::npos;
-
-bool is_word_character(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
-}
-
-bool has_word(std::string_view text, std::string_view word) {
-  for (auto at = text.find(word); at != npos; at = text.find(word, at + 1)) {
-    const auto end = at + word.size();
-    if ((at == 0 || !is_word_character(text[at - 1])) &&
-        (end == text.size() || !is_word_character(text[end]))) {
-      return true;
-    }
-  }
-  return false;
-}
 
 /// "sum" for "ns::sum<float>".
 std::string_view template_name(std::string_view instance) {
@@ -138,9 +123,10 @@ error refusal_of_instance(std::string_view instance, std::string_view file,
 }
 
 bool mentions(const source& code, std::string_view word) {
-  return has_word(code.text, word) ||
-         std::ranges::any_of(code.options.headers,
-                             [&](const header& each) { return has_word(each.text, word); });
+  return after_word(code.text, word) ||
+         std::ranges::any_of(code.options.headers, [&](const header& each) {
+           return after_word(each.text, word).has_value();
+         });
 }
 
 std::vector<source> files_of(const source& code) {

@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "os/text.hpp"
+
 namespace gpubridge {
 
 namespace {
@@ -154,11 +156,7 @@ private:
     return rest_.starts_with(token);
   }
 
-  bool take(std::string_view token) {
-    const bool found = is_next(token);
-    rest_.remove_prefix(found ? token.size() : 0);
-    return found;
-  }
+  bool take(std::string_view token) { return is_next(token) && consume(rest_, token); }
 
   std::optional<std::string_view> take_string() {
     if (!is_next("'") && !is_next("\"")) {

@@ -1,12 +1,12 @@
 #include "node/devices.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "gpu/cpu/cpu_device.hpp"
 #include "gpu/cuda/cuda_device.hpp"
 #include "gpu/opencl/opencl_device.hpp"
 #include "os/log.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::node {
 
@@ -15,13 +15,7 @@ namespace {
 constexpr std::string_view gpu_prefix = "cuda:";
 
 std::optional<unsigned> ordinal_after(std::string_view prefix, std::string_view name) {
-  if (!name.starts_with(prefix)) {
-    return std::nullopt;
-  }
-  unsigned ordinal = 0;
-  const char* const end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data() + prefix.size(), end, ordinal);
-  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(ordinal) : std::nullopt;
+  return consume(name, prefix) ? whole_number<unsigned>(name) : std::nullopt;
 }
 
 tl::unexpected<error> left_out(const std::string& name, const std::string& option) {

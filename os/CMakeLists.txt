@@ -12,6 +12,7 @@ gpubridge_add_library(os
     sha256.cpp
     simulated_process.cpp
     temporary_folder.cpp
+    text.cpp
     text_output.cpp
     thread.cpp
   PRIVATE OpenSSL::Crypto)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <thread>
@@ -154,6 +155,11 @@ result<pipe_ends> make_pipe() {
     return system_failure("cannot make a pipe");
   }
   return pipe_ends{unique_fd(ends[0]), unique_fd(ends[1])};
+}
+
+std::string_view variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 
 std::filesystem::path own_executable() {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <sys/types.h>
@@ -67,6 +68,9 @@ struct pipe_ends {
 };
 
 result<pipe_ends> make_pipe();
+
+/// A variable of this process's environment; empty if it is not set.
+std::string_view variable(const char* name);
 
 /// The program that this process runs.
 std::filesystem::path own_executable();

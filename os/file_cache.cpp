@@ -9,12 +9,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <limits>
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "os/child_process.hpp"
 #include "os/files.hpp"
 #include "os/log.hpp"
 #include "os/sha256.hpp"
@@ -103,21 +103,16 @@ result<void> make_private_folder(const fs::path& folder) {
   return {};
 }
 
-fs::path path_in_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 } // namespace
 
 fs::path default_cache_dir() {
-  if (auto chosen = path_in_variable("GPUBRIDGE_CACHE_DIR"); !chosen.empty()) {
+  if (fs::path chosen = variable("GPUBRIDGE_CACHE_DIR"); !chosen.empty()) {
     return chosen;
   }
-  if (const auto caches = path_in_variable("XDG_CACHE_HOME"); caches.is_absolute()) {
+  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute()) {
     return caches / "gpubridge";
   }
-  const auto home = path_in_variable("HOME");
+  const fs::path home = variable("HOME");
   return home.is_absolute() ? home / ".cache" / "gpubridge" : fs::path();
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdlib>
 #include <locale>
 #include <mutex>
 
@@ -12,6 +11,7 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "os/child_process.hpp"
 #include "os/clock.hpp"
 #include "os/fork.hpp"
 #include "os/simulated_process.hpp"
@@ -29,10 +29,7 @@ constexpr std::chrono::seconds exit_patience{10};
 
 /// A value that is not known leaves the default, as a typo must not silence errors.
 log_settings settings_from_environment() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value != nullptr ? value : "");
-  };
+
   return {parse_log_level(variable("GPUBRIDGE_LOG_LEVEL")).value_or(log_level::warn),
           parse_log_format(variable("GPUBRIDGE_LOG_FORMAT")).value_or(log_format::text)};
 }

@@ -1,33 +1,27 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
-#include <optional>
 #include <vector>
 
-namespace gpubridge::os {
+#include "os/child_process.hpp"
 
-inline std::optional<std::filesystem::path> path_from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<std::filesystem::path>(value)
-                                            : std::nullopt;
-}
+namespace gpubridge::os {
 
 /// Where NVRTC and nvcc are looked for: the roots of CUDA Toolkits, in order.
 struct toolkit_places {
   toolkit_places() {
-    for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-      if (const auto root = path_from_environment(variable)) {
-        named.push_back(*root);
+    for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) {
+      if (const auto root = variable(name); !root.empty()) {
+        named.emplace_back(root);
       }
     }
-    if (const auto root = path_from_environment("CONDA_PREFIX")) {
-      usual.push_back(*root);
+    if (const auto root = variable("CONDA_PREFIX"); !root.empty()) {
+      usual.emplace_back(root);
     }
   }
 
-  /// Where it is set, no other counts.
-  std::optional<std::filesystem::path> only = path_from_environment("GPUBRIDGE_CUDA_ROOT");
+  /// Unless it is empty, no other counts.
+  std::filesystem::path only = variable("GPUBRIDGE_CUDA_ROOT");
   std::vector<std::filesystem::path> named;
   std::vector<std::filesystem::path> usual{"/usr/local/cuda"};
 };

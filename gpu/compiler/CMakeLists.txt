@@ -1,6 +1,7 @@
 # Cached code must not outlive the compiler that made it, so the toolchain's version holds a hash
 # of the sources that shape the output.
-file(GLOB_RECURSE shaping_sources CONFIGURE_DEPENDS toolchain/* ../cpu/* ../opencl/* ../ptx_tokens.hpp)
+file(GLOB_RECURSE shaping_sources CONFIGURE_DEPENDS toolchain/* ../cpu/* ../opencl/* ../ptx_tokens.hpp
+     ../../os/text.?pp ../../messages/cpp_tokens.* ../../messages/linked_files.*)
 set(revision_source ${CMAKE_CURRENT_BINARY_DIR}/revision.cpp)
 add_custom_command(OUTPUT ${revision_source}
   COMMAND ${CMAKE_COMMAND} "-Dfiles=${shaping_sources}" -Doutput=${revision_source}

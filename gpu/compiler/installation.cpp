@@ -55,12 +55,12 @@ const fs::path& own_folder() {
 [[maybe_unused]] const fs::path& own_folder_at_load = own_folder();
 
 result<fs::path> find_program() {
-  if (const auto chosen = os::path_from_environment("GPUBRIDGE_COMPILER")) {
-    if (auto found = first_present({*chosen})) {
+  if (const auto chosen = os::variable("GPUBRIDGE_COMPILER"); !chosen.empty()) {
+    if (auto found = first_present({chosen})) {
       return *found;
     }
     return fail(errc::no_compiler,
-                fmt::format("GPUBRIDGE_COMPILER is {}, which does not exist", chosen->string()));
+                fmt::format("GPUBRIDGE_COMPILER is {}, which does not exist", chosen));
   }
   std::vector<fs::path> folders{os::own_executable().parent_path()};
   for (const char* folder : {GPUBRIDGE_WORKER_DIRS}) {
@@ -111,14 +111,14 @@ std::optional<installation> first_toolkit(const std::vector<fs::path>& roots) {
 
 result<installation> find_toolkit() {
   const os::toolkit_places places;
-  if (places.only) {
-    if (auto found = toolkit_under(*places.only)) {
+  if (!places.only.empty()) {
+    if (auto found = toolkit_under(places.only)) {
       return *found;
     }
     return fail(errc::no_compiler,
                 fmt::format("GPUBRIDGE_CUDA_ROOT is {}, which holds no CUDA Toolkit 12 or 13 "
                             "(NVRTC and the runtime's headers)",
-                            places.only->string()));
+                            places.only.string()));
   }
   for (const auto& found : {first_toolkit(places.named),
                             toolkit_in(fs::path(GPUBRIDGE_BUILD_NVRTC_LIBRARY).parent_path(),

@@ -8,6 +8,7 @@
 
 #include "cluster/transport/sockets.hpp"
 #include "node/folders/paths.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::node {
 
@@ -78,14 +79,11 @@ result<std::string> keep_text(const std::string& text) {
 } // namespace
 
 result<std::uint64_t> parse_count(std::string_view text, std::uint64_t least, std::uint64_t most) {
-  const char* const begin = text.data();
-  const char* const end = begin + text.size();
-  std::uint64_t value = 0;
-  const auto [rest, failure] = std::from_chars(begin, end, value);
-  if (failure != std::errc{} || rest != end || value < least || value > most) {
+  const auto value = whole_number<std::uint64_t>(text);
+  if (!value || *value < least || *value > most) {
     return expected("a whole number from " + std::to_string(least) + " to " + std::to_string(most));
   }
-  return value;
+  return *value;
 }
 
 result<std::chrono::milliseconds> parse_duration(std::string_view text) {
@@ -107,10 +105,8 @@ result<std::uint64_t> parse_byte_size(std::string_view text) {
 }
 
 std::optional<std::uint64_t> device_ordinal(std::string_view name, std::string_view kind) {
-  const auto prefix = std::string(kind) + ":";
-  const auto digits = name.starts_with(prefix) ? name.substr(prefix.size()) : "";
-  const auto ordinal = parse_count(digits, 0, 65535);
-  return ordinal ? std::optional(*ordinal) : std::nullopt;
+  return consume(name, kind) && consume(name, ":") ? whole_number<std::uint16_t>(name)
+                                                   : std::nullopt;
 }
 
 binding::binding(bool& target) : binding(parsed_by(target, parse_truth).set, {}, arity::flag) {}
@@ -150,13 +146,11 @@ binding address(std::string& target) {
 
 binding device_list(std::vector<std::string>& target) {
   const auto append = [&target](const std::string& text) -> result<void> {
-    for (std::size_t start = 0; start <= text.size();) {
-      const auto stop = std::min(text.find(',', start), text.size());
-      const auto& name = target.emplace_back(text.substr(start, stop - start));
+    for (const auto name : split_at(text, ',')) {
       if (name != "cpu" && !device_ordinal(name, "cuda") && !device_ordinal(name, "opencl")) {
         return expected("cpu, cuda:0, cuda:1, opencl:0 and so on, with commas between them");
       }
-      start = stop + 1;
+      target.emplace_back(name);
     }
     return {};
   };

@@ -1,10 +1,9 @@
 #include "node/process/node_settings.hpp"
 
-#include <sstream>
-
 #include "cluster/transport/sockets.hpp"
 #include "node/folders/paths.hpp"
 #include "node/process/resource_settings.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::node {
 
@@ -57,14 +56,12 @@ binding key_prefix(std::string& target) {
 }
 
 binding comma_list(std::vector<std::string>& target) {
-  return binding(binding::setter([&target](const std::string& text) {
-                   std::istringstream items(text + ",");
-                   for (std::string item; std::getline(items, item, ',');) {
-                     target.push_back(item);
-                   }
-                   return result<void>();
-                 }),
-                 {}, binding::arity::many);
+  const auto append = [&target](const std::string& text) {
+    const auto items = split_at(text, ',');
+    target.insert(target.end(), items.begin(), items.end());
+    return result<void>();
+  };
+  return binding(append, {}, binding::arity::many);
 }
 
 } // namespace

@@ -1,20 +1,16 @@
 #include "node/process/service_manager.hpp"
 
 #include <cstddef>
-#include <cstdlib>
 
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "os/child_process.hpp"
 #include "os/unique_fd.hpp"
 
 namespace gpubridge::node {
 
-service_manager::service_manager() {
-  if (const char* const name = std::getenv("NOTIFY_SOCKET")) {
-    socket_name_ = name;
-  }
-}
+service_manager::service_manager() : socket_name_(os::variable("NOTIFY_SOCKET")) {}
 
 void service_manager::tell_ready() const {
   send("READY=1");

@@ -18,9 +18,9 @@
 #include "client/programs/source/gather.hpp"
 #include "client/programs/source/header_search.hpp"
 #include "client/programs/source/nvcc_workspace.hpp"
-#include "client/programs/source/original.hpp"
 #include "client/programs/source/tokens.hpp"
 #include "os/files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 

@@ -7,8 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <sstream>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -26,6 +24,7 @@
 #include "os/log.hpp"
 #include "os/sha256.hpp"
 #include "os/system_error.hpp"
+#include "os/text.hpp"
 #include "os/toolkit_places.hpp"
 
 namespace gpubridge::client {
@@ -56,18 +55,9 @@ constexpr std::size_t max_shown_bytes = 64 * 1024;
 constexpr std::array steering_variables{"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
                                         "CPATH", "CPLUS_INCLUDE_PATH"};
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::vector<fs::path> search_path() {
-  std::vector<fs::path> folders;
-  std::istringstream listed(variable("PATH"));
-  for (std::string folder; std::getline(listed, folder, ':');) {
-    folders.emplace_back(folder);
-  }
-  return folders;
+  const auto folders = split_at(os::variable("PATH"), ':');
+  return {folders.begin(), folders.end()};
 }
 
 /// Relative folders are passed over: a checkout must not get to choose the program that runs.
@@ -113,27 +103,19 @@ std::string key_of(const source& code, const std::vector<std::string>& command, 
   out.put(is_trusted);
   out.put(programs_behind(command.front()));
   for (const char* name : steering_variables) {
-    out.put(variable(name));
+    out.put(std::string(os::variable(name)));
   }
   return os::sha256_hex(inputs);
 }
 
-void erase_all(std::string& text, const std::string& part, std::size_t keep_first = 0) {
-  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + keep_first)) {
-    text.erase(at + keep_first, part.size() - keep_first);
-  }
-}
-
 /// The absolute paths outside `workspace` among the prerequisites of a make rule, one a line.
-std::vector<std::string> files_in_rule(const std::string& rule, const fs::path& workspace) {
+std::vector<std::string> files_in_rule(std::string rule, const fs::path& workspace) {
   std::vector<std::string> files;
-  std::istringstream lines(rule);
-  for (std::string line; std::getline(lines, line);) {
-    erase_all(line, "\\");
-    line.erase(0, line.find_first_not_of(' '));
-    line.erase(line.find_last_not_of(' ') + 1);
-    if (line.starts_with('/') && !line.starts_with(workspace.string())) {
-      files.push_back(std::move(line));
+  replace_all(rule, "\\", "");
+  for (const auto line : split_at(rule, '\n')) {
+    if (const auto file = trimmed(line);
+        file.starts_with('/') && !file.starts_with(workspace.string())) {
+      files.emplace_back(file);
     }
   }
   return files;
@@ -164,7 +146,7 @@ public:
                               "include folder of the system",
                       {}});
     }
-    erase_all(printed, workspace_.main_file().parent_path().string() + "/");
+    replace_all(printed, workspace_.main_file().parent_path().string() + "/", "");
     auto log = read_nvcc_log(printed.substr(0, max_shown_bytes));
     if (!status.success()) {
       return refusal(
@@ -195,7 +177,7 @@ public:
     std::error_code unknown;
     for (const auto& folder : {workspace_.main_file().parent_path(), fs::current_path(unknown)}) {
       if (folder.has_relative_path()) {
-        erase_all(*ptx, "\"" + folder.string() + "/", 1);
+        replace_all(*ptx, "\"" + folder.string() + "/", "\"");
       }
     }
     std::erase_if(folders, [this](const std::string& folder) {
@@ -254,8 +236,8 @@ private:
 
 std::optional<fs::path> find_nvcc() {
   const os::toolkit_places places;
-  if (std::error_code unknown; places.only) {
-    return find_program("nvcc", {fs::absolute(*places.only / "bin", unknown)});
+  if (std::error_code unknown; !places.only.empty()) {
+    return find_program("nvcc", {fs::absolute(places.only / "bin", unknown)});
   }
   auto folders = search_path();
   for (const auto& roots : {places.named, places.usual}) {

@@ -10,6 +10,7 @@
 #include "client/programs/source/tokens.hpp"
 #include "messages/signature_note.hpp"
 #include "os/files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 
@@ -66,12 +67,10 @@ std::string variable_notes(std::string_view device_code) {
   alias_table types{{"unsigned", "unsigned int"}, {"__nv_bool", "bool"}, {"_Bool", "bool"}};
   std::map<std::string_view, std::string> variables;
   while (!device_code.empty()) {
-    const auto line = device_code.substr(0, device_code.find('\n'));
-    device_code.remove_prefix(std::min(line.size() + 1, device_code.size()));
+    const auto line = take_until(device_code, '\n');
     if (line.starts_with("typedef ")) {
       types.insert(read_declaration(line, types));
-    } else if (line.find(" __device__ ") != std::string_view::npos ||
-               line.find(" __constant__ ") != std::string_view::npos) {
+    } else if (contains(line, " __device__ ") || contains(line, " __constant__ ")) {
       variables.insert(read_declaration(line, types));
     }
   }

@@ -1,13 +1,9 @@
 #include "client/programs/source/original.hpp"
 
-#include <cstdlib>
-#include <memory>
-
-#include <cxxabi.h>
-
 #include "messages/entry_lookup.hpp"
 #include "messages/linked_files.hpp"
 #include "os/sha256.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 
@@ -17,12 +13,6 @@ constexpr auto npos = std::string_view::npos;
 
 std::string digest_note_for(std::string_view ptx) {
   return std::string(messages::ptx_note_start) + "digest " + os::sha256_hex(ptx) + '\n';
-}
-
-void erase_all(std::string& text, std::string_view part) {
-  for (auto at = text.find(part); at != npos; at = text.find(part, at)) {
-    text.erase(at, part.size());
-  }
 }
 
 } // namespace
@@ -46,20 +36,9 @@ std::optional<source> original_of(const source& code) {
 }
 
 bool is_made_for(std::string_view ptx, const compile_target& target) {
-  constexpr std::string_view directive = "\n.target ";
-  const auto at = ptx.find(directive);
-  auto name = at != npos ? ptx.substr(at + directive.size()) : "";
+  auto name = after(ptx, "\n.target ");
   name = name.substr(0, name.find_first_of(", \n"));
   return target.is_cpu() ? name == "sm_80" || name == "sm_90" : name == target.architecture;
-}
-
-std::string demangled(std::string_view symbol) {
-  const std::string plain(symbol);
-  const std::unique_ptr<char, decltype(&std::free)> readable(
-      plain.starts_with("_Z") ? abi::__cxa_demangle(plain.c_str(), nullptr, nullptr, nullptr)
-                              : nullptr,
-      std::free);
-  return readable ? readable.get() : plain;
 }
 
 compiled_code kernels_of(std::string_view ptx) {
@@ -70,7 +49,7 @@ compiled_code kernels_of(std::string_view ptx) {
     const std::string symbol(rest.substr(0, rest.find_first_of("( \n")));
     auto signature = demangled(symbol);
     signature.erase(0, signature.starts_with("void ") ? 5 : 0);
-    erase_all(signature, "(anonymous namespace)::");
+    replace_all(signature, "(anonymous namespace)::", "");
     found.kernels.push_back(
         {std::string(messages::without_parameters(signature)), signature, symbol});
   }

@@ -19,9 +19,6 @@ std::optional<source> original_of(const source& code);
 /// Whether `ptx` is what nvcc would make for `target`.
 bool is_made_for(std::string_view ptx, const compile_target& target);
 
-/// A symbol as C++ spells it.
-std::string demangled(std::string_view symbol);
-
 /// The kernels of `ptx`, with only their names.
 compiled_code kernels_of(std::string_view ptx);
 

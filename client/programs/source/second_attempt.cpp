@@ -4,16 +4,13 @@
 
 #include "client/programs/source/nvcc.hpp"
 #include "client/programs/source/outline.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 
 namespace {
 
 using messages::compile_failure;
-
-bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
 
 bool is_plain_host_code(const std::string& text, language written_in) {
   if (written_in != language::cuda || !(contains(text, "main") || contains(text, "<<"))) {

@@ -1,12 +1,9 @@
 #include "client/programs/source/text_encoding.hpp"
 
 #include <array>
-#include <cstdint>
-#include <optional>
-
-#include <iconv.h>
 
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 
@@ -22,22 +19,6 @@ constexpr std::array<std::pair<std::string_view, const char*>, 4> wide_encodings
     {"\xff\xfe"sv, "UTF-16LE"},
     {"\xfe\xff"sv, "UTF-16BE"},
 }};
-
-std::optional<std::string> to_utf8(std::string_view content, const char* from) {
-  auto* const converter = ::iconv_open("UTF-8", from);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    return std::nullopt;
-  }
-  std::string text(2 * content.size(), '\0');
-  auto* in = const_cast<char*>(content.data()); // iconv only reads it.
-  auto* out = text.data();
-  auto in_left = content.size();
-  auto out_left = text.size();
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  text.resize(text.size() - out_left);
-  return in_left == 0 ? std::optional(std::move(text)) : std::nullopt;
-}
 
 std::string with_plain_line_ends(std::string_view text) {
   std::string plain;
@@ -59,7 +40,7 @@ std::string with_plain_line_ends(std::string_view text) {
 result<std::string> decode_text(std::string_view content, const std::string& file_name) {
   for (const auto& [mark, encoding] : wide_encodings) {
     if (content.starts_with(mark)) {
-      const auto text = to_utf8(content, encoding);
+      const auto text = recoded(content, encoding, "UTF-8");
       return text ? decode_text(*text, file_name)
                   : fail(errc::invalid_argument,
                          file_name + " is marked as " + encoding + ", but is not valid as that");

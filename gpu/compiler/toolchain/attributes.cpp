@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gpu/compiler/toolchain/cpp_tokens.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -12,9 +12,9 @@
 #include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/prebuilt.hpp"
 #include "gpu/compiler/toolchain/ptx_lines.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
 #include "messages/missing_definition.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -9,7 +9,7 @@
 #include <elf.h>
 
 #include "gpu/compiler/toolchain/elf_file.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -12,9 +12,9 @@
 #include "gpu/compiler/toolchain/platform.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 #include "gpu/compiler/toolchain/recipe.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

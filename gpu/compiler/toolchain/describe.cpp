@@ -10,9 +10,9 @@
 #include "gpu/compiler/toolchain/cubin.hpp"
 #include "gpu/compiler/toolchain/names.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
 #include "messages/signature_note.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "gpu/compiler/toolchain/platform.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -12,7 +12,7 @@
 #include "gpu/compiler/toolchain/directives.hpp"
 #include "gpu/compiler/toolchain/platform.hpp"
 #include "gpu/compiler/toolchain/standard_headers.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -13,9 +13,9 @@
 #include "gpu/compiler/toolchain/prebuilt.hpp"
 #include "gpu/compiler/toolchain/ptx_merge.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "gpu/ptx_tokens.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include <fmt/core.h>
-#include <iconv.h>
 
 #include "gpu/compiler/toolchain/cpp_tokens.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "gpu/compiler/toolchain/elf_file.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -18,24 +18,8 @@ constexpr auto npos = std::string_view::npos;
 /// An escape that no compiler takes, and that shows in the line that its error quotes.
 constexpr std::string_view invalid_escape = "\\u(not UTF-8)";
 
-/// The C library has these two encodings built in, so it needs no file for them.
-template <class To, class From>
-std::optional<std::basic_string<To>> converted(std::basic_string<From> text) {
-  constexpr auto name_for = [](std::size_t size) { return size == 1 ? "UTF-8" : "WCHAR_T"; };
-  auto* const converter = ::iconv_open(name_for(sizeof(To)), name_for(sizeof(From)));
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    return std::nullopt;
-  }
-  auto in_left = text.size() * sizeof(From);
-  auto out_left = in_left * sizeof(To);
-  std::basic_string<To> made(in_left, 0);
-  auto* in = reinterpret_cast<char*>(text.data());
-  auto* out = reinterpret_cast<char*>(made.data());
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  made.resize(made.size() - (out_left / sizeof(To)));
-  return in_left == 0 ? std::optional(std::move(made)) : std::nullopt;
-}
+/// The C library has this and UTF-8 built in, so it needs no file for them.
+constexpr const char* wide_encoding = "WCHAR_T";
 
 bool is_ascii(char c) {
   return static_cast<unsigned char>(c) < 0x80;
@@ -44,13 +28,13 @@ bool is_ascii(char c) {
 /// For a literal with an encoding prefix, NVRTC gets universal character names right. For one
 /// without, it passes bytes through.
 std::string spelled(std::string_view bytes, bool has_encoding) {
-  const auto characters = converted<wchar_t>(std::string(bytes));
+  const auto characters = recoded(bytes, "UTF-8", wide_encoding);
   if (!characters) {
     return std::string(invalid_escape);
   }
   std::string names;
-  for (const auto each : *characters) {
-    names += fmt::format("\\U{:08x}", static_cast<std::uint32_t>(each));
+  for (std::size_t at = 0; at < characters->size(); at += sizeof(wchar_t)) {
+    names += fmt::format("\\U{:08x}", number_at<std::uint32_t>(*characters, at));
   }
   return has_encoding ? names : std::string(bytes);
 }
@@ -58,13 +42,13 @@ std::string spelled(std::string_view bytes, bool has_encoding) {
 /// Takes the universal character name that `text` starts with, and gives its UTF-8.
 std::optional<std::string> take_character_name(std::string_view& text) {
   const std::size_t length = text.starts_with("\\u") ? 6 : text.starts_with("\\U") ? 10 : 0;
-  std::uint32_t code = 0;
-  if (length == 0 || text.size() < length ||
-      std::from_chars(&text[2], text.data() + length, code, 16).ptr != text.data() + length ||
-      code < 0x80) {
+  const auto code = length != 0 && text.size() >= length
+                        ? whole_number<std::uint32_t>(text.substr(2, length - 2), 16).value_or(0)
+                        : 0;
+  if (code < 0x80) {
     return std::nullopt;
   }
-  auto bytes = converted<char>(std::wstring(1, static_cast<wchar_t>(code)));
+  auto bytes = recoded({reinterpret_cast<const char*>(&code), sizeof code}, wide_encoding, "UTF-8");
   text.remove_prefix(bytes ? length : 0);
   return bytes;
 }

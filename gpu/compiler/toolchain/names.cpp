@@ -2,15 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
-
-#include <cxxabi.h>
 
 #include "gpu/compiler/toolchain/cubin.hpp"
 #include "gpu/compiler/toolchain/standard_headers.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/entry_lookup.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -144,23 +140,20 @@ std::string_view without_unit(std::string_view symbol) {
 
 std::string readable_name(std::string_view symbol) {
   // Merging modules puts a suffix with "$" after a private symbol that two of them have.
-  std::string mangled(without_unit(symbol));
-  const std::unique_ptr<char, decltype(&std::free)> demangled(
-      mangled.starts_with("_Z") ? abi::__cxa_demangle(mangled.substr(0, mangled.find('$')).c_str(),
-                                                      nullptr, nullptr, nullptr)
-                                : nullptr,
-      std::free);
-  if (!demangled) {
-    return mangled;
+  const auto mangled = without_unit(symbol);
+  const auto stem = mangled.substr(0, mangled.find('$'));
+  const auto readable = demangled(stem);
+  if (readable == stem) {
+    return std::string(mangled);
   }
-  std::string_view text = demangled.get();
+  std::string_view text = readable;
   consume(text, "void "); // Only templates record that they return nothing.
   if (text.starts_with("_INTERNAL_")) {
     text = after(text, "::");
   }
   std::string name(text);
-  erase_all(name, "(anonymous namespace)::");
-  erase_all(name, replaced_function_prefix);
+  replace_all(name, "(anonymous namespace)::", "");
+  replace_all(name, replaced_function_prefix, "");
   return name;
 }
 

@@ -6,8 +6,8 @@
 #include "gpu/compiler/toolchain/attributes.hpp"
 #include "gpu/compiler/toolchain/literals.hpp"
 #include "gpu/compiler/toolchain/shared_library.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "gpu/compiler/toolchain/occupancy.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -62,12 +62,7 @@ bool accepts(const allowed_flag& allowed, std::string_view flag) {
   if (allowed.values == numbers) {
     return flag.find_first_not_of("0123456789,") == std::string_view::npos;
   }
-  for (auto values = allowed.values; !values.empty();) {
-    if (take_until(values, '|') == flag) {
-      return true;
-    }
-  }
-  return false;
+  return std::ranges::count(split_at(allowed.values, '|'), flag) != 0;
 }
 
 result<void> check_flag(std::string_view flag) {

@@ -10,8 +10,8 @@
 #include "gpu/compiler/toolchain/fatbin.hpp"
 #include "gpu/compiler/toolchain/ptx_merge.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

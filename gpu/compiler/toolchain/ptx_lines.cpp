@@ -2,8 +2,8 @@
 
 #include "gpu/compiler/toolchain/compiler_log.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

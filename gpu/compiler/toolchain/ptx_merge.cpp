@@ -7,9 +7,9 @@
 #include <fmt/core.h>
 
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "gpu/ptx_tokens.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

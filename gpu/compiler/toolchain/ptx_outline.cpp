@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
-#include "gpu/compiler/toolchain/text.hpp"
 #include "gpu/ptx_tokens.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

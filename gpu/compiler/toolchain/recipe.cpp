@@ -8,9 +8,9 @@
 #include "gpu/compiler/toolchain/literals.hpp"
 #include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/standard_headers.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "gpu/compiler/toolchain/type_notes.hpp"
 #include "messages/linked_files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -63,8 +63,8 @@ attempt run(const messages::compile_job& job, const nvrtc& front_end, const reci
   auto made = front_end.compile(work);
   made.ptx += type_notes(front_end, work, made.ptx);
   auto shown = with_literal_errors(made.log);
-  erase_all(shown, front_end.include_dir().string() + '/');
-  erase_all(shown, replaced_function_prefix);
+  replace_all(shown, front_end.include_dir().string() + '/', "");
+  replace_all(shown, replaced_function_prefix, "");
   auto log = read_log(shown);
   return {std::move(made), std::move(log)};
 }

@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/linked_files.hpp"
 #include "os/files.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -12,8 +12,8 @@
 
 #include "gpu/compiler/toolchain/names.hpp"
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "messages/signature_note.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -1,10 +1,6 @@
 // The parameters of a call live in local memory, where the callee finds them in place.
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
-
-#include <cxxabi.h>
 
 #include "gpu/cpu/alignment.hpp"
 #include "gpu/cpu/passes/call_graph.hpp"
@@ -13,6 +9,7 @@
 #include "gpu/cpu/passes/shared_layout.hpp"
 #include "gpu/cpu/ptx/opcodes.hpp"
 #include "messages/missing_definition.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -28,14 +25,6 @@ constexpr std::size_t max_registers = 200'000;
 constexpr std::size_t max_call_depth = 64;
 /// Past this size, slower calls are worth a shorter translation.
 constexpr std::size_t large_instructions = 20'000;
-
-std::string demangled(const std::string& symbol) {
-  const std::unique_ptr<char, decltype(&std::free)> text(
-      symbol.starts_with("_Z") ? ::abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr)
-                               : nullptr,
-      std::free);
-  return text ? text.get() : symbol;
-}
 
 struct location {
   space where = space::generic;
@@ -291,7 +280,7 @@ private:
       return {space::shared, shared_.offset_of(variable)};
     }
     if (variable.external) {
-      refuse(demangled(std::string(variable.name)), 0, messages::missing_definition_suffix);
+      refuse(demangled(variable.name), 0, messages::missing_definition_suffix);
     } else if (!image_offset) {
       refuse("the function-scope variable " + std::string(variable.name));
     }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "gpu/cpu/ptx/opcodes.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::cpu::ptx {
 namespace {
@@ -49,13 +50,9 @@ constexpr expandable_form forms[] = {
 };
 
 std::vector<std::string_view> modifiers_of(std::string_view spelling) {
-  std::vector<std::string_view> found;
-  for (auto dot = spelling.find('.'); dot != std::string_view::npos;) {
-    const auto start = dot + 1;
-    dot = spelling.find('.', start);
-    found.push_back(spelling.substr(start, dot - start));
-  }
-  return found;
+  auto parts = split_at(spelling, '.');
+  parts.erase(parts.begin());
+  return parts;
 }
 
 bool matches(const expandable_form& form, std::string_view spelling) {

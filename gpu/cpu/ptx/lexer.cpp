@@ -2,28 +2,20 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
+
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::cpu::ptx {
 namespace {
-
-template <class T, class... Base>
-std::optional<T> parse_whole(std::string_view text, Base... base) {
-  T number{};
-  const auto* first = std::to_address(text.begin());
-  const auto* last = std::to_address(text.end());
-  const auto [end, problem] = std::from_chars(first, last, number, base...);
-  return problem == std::errc{} && end == last ? std::optional(number) : std::nullopt;
-}
 
 std::optional<std::uint64_t> parse_integer(std::string_view text) {
   if (text.ends_with('U')) {
     text.remove_suffix(1);
   }
   switch (ptx_tokens::radix_letter(text)) {
-  case 'x': return parse_whole<std::uint64_t>(text.substr(2), 16);
-  case 'b': return parse_whole<std::uint64_t>(text.substr(2), 2);
-  default: return parse_whole<std::uint64_t>(text, text.starts_with('0') ? 8 : 10);
+  case 'x': return whole_number<std::uint64_t>(text.substr(2), 16);
+  case 'b': return whole_number<std::uint64_t>(text.substr(2), 2);
+  default: return whole_number<std::uint64_t>(text, text.starts_with('0') ? 8 : 10);
   }
 }
 
@@ -33,7 +25,7 @@ std::optional<operand> parse_literal(std::string_view text, bool negative) {
   };
   const std::uint64_t sign = negative ? 1 : 0;
   if (const char letter = ptx_tokens::radix_letter(text); letter == 'f' || letter == 'd') {
-    const auto bits = parse_whole<std::uint64_t>(text.substr(2), 16);
+    const auto bits = whole_number<std::uint64_t>(text.substr(2), 16);
     if (!bits) {
       return std::nullopt;
     }
@@ -43,7 +35,7 @@ std::optional<operand> parse_literal(std::string_view text, bool negative) {
   if (const auto whole = parse_integer(text)) {
     return make(operand::form::immediate, negative ? 0 - *whole : *whole);
   }
-  if (const auto real = parse_whole<double>(text);
+  if (const auto real = whole_number<double>(text);
       real && text.find_first_of(".eE") < text.size()) {
     return make(operand::form::real, std::bit_cast<std::uint64_t>(*real) ^ (sign << 63));
   }

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include "gpu/compiler/toolchain/compiler_log.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
 #include "gpu/opencl/compiler/build_log.hpp"
 #include "gpu/opencl/compiler/describe.hpp"
 #include "gpu/opencl/compiler/inputs.hpp"
 #include "gpu/opencl/program_image.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::opencl {
 namespace {
@@ -40,8 +40,8 @@ error explain(const source& code, cl_int status, std::string_view log,
     message += '\n' + compiler::to_string(each);
   }
   if (std::ranges::count(diagnostics, severity::error, &diagnostic::level) == 0) {
-    message += fmt::format("\n{} ({})", compiler::trimmed(log.substr(0, max_quoted_log_bytes)),
-                           describe(status));
+    message +=
+        fmt::format("\n{} ({})", trimmed(log.substr(0, max_quoted_log_bytes)), describe(status));
   }
   return {errc::compile_failed, std::move(message), {}};
 }

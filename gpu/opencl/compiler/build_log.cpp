@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::opencl {
 namespace {
-
-using compiler::consume;
 
 constexpr std::size_t max_diagnostics = 200;
 constexpr std::size_t max_line_bytes = 2000;
@@ -24,7 +22,7 @@ std::optional<severity> take_level(std::string_view& text) {
 }
 
 bool skip_number(std::string_view& text) {
-  const std::size_t digits = std::ranges::find_if_not(text, compiler::is_digit) - text.begin();
+  const std::size_t digits = std::ranges::find_if_not(text, is_digit) - text.begin();
   text.remove_prefix(digits);
   return digits > 0;
 }
@@ -35,8 +33,8 @@ void take_place(std::string_view& text, diagnostic& message) {
     auto rest = text.substr(at + 1);
     if (skip_number(rest) && consume(rest, ":") && skip_number(rest)) {
       message.file = text.substr(0, at);
-      message.line = compiler::leading_number(text.substr(at + 1));
-      text = compiler::after(rest, rest.starts_with(" <") ? ">: " : ": ");
+      message.line = leading_number(text.substr(at + 1));
+      text = after(rest, rest.starts_with(" <") ? ">: " : ": ");
       return;
     }
   }
@@ -51,7 +49,7 @@ std::optional<diagnostic> read_line(std::string_view line) {
     return std::nullopt;
   }
   message.level = *level;
-  message.message = compiler::trimmed(line);
+  message.message = trimmed(line);
   return message;
 }
 
@@ -60,7 +58,7 @@ std::optional<diagnostic> read_line(std::string_view line) {
 std::vector<diagnostic> read_build_log(std::string_view log) {
   std::vector<diagnostic> found;
   while (!log.empty()) {
-    auto message = read_line(compiler::take_until(log, '\n').substr(0, max_line_bytes));
+    auto message = read_line(take_until(log, '\n').substr(0, max_line_bytes));
     // Warnings must not crowd out the error.
     if (message && found.size() < (message->level == severity::error ? 2 : 1) * max_diagnostics &&
         std::ranges::count(found, *message) == 0) {

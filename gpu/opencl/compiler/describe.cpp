@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::opencl {
 namespace {
@@ -93,7 +93,7 @@ std::vector<declared_kernel> read_kernels(cl_program program) {
   const auto all_names = query_text(clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
   for (std::string_view names = all_names; !names.empty();) {
     auto& kernel = kernels.emplace_back();
-    kernel.name = compiler::take_until(names, ';');
+    kernel.name = take_until(names, ';');
     kernel.handle.reset(clCreateKernel(program, kernel.name.c_str(), nullptr));
     const auto count =
         query_value<cl_uint>(clGetKernelInfo, kernel.handle.get(), CL_KERNEL_NUM_ARGS);
@@ -132,7 +132,7 @@ layouts find_layouts(const std::vector<declared_kernel>& kernels, cl_device_id d
     for (const declared& each : kernel.parameters) {
       if (const auto builtin = builtin_layout(each.type)) {
         known[each.type] = *builtin;
-      } else if (!each.is_object && (each.is_value() || !compiler::contains(each.type, " "))) {
+      } else if (!each.is_object && (each.is_value() || !contains(each.type, " "))) {
         wants_size[each.type] |= each.is_value();
       }
     }

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "gpu/compiler/toolchain/options.hpp"
-#include "gpu/compiler/toolchain/text.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::opencl {
 namespace {
@@ -41,7 +41,7 @@ std::string named(std::string_view name, std::string_view text) {
     const bool plain = letter != '"' && letter != '\\' && static_cast<unsigned char>(letter) >= ' ';
     marked += plain ? letter : '_';
   }
-  compiler::consume(text, "\xef\xbb\xbf");
+  consume(text, "\xef\xbb\xbf");
   return marked.append("\"\n").append(text.substr(0, text.find('\0'))).append("\n");
 }
 
@@ -86,10 +86,10 @@ result<build_inputs> prepare_inputs(const source& code, const fs::path& header_d
         // Drivers differ in how they split -D at spaces, and not in how they read a #define.
         std::string defines;
         for (std::string_view define : options.defines) {
-          const auto value = compiler::contains(define, "=") ? compiler::after(define, "=") : "1";
-          defines += fmt::format("#define {} {}\n", compiler::take_until(define, '='), value);
+          const auto value = contains(define, "=") ? after(define, "=") : "1";
+          defines += fmt::format("#define {} {}\n", take_until(define, '='), value);
         }
-        const auto* quote = compiler::contains(folder.native(), " ") ? "\"" : "";
+        const auto* quote = contains(folder.native(), " ") ? "\"" : "";
         return build_inputs{named("(defines)", defines) + named(code.name, code.text),
                             fmt::format("-cl-kernel-arg-info -I {0}{1}{0}{2}{3} {4}", quote,
                                         folder.native(),

@@ -1,14 +1,16 @@
 #pragma once
 
+// Small operations on text, for every layer.
+
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
-namespace gpubridge::gpu::compiler {
+namespace gpubridge {
 
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
@@ -49,15 +51,17 @@ inline std::string_view take_identifier(std::string_view& text) {
   return word;
 }
 
-inline void erase_all(std::string& text, std::string_view part) {
-  std::string kept;
-  std::string_view rest = text;
-  for (auto at = rest.find(part); at != std::string_view::npos; at = rest.find(part)) {
-    kept += rest.substr(0, at);
-    rest.remove_prefix(at + part.size());
-  }
-  text = kept.append(rest);
-}
+/// One part more than there are separators, even if it is empty.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+
+/// `part` is not empty.
+void replace_all(std::string& text, std::string_view part, std::string_view replacement);
+
+/// A symbol as C++ spells it. One that is not mangled stays as it is.
+std::string demangled(std::string_view symbol);
+
+/// The encodings go by iconv's names. Nothing if `text` is not valid in its own.
+std::optional<std::string> recoded(std::string_view text, const char* from, const char* to);
 
 /// What follows the first `marker`; empty where there is none.
 inline std::string_view after(std::string_view text, std::string_view marker) {
@@ -74,6 +78,14 @@ Number leading_number(std::string_view text) {
   return value;
 }
 
+/// The number that all of `text` spells, if it fits.
+template <class Number, class... Base>
+std::optional<Number> whole_number(std::string_view text, Base... base) {
+  Number value{};
+  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value, base...);
+  return problem == std::errc{} && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
 /// What follows the first place where `word` is a whole identifier.
 inline std::optional<std::string_view> after_word(std::string_view text, std::string_view word) {
   for (auto at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
@@ -86,4 +98,4 @@ inline std::optional<std::string_view> after_word(std::string_view text, std::st
   return std::nullopt;
 }
 
-} // namespace gpubridge::gpu::compiler
+} // namespace gpubridge
