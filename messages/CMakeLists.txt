@@ -5,6 +5,7 @@ gpubridge_add_library(messages
     codec.cpp
     collective_plan.cpp
     compiled_code.cpp
+    cpp_tokens.cpp
     deferred_kernels.cpp
     dtype.cpp
     entry_lookup.cpp

@@ -122,6 +122,20 @@ error refusal_of_instance(std::string_view instance, std::string_view file,
           {}};
 }
 
+std::optional<diagnostic> read_instantiation(std::string_view line, std::string_view file) {
+  constexpr std::string_view marker = " at line ";
+  const auto at = line.rfind(marker);
+  if (!line.starts_with("          ") || at == npos || !contains(line, "instantiation of ")) {
+    return std::nullopt;
+  }
+  const auto place = line.substr(at + marker.size());
+  auto what = trimmed(line.substr(0, at));
+  consume(what, "detected during ");
+  return diagnostic{severity::note,
+                    std::string(contains(place, " of ") ? after(place, " of ") : file),
+                    leading_number(place), std::string(what)};
+}
+
 bool mentions(const source& code, std::string_view word) {
   return after_word(code.text, word) ||
          std::ranges::any_of(code.options.headers, [&](const header& each) {

@@ -4,6 +4,7 @@
 // Either turns each file into PTX, whose comments tell what its symbols do not.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,9 @@ std::string name_expression(std::string_view instance);
 /// The error for an instance whose name expression the compiler rejects with `complaint`.
 error refusal_of_instance(std::string_view instance, std::string_view file,
                           std::string_view complaint);
+
+/// Reads `instantiation of "f<int>" at line 2 of k.cu`, whose file is left out where it is `file`.
+std::optional<diagnostic> read_instantiation(std::string_view line, std::string_view file);
 
 /// Whether `word` is a whole identifier anywhere in a source's text or headers.
 bool mentions(const source& code, std::string_view word);

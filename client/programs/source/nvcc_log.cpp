@@ -56,22 +56,6 @@ std::optional<diagnostic> read_diagnostic(std::string_view line) {
                     std::string(line.substr(colon + 2))};
 }
 
-/// Reads `instantiation of "f<int>" at line 2 of k.cu`, whose file is left out where it is `file`.
-std::optional<diagnostic> read_instantiation(std::string_view line, std::string_view file) {
-  constexpr std::string_view marker = " at line ";
-  const auto start = line.find("instantiation of ");
-  const auto at = line.rfind(marker);
-  if (!line.starts_with("          ") || start == npos || at == npos || at < start) {
-    return std::nullopt;
-  }
-  const auto place = line.substr(at + marker.size());
-  const auto of = place.find(" of ");
-  diagnostic note{severity::note, std::string(of != npos ? place.substr(of + 4) : file), 0,
-                  std::string(line.substr(start, at - start))};
-  std::from_chars(place.data(), place.data() + place.size(), note.line);
-  return note;
-}
-
 bool is_excerpt(std::string_view line) {
   const auto bar = line.find_first_not_of(" 0123456789+");
   return bar != npos && bar > 0 && line[bar] == '|';
@@ -92,7 +76,7 @@ nvcc_log read_nvcc_log(const std::string& printed) {
     if (auto message = read_diagnostic(line)) {
       file = message->file;
       log.diagnostics.push_back(std::move(*message));
-    } else if (auto note = read_instantiation(line, file)) {
+    } else if (auto note = messages::read_instantiation(line, file)) {
       log.diagnostics.push_back(std::move(*note));
     }
   }

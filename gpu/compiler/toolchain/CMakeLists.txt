@@ -21,7 +21,6 @@ gpubridge_add_library(toolchain
     build.cpp
     build_steps.cpp
     compiler_log.cpp
-    cpp_tokens.cpp
     cubin.cpp
     cuda_source.cpp
     describe.cpp

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "gpu/compiler/toolchain/cpp_tokens.hpp"
+#include "messages/cpp_tokens.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -25,7 +25,7 @@ std::string_view take_attributes(std::string_view& text) {
       break;
     }
     while (is_open && !rest.empty() && !rest.starts_with('\n')) {
-      const auto sign = take_token(rest).text;
+      const auto sign = messages::take_token(rest).text;
       depth += sign == "(" ? 1 : 0;
       is_open = sign != ")" || --depth > 0;
     }
@@ -48,7 +48,7 @@ std::string with_leading_attributes(std::string_view text) {
   std::size_t head = npos;
   std::vector<std::size_t> open;
   while (!text.empty()) {
-    const auto token = take_token(text).text;
+    const auto token = messages::take_token(text).text;
     pieces.back() += token;
     if (token == "struct" || token == "class" || token == "union" || token == "enum") {
       head = pieces.size() - 1;

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "messages/linked_files.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -64,22 +65,6 @@ std::optional<diagnostic> read_diagnostic(std::string_view line) {
   return read_verdict(line);
 }
 
-/// Reads `instantiation of "f<int>" at line 2 of k.cu`, whose file is left out where it is `file`.
-std::optional<diagnostic> read_instantiation(std::string_view line, std::string_view file) {
-  constexpr std::string_view marker = " at line ";
-  const auto at = line.rfind(marker);
-  if (!line.starts_with("          ") || at == std::string_view::npos ||
-      !contains(line, "instantiation of ")) {
-    return std::nullopt;
-  }
-  const auto place = line.substr(at + marker.size());
-  auto what = trimmed(line.substr(0, at));
-  consume(what, "detected during ");
-  return diagnostic{severity::note,
-                    std::string(contains(place, " of ") ? after(place, " of ") : file),
-                    leading_number(place), std::string(what)};
-}
-
 bool is_report(std::string_view line) {
   return line.starts_with("ptxas info") || line.starts_with("info    :") ||
          (line.ends_with(" bytes spill loads") && contains(line, " bytes stack frame, "));
@@ -105,7 +90,7 @@ compiler_log read_log(std::string_view text) {
       log.complaints.append(log.complaints.empty() ? "" : "\n").append(line);
     }
     const bool indented = line.starts_with(' ');
-    auto message = indented ? read_instantiation(line, file) : read_diagnostic(line);
+    auto message = indented ? messages::read_instantiation(line, file) : read_diagnostic(line);
     if (message && !indented) {
       file = message->file;
     }

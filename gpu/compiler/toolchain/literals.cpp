@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "gpu/compiler/toolchain/cpp_tokens.hpp"
 #include "gpu/compiler/toolchain/elf_file.hpp"
+#include "messages/cpp_tokens.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
@@ -84,7 +84,7 @@ std::string with_plain_literals(std::string_view text) {
   std::string made;
   made.reserve(text.size());
   while (!text.empty()) {
-    const auto token = take_token(text);
+    const auto token = messages::take_token(text);
     const auto start = token.body.empty() ? 0 : token.body.data() - token.text.data();
     made += token.text.substr(0, start);
     append_body(made, token.body, token.has_encoding, token.raw_delimiter);

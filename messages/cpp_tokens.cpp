@@ -1,11 +1,11 @@
-#include "gpu/compiler/toolchain/cpp_tokens.hpp"
+#include "messages/cpp_tokens.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "os/text.hpp"
 
-namespace gpubridge::gpu::compiler {
+namespace gpubridge::messages {
 
 namespace {
 
@@ -42,8 +42,11 @@ cpp_token first_token(std::string_view text) {
   const auto through = [&](std::string_view end) {
     return text.substr(0, std::min(text.find(end, 2), text.size()) + end.size());
   };
-  if (text.starts_with("/*") || text.starts_with("//")) {
-    return {through(text[1] == '*' ? "*/" : "\n")};
+  if (text.starts_with("/*")) {
+    return {through("*/")};
+  }
+  if (text.starts_with("//")) {
+    return {text.substr(0, rest_of_line(text).size() + 1)};
   }
   auto rest = text;
   if (consume(rest, "#")) {
@@ -66,10 +69,18 @@ cpp_token first_token(std::string_view text) {
 
 } // namespace
 
+std::string_view rest_of_line(std::string_view text) {
+  auto end = text.find('\n');
+  while (end != npos && text.substr(0, end).ends_with('\\')) {
+    end = text.find('\n', end + 1);
+  }
+  return text.substr(0, end);
+}
+
 cpp_token take_token(std::string_view& text) {
   const auto token = first_token(text);
   text.remove_prefix(token.text.size());
   return token;
 }
 
-} // namespace gpubridge::gpu::compiler
+} // namespace gpubridge::messages

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-namespace gpubridge::gpu::compiler {
+namespace gpubridge::messages {
 
 struct cpp_token {
   std::string_view text;
@@ -14,8 +14,11 @@ struct cpp_token {
   std::optional<std::string_view> raw_delimiter{};
 };
 
+/// Without its end, and with the lines that backslashes join to it.
+std::string_view rest_of_line(std::string_view text);
+
 /// Takes a word, a literal, a comment, a line that names a file, or else one character. `text` is
 /// not empty, and need not be valid.
 cpp_token take_token(std::string_view& text);
 
-} // namespace gpubridge::gpu::compiler
+} // namespace gpubridge::messages
