@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
+#include "os/files.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::cli {
@@ -14,22 +14,6 @@ namespace gpubridge::cli {
 namespace {
 
 int results = STDOUT_FILENO;
-
-bool write_all(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const auto count = ::write(descriptor, text.data(), text.size());
-    if (count >= 0) {
-      text.remove_prefix(count);
-    } else if (errno == EAGAIN) {
-      // Whoever shares the descriptor has made it non-blocking.
-      pollfd watched{.fd = descriptor, .events = POLLOUT, .revents = 0};
-      ::poll(&watched, 1, -1);
-    } else if (errno != EINTR) {
-      return false;
-    }
-  }
-  return true;
-}
 
 } // namespace
 
@@ -59,14 +43,14 @@ void reserve_stdout_for_results() {
 
 result<void> print_result(std::string_view text) {
   // Kernels print through the C library.
-  if (std::fflush(stdout) != 0 || !write_all(results, text)) {
+  if (std::fflush(stdout) != 0 || !os::write_all(results, text)) {
     return os::system_failure("cannot write to standard output");
   }
   return {};
 }
 
 void print_aside(std::string_view text) {
-  write_all(STDERR_FILENO, text);
+  os::write_all(STDERR_FILENO, text);
 }
 
 void print_warning(std::string_view message) {

@@ -23,20 +23,9 @@ constexpr std::size_t chunk_bytes = 64 * 1024;
 constexpr milliseconds wait_for_writer = std::chrono::seconds(2);
 constexpr int max_link_depth = 40;
 
-bool readable_within(int fd, milliseconds patience) {
-  pollfd watched{.fd = fd, .events = POLLIN, .revents = 0};
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  int ready = 0;
-  do {
-    const auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
-    ready = ::poll(&watched, 1, static_cast<int>(std::max<milliseconds::rep>(left.count(), 0)));
-  } while (ready < 0 && errno == EINTR);
-  return ready != 0;
-}
-
 /// Only a read tells a slow writer from none, and `tee` is a read that takes nothing.
 bool lacks_writer(int fifo, milliseconds patience) {
-  if (readable_within(fifo, patience)) {
+  if (wait_readable({fifo}, patience)) {
     return false;
   }
   const auto sink = make_pipe();
@@ -92,6 +81,39 @@ bool link_descriptor(int fd, const fs::path& name) {
 
 } // namespace
 
+std::optional<int> wait_readable(std::initializer_list<int> descriptors, milliseconds patience) {
+  std::vector<pollfd> watched;
+  for (const int descriptor : descriptors) {
+    watched.push_back({.fd = descriptor, .events = POLLIN, .revents = 0});
+  }
+  const auto start = std::chrono::steady_clock::now();
+  auto left = patience;
+  do {
+    const auto slice = std::min<milliseconds>(left, std::chrono::hours(1));
+    if (::poll(watched.data(), watched.size(), static_cast<int>(slice.count())) > 0) {
+      return std::ranges::find_if(watched, [](const pollfd& one) { return one.revents != 0; })->fd;
+    }
+    left = patience - std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - start);
+  } while (left > milliseconds::zero());
+  return std::nullopt;
+}
+
+bool write_all(int descriptor, std::string_view text) {
+  while (!text.empty()) {
+    const auto count = ::write(descriptor, text.data(), text.size());
+    if (count >= 0) {
+      text.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+
+      pollfd watched{.fd = descriptor, .events = POLLOUT, .revents = 0};
+      ::poll(&watched, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
 result<std::string> read_to_end(int fd, const std::string& name, std::uint64_t max_bytes,
                                 milliseconds patience) {
   std::string content;
@@ -101,7 +123,7 @@ result<std::string> read_to_end(int fd, const std::string& name, std::uint64_t m
   }
   std::vector<char> chunk(chunk_bytes);
   while (content.size() <= max_bytes) {
-    if (!readable_within(fd, patience)) {
+    if (!wait_readable({fd}, patience)) {
       return fail(errc::timed_out, "cannot read " + name + ": nothing came for " +
                                        std::to_string(patience.count()) + " ms");
     }
@@ -182,19 +204,18 @@ bool atomic_file::open_draft(const fs::path& folder, readers allowed) {
   return static_cast<bool>(draft_);
 }
 
-result<void> atomic_file::write_at(std::uint64_t offset, std::span<const std::byte> data) {
+result<void> atomic_file::append(std::span<const std::byte> data) {
   if (ended_) {
     return fail(*ended_);
   }
   while (!data.empty()) {
     const auto count = TEMP_FAILURE_RETRY(
-        ::pwrite(draft_.get(), data.data(), data.size(), static_cast<off_t>(offset)));
+        ::pwrite(draft_.get(), data.data(), data.size(), static_cast<off_t>(size_)));
     if (count < 0) {
       return give_up();
     }
     data = data.subspan(count);
-    offset += count;
-    size_ = std::max(size_, offset);
+    size_ += count;
   }
   return {};
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -24,6 +25,15 @@ result<std::string> read_file(const std::filesystem::path& path, std::uint64_t m
 /// What is left to read from a descriptor, which errors call `name`. Fails as `read_file` does.
 result<std::string> read_to_end(int fd, const std::string& name, std::uint64_t max_bytes,
                                 std::chrono::milliseconds patience);
+
+/// The first of `descriptors` that is readable or at its end; nothing once `patience` has passed.
+/// Negative ones are skipped.
+std::optional<int> wait_readable(std::initializer_list<int> descriptors,
+                                 std::chrono::milliseconds patience);
+
+/// Waits for room even if whoever shares the descriptor has made it non-blocking. A failure leaves
+/// its cause in `errno`.
+bool write_all(int descriptor, std::string_view text);
 
 /// Whether a commit waits for the disk, so that a power cut cannot tear the file either.
 enum class durability : std::uint8_t { synced, unsynced };
@@ -49,12 +59,9 @@ public:
   atomic_file& operator=(atomic_file&& other) noexcept = default;
   ~atomic_file() = default;
 
-  /// Writes after the furthest byte written so far.
-  result<void> append(std::span<const std::byte> data) { return write_at(size_, data); }
+  /// Once a write has failed, so does every later call.
+  result<void> append(std::span<const std::byte> data);
   result<void> append(std::string_view text) { return append(std::as_bytes(std::span(text))); }
-
-  /// A gap reads as zeros. Once a write has failed, so does every later call.
-  result<void> write_at(std::uint64_t offset, std::span<const std::byte> data);
 
   result<void> commit(durability wanted = durability::synced);
 

@@ -1,13 +1,13 @@
 #include "os/text_output.hpp"
 
-#include <cerrno>
 #include <csignal>
 #include <string_view>
 #include <system_error>
 
-#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
+
+#include "os/files.hpp"
 
 namespace gpubridge::os {
 
@@ -15,20 +15,6 @@ namespace {
 
 constexpr std::chrono::seconds period{1};
 constexpr std::chrono::milliseconds longest_wait_a_period{100};
-
-/// As with stdio, text that the descriptor refuses is lost.
-void write_whole(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    if (const auto count = ::write(descriptor, text.data(), text.size()); count >= 0) {
-      text.remove_prefix(count);
-    } else if (errno == EAGAIN) {
-      pollfd room{descriptor, POLLOUT, 0};
-      ::poll(&room, 1, -1);
-    } else if (errno != EINTR) {
-      return;
-    }
-  }
-}
 
 /// The thread may start before the application has blocked the signals that it waits for.
 void leave_signals_to_others() {
@@ -130,10 +116,11 @@ void text_output::write_all_waiting() {
     const auto next = std::move(waiting_.front());
     waiting_.pop_front();
     lock.unlock();
+    // As with stdio, text that the descriptor refuses is lost.
     if (next.dropped == 0) {
-      write_whole(options_.descriptor, next.text);
+      write_all(options_.descriptor, next.text);
     } else {
-      write_whole(options_.descriptor, options_.describe_gap(next.dropped));
+      write_all(options_.descriptor, options_.describe_gap(next.dropped));
     }
     lock.lock();
     waiting_bytes_ -= next.dropped == 0 ? sizeof(piece) + next.text.size() : 0;

@@ -45,8 +45,8 @@ node_process::~node_process() {
 result<report> node_process::next_report(std::chrono::milliseconds patience,
                                          const stop_flag* stop) {
   while (true) {
-    const auto ready =
-        wait_readable({stop != nullptr ? stop->descriptor() : -1, link_.descriptor()}, patience);
+    const auto ready = os::wait_readable(
+        {stop != nullptr ? stop->descriptor() : -1, link_.descriptor()}, patience);
     if (!ready) {
       return fail(errc::timed_out, fmt::format("its process did not answer within {} s",
                                                patience / std::chrono::seconds(1)));
@@ -78,7 +78,7 @@ result<void> node_process::stop(const std::function<void()>& on_progress) {
   bool is_silent = false;
   while (true) {
     const auto patience = process_.wait({}) ? std::chrono::milliseconds() : exit_patience_;
-    is_silent = !wait_readable({link_.descriptor()}, patience);
+    is_silent = !os::wait_readable({link_.descriptor()}, patience);
     const auto heard = is_silent ? std::nullopt : link_.receive_report();
     if (!heard) {
       break;

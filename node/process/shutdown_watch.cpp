@@ -70,7 +70,7 @@ void shutdown_watch::note_failure(std::string message) {
 
 void shutdown_watch::watch(int owner) {
   using std::chrono::steady_clock;
-  wait_readable({finished_.descriptor(), requested_.descriptor(), owner}, until_stopped);
+  os::wait_readable({finished_.descriptor(), requested_.descriptor(), owner}, until_stopped);
   requested_.set();
   if (finished_.is_set()) {
     return;

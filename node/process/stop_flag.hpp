@@ -1,22 +1,16 @@
 #pragma once
 
 #include <chrono>
-#include <initializer_list>
-#include <optional>
 
 #include <gpubridge/error.hpp>
 
+#include "os/files.hpp"
 #include "os/unique_fd.hpp"
 
 namespace gpubridge::node {
 
 /// Stands for no deadline, in a wait that a `stop_flag` ends.
 inline constexpr auto until_stopped = std::chrono::milliseconds::max();
-
-/// The first of `descriptors` that is readable or at its end; nothing once `patience` has passed.
-/// Negative ones are skipped.
-std::optional<int> wait_readable(std::initializer_list<int> descriptors,
-                                 std::chrono::milliseconds patience);
 
 /// A flag that is set once and stays set. Unlike a condition variable, it can be set from a
 /// signal handler and waited for together with sockets.
@@ -28,7 +22,7 @@ public:
 
   /// Whether it is set, at the latest after `patience`.
   bool wait(std::chrono::milliseconds patience = until_stopped) const {
-    return wait_readable({descriptor()}, patience).has_value();
+    return os::wait_readable({descriptor()}, patience).has_value();
   }
 
   bool is_set() const { return wait({}); }

@@ -112,11 +112,11 @@ TEST_CASE("a killed writer leaves nothing" * doctest::skip(!has_tmpfile())) {
   CHECK(names_in(dir.path()).empty());
 }
 
-TEST_CASE("writes land at their offsets, and appends after the furthest") {
+TEST_CASE("appends follow each other, until the commit") {
   const test::scratch_dir dir;
   auto file = must(atomic_file::create(dir.path() / "out"));
-  must(file.write_at(3, std::as_bytes(std::span("cd", 2))));
-  must(file.write_at(0, std::as_bytes(std::span("ab", 2))));
+  must(file.append("ab"));
+  must(file.append(std::as_bytes(std::span("\0cd", 3))));
   must(file.append("e"));
   must(file.commit());
   CHECK(content_of(dir.path() / "out") == std::string("ab\0cde", 6));
