@@ -1,8 +1,8 @@
 #include "cli/json_report.hpp"
 
 #include <cmath>
-#include <ctime>
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -154,12 +154,7 @@ json describe(const scalar& number) {
 }
 
 json describe(std::chrono::system_clock::time_point moment) {
-  const auto seconds = std::chrono::system_clock::to_time_t(moment);
-  std::tm utc{};
-  ::gmtime_r(&seconds, &utc);
-  std::string text(32, '\0');
-  text.resize(std::strftime(text.data(), text.size(), "%FT%TZ", &utc));
-  return text;
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(moment)));
 }
 
 json describe(const status_report& found) {

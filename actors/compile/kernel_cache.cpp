@@ -48,14 +48,7 @@ public:
     done();
   }
 
-  void list(const responder& respond) const {
-    messages::cache_listing listing;
-    for (auto& entry : files_.list()) {
-      listing.entries.push_back({std::move(entry.id), std::move(entry.name),
-                                 std::move(entry.architecture), entry.size_bytes});
-    }
-    respond(std::move(listing));
-  }
+  void list(const responder& respond) const { respond(messages::cache_listing{files_.list()}); }
 
   void clear(const responder& respond) {
     const auto cleared = files_.clear();

@@ -73,10 +73,7 @@ result<std::size_t> read_header_length(input_file& file) {
   }
   return read_header_part(file, major == 1 ? 2 : 4).map([](const std::string& digits) {
     std::size_t length = 0;
-    for (unsigned shift = 0; const char digit : digits) {
-      length |= std::size_t{static_cast<std::uint8_t>(digit)} << shift;
-      shift += 8;
-    }
+    std::memcpy(&length, digits.data(), digits.size());
     return length;
   });
 }

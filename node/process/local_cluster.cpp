@@ -2,14 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "node/process/node_process.hpp"
-
 namespace gpubridge::node {
-
-struct local_cluster::member {
-  node_process process;
-  std::string address{};
-};
 
 namespace {
 
@@ -67,9 +60,6 @@ result<void> local_cluster::grow_to(unsigned count, const local_cluster_options&
   return {};
 }
 
-local_cluster::local_cluster() = default;
-local_cluster::local_cluster(local_cluster&&) noexcept = default;
-
 local_cluster& local_cluster::operator=(local_cluster&& other) noexcept {
   local_cluster taken(std::move(other));
   members_.swap(taken.members_);
@@ -84,22 +74,6 @@ local_cluster::~local_cluster() {
   while (!members_.empty()) {
     members_.pop_back();
   }
-}
-
-std::size_t local_cluster::size() const {
-  return members_.size();
-}
-
-const std::string& local_cluster::address(std::size_t node) const {
-  return members_.at(node).address;
-}
-
-pid_t local_cluster::process_id(std::size_t node) const {
-  return members_.at(node).process.id();
-}
-
-void local_cluster::kill(std::size_t node) {
-  members_.at(node).process.kill();
 }
 
 } // namespace gpubridge::node

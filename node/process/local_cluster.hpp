@@ -8,6 +8,8 @@
 
 #include <gpubridge/node.hpp>
 
+#include "node/process/node_process.hpp"
+
 namespace gpubridge::node {
 
 struct local_cluster_options {
@@ -31,24 +33,27 @@ public:
   /// Returns once every node serves, or with the reason why one did not.
   static result<local_cluster> start(const local_cluster_options& options);
 
-  local_cluster(local_cluster&&) noexcept;
+  local_cluster(local_cluster&&) noexcept = default;
   local_cluster& operator=(local_cluster&&) noexcept;
   ~local_cluster();
 
-  std::size_t size() const;
+  std::size_t size() const { return members_.size(); }
 
   /// HOST:PORT. Node 0 holds the cluster store.
-  const std::string& address(std::size_t node = 0) const;
+  const std::string& address(std::size_t node = 0) const { return members_.at(node).address; }
 
-  pid_t process_id(std::size_t node) const;
+  pid_t process_id(std::size_t node) const { return members_.at(node).process.id(); }
 
   /// Sends SIGKILL, as a crash would end it, and returns once the process is gone.
-  void kill(std::size_t node);
+  void kill(std::size_t node) { members_.at(node).process.kill(); }
 
 private:
-  struct member;
+  struct member {
+    node_process process;
+    std::string address{};
+  };
 
-  local_cluster();
+  local_cluster() = default;
   result<void> grow_to(unsigned count, const local_cluster_options& options);
 
   std::vector<member> members_;

@@ -31,8 +31,8 @@ void disk_cache::store(const compiled_code& code) const {
   files_.store(code.id, messages::encode(code));
 }
 
-std::vector<disk_entry> disk_cache::list() const {
-  std::vector<disk_entry> entries;
+std::vector<messages::listed_code> disk_cache::list() const {
+  std::vector<messages::listed_code> entries;
   for (const auto& [id, file_bytes] : files_.list()) {
     const auto value = files_.peek(id).value_or(shared_bytes());
     if (const auto code = messages::decode<compiled_code>(value)) {

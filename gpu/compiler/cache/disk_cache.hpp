@@ -8,16 +8,10 @@
 
 #include <gpubridge/compiled_code.hpp>
 
+#include "messages/protocol.hpp"
 #include "os/file_cache.hpp"
 
 namespace gpubridge::gpu::compiler {
-
-struct disk_entry {
-  std::string id;
-  std::string name;
-  std::string architecture;
-  std::uint64_t size_bytes = 0;
-};
 
 using os::default_cache_dir;
 
@@ -34,7 +28,7 @@ public:
   void store(const compiled_code& code) const;
 
   /// The most recently used first. Reads every entry.
-  std::vector<disk_entry> list() const;
+  std::vector<messages::listed_code> list() const;
 
   /// Removes what any release has cached in the folder, and no other file.
   result<void> clear() const { return files_.clear(); }

@@ -47,7 +47,7 @@ result<elf_file> read_elf(std::string_view image) {
       head.e_phoff + std::uint64_t{head.e_phnum} * head.e_phentsize > image.size()) {
     return damaged();
   }
-  elf_file file{head.e_type, head.e_machine, head.e_ident[EI_ABIVERSION], head.e_flags};
+  elf_file file{head.e_ident[EI_ABIVERSION], head.e_flags};
   for (std::size_t index = 0; index < count; ++index) {
     Elf_Scn* section = elf_getscn(elf.get(), index);
     GElf_Shdr entry{};

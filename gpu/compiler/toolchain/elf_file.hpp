@@ -28,8 +28,6 @@ struct elf_file {
     std::uint64_t size_bytes = 0;
   };
 
-  std::uint16_t type = 0;
-  std::uint16_t machine = 0;
   std::uint8_t abi_version = 0;
   std::uint32_t flags = 0;
   std::vector<section> sections{};
