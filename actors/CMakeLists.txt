@@ -6,6 +6,8 @@ gpubridge_add_library(actors
     device/command_queue.cpp
     device/device_grain.cpp
     device/device_session.cpp
+    device/event_table.cpp
+    device/joint_steps.cpp
     device/launch_check.cpp
     device/memory_account.cpp
     device/printed_text.cpp
@@ -49,9 +51,14 @@ gpubridge_add_library(actors
     grains/store_check.cpp
     tracing/batch_trace.cpp
     tracing/trace_collector.cpp
-    transfer/collective_agent.cpp
+    transfer/combination.cpp
+    transfer/exchange.cpp
+    transfer/exchange_table.cpp
     transfer/file_agent.cpp
+    transfer/file_load.cpp
     transfer/npy_file.cpp
-    transfer/transfer_agent.cpp
+    transfer/peer_links.cpp
   PUBLIC gpubridge_client gpubridge_compiler_cache gpubridge_coordination
   PRIVATE gpubridge_compiler)
+# A complex product has the same bits on every processor.
+set_source_files_properties(transfer/combination.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

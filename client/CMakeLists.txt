@@ -41,9 +41,12 @@ gpubridge_add_library(client
     queues/collective.cpp
     queues/command_list.cpp
     queues/event.cpp
+    queues/group.cpp
+    queues/group_list.cpp
     queues/kernel_output.cpp
     queues/queue.cpp
     queues/queue_flow.cpp
+    queues/shared_outcome.cpp
     queues/sharing.cpp
     queues/step_builder.cpp
     queues/table.cpp
@@ -64,5 +67,7 @@ gpubridge_add_library(client
   PRIVATE gpubridge_caf)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reduction/tile_kernel.cu
                      gpubridge::client tile_kernel_text)
+gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reduction/subtree_kernel.cu
+                     gpubridge::client subtree_kernel_text)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/array_kernels.cu
                      gpubridge::client array_kernels_text)

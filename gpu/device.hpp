@@ -25,6 +25,8 @@
 #include <gpubridge/error.hpp>
 #include <gpubridge/launch.hpp>
 
+#include "gpu/event.hpp"
+
 namespace gpubridge::gpu {
 
 template <class T>
@@ -128,8 +130,21 @@ struct native_operation {
   std::vector<std::shared_ptr<memory>> buffers;
 };
 
-using operation = std::variant<write_operation, read_operation, copy_operation, launch_operation,
-                               fill_operation, clock_operation, native_operation>;
+/// Reaches an event once the operations before it have succeeded.
+struct signal_operation {
+  std::shared_ptr<event> point;
+};
+
+/// Holds the stream until an event is reached, or the stream is cancelled. Its signal has been
+/// submitted before. A wait may take a thread or a stream of the driver, so few are pending at
+/// once.
+struct wait_operation {
+  std::shared_ptr<event> point;
+};
+
+using operation =
+    std::variant<write_operation, read_operation, copy_operation, launch_operation, fill_operation,
+                 clock_operation, native_operation, signal_operation, wait_operation>;
 
 /// Hears what kernels print. Several threads may call it at once, and it must not block.
 using text_handler = std::function<void(std::string_view)>;

@@ -28,6 +28,8 @@ namespace gpubridge::messages {
 using request_id = std::uint64_t;
 /// Names a buffer, a program, a kernel, a command list or a queue. Never 0.
 using resource_id = std::uint64_t;
+/// Unlike a resource's, it means the same on every connection, and so cannot be guessed. Never 0.
+using event_id = std::uint64_t;
 
 /// The most data in one message that crosses a socket, so that other traffic gets between.
 inline constexpr std::uint64_t chunk_bytes = std::uint64_t{256} << 10U;
@@ -121,8 +123,77 @@ struct assign_step {
   std::vector<launch_argument> target_types{};
 };
 
+/// Fills a buffer from a .npy file. Its checksum comes back like the data of a read.
+struct load_step {
+  buffer_range to;
+  std::string path;
+  /// As in `file_facts`.
+  std::string fingerprint;
+  std::uint64_t first_row = 0;
+  /// What an earlier load of these rows gave.
+  std::optional<std::uint64_t> checksum{};
+  /// Where the client puts it.
+  std::shared_ptr<std::uint64_t> found_checksum{};
+
+  static constexpr std::size_t sent_members = 5;
+};
+
+/// A device in one run of a node.
+struct device_address {
+  std::string node;
+  std::uint64_t incarnation = 0;
+  std::uint32_t device = 0;
+};
+
+/// Reaches an event. An event exists on its device from its first mention until `drop_event`.
+struct signal_step {
+  event_id event = 0;
+};
+
+/// Which failures of an event fail a queue that waits for it.
+enum class wait_rule : std::uint8_t { any_failure, unknown_outcome, no_failure };
+
+inline bool fails_waiter(wait_rule rule, const result<void>& reached) {
+  return !reached && rule != wait_rule::no_failure &&
+         (rule == wait_rule::any_failure || reached.error().work == outcome::unknown);
+}
+
+struct wait_step {
+  event_id event = 0;
+  wait_rule rule = wait_rule::any_failure;
+  /// Where the event is, unless it is on this device.
+  std::optional<device_address> source{};
+};
+
+struct exchange_part;
+
+/// One member's step in an exchange; see exchange.hpp.
+struct exchange_step {
+  /// The same for all its members, and not to be guessed. Within a list it is the loop's.
+  std::uint64_t id = 0;
+  std::shared_ptr<const exchange_part> part;
+};
+
+/// One member's step in a loop over a list. Counts as one step.
+struct repeat_step {
+  resource_id list = 0;
+  /// A new resource, for `query_rounds`.
+  resource_id counter = 0;
+  std::uint64_t at_most = 0;
+  /// It ends each round.
+  exchange_step vote;
+};
+
 using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
-                                replay_step, native_step, assign_step>;
+                                replay_step, native_step, assign_step, load_step, signal_step,
+                                wait_step, exchange_step, repeat_step>;
+
+/// Whether it involves other queues. Such steps have windows and limits of their own, so that those
+/// that wait leave room for the work that they wait for.
+inline bool is_joint(const queue_step& step) {
+  return std::holds_alternative<signal_step>(step) || std::holds_alternative<wait_step>(step) ||
+         std::holds_alternative<exchange_step>(step) || std::holds_alternative<repeat_step>(step);
+}
 
 /// A launch's or an assignment's values, a fill's pattern or a replay's scalars; null for other
 /// steps.
@@ -150,6 +221,8 @@ struct enqueue {
 
 struct open_queue {
   resource_id queue = 0;
+  /// It is for one end of a copy that another queue has been given.
+  bool is_helper = false;
 };
 
 struct abort_queue {
@@ -223,7 +296,7 @@ struct slot_use {
 };
 
 struct recorded_step {
-  /// A launch, a copy or a fill.
+  /// A launch, a copy, a fill or, in the list of a loop, an exchange.
   queue_step step;
   std::vector<slot_use> slots;
 };
@@ -249,12 +322,18 @@ struct offer_share {
   share_token token;
   resource_id buffer = 0;
   std::chrono::milliseconds keep_for{};
+  /// The end of the work that fills it, on this device.
+  event_id filled = 0;
 };
 
-/// The work that fills an offered buffer has ended.
-struct settle_share {
-  share_token token;
+/// For an event that no step reaches: its queue has failed at the client, or is another client's.
+struct settle_event {
+  event_id event = 0;
   std::optional<error> failure{};
+};
+
+struct drop_event {
+  event_id event = 0;
 };
 
 struct adopt_share {
@@ -267,9 +346,16 @@ struct query_memory {
   request_id request = 0;
 };
 
-using command = std::variant<enqueue, open_queue, abort_queue, allocate, define_program,
-                             define_kernel, define_variable, release, await_resource, define_list,
-                             offer_share, settle_share, adopt_share, query_memory, revise_program>;
+/// Answered with `round_count`.
+struct query_rounds {
+  request_id request = 0;
+  resource_id counter = 0;
+};
+
+using command =
+    std::variant<enqueue, open_queue, abort_queue, allocate, define_program, define_kernel,
+                 define_variable, release, await_resource, define_list, offer_share, settle_event,
+                 adopt_share, query_memory, revise_program, drop_event, query_rounds>;
 
 struct device_command {
   /// An index into the node's devices.
@@ -291,6 +377,13 @@ struct queue_progress {
   std::optional<error> failure{};
   /// What its kernels have printed since the last report.
   std::string output{};
+  /// With a failure, the steps that need nothing more of other queues, nor others of them.
+  std::uint64_t passed = 0;
+};
+
+/// The rounds of a loop that one member knows all members to have completed.
+struct round_count {
+  std::uint64_t rounds = 0;
 };
 
 } // namespace gpubridge::messages

@@ -7,6 +7,7 @@
 
 #include "messages/arrays.hpp"
 #include "messages/commands.hpp"
+#include "messages/exchange.hpp"
 #include "messages/grains.hpp"
 #include "messages/observation.hpp"
 #include "messages/store.hpp"
@@ -53,12 +54,6 @@ struct list_cache {};
 
 struct clear_cache {};
 
-/// Has the node copy all of one shared buffer to the start of another. Answered with `done`.
-struct transfer {
-  shared_buffer from;
-  shared_buffer to;
-};
-
 /// Answered with `done` if the node's state folder has this file, with `errc::io` if not, and with
 /// `errc::unsupported` if it has no such folder.
 struct find_state_file {
@@ -67,17 +62,16 @@ struct find_state_file {
 
 using request_body =
     std::variant<list_members, find_store, compile, run_job, find_code, lock_key, release_key,
-                 list_cache, clear_cache, transfer, transaction, lease_request, watch_request,
-                 find_state_file, locate_grain, call_grain, probe_grain, describe_file, load_rows,
-                 join_collective, collective_piece, query_statistics, start_trace, finish_trace>;
+                 list_cache, clear_cache, transaction, lease_request, watch_request,
+                 find_state_file, locate_grain, call_grain, probe_grain, describe_file,
+                 open_peer_link, await_event, query_statistics, start_trace, finish_trace>;
 
 struct request {
   request_id id = 0;
   request_body body;
 };
 
-/// A request that can be called back is then answered with `errc::cancelled`. One that writes to a
-/// buffer is answered only when it writes no more, and so may still succeed.
+/// A request that can be called back is then answered with `errc::cancelled`.
 struct cancel_request {
   request_id id = 0;
 };
@@ -118,7 +112,7 @@ struct native_kernel {
 using reply_body = std::variant<done, error, member_list, redirect, compilation, compile_failure,
                                 cache_listing, native_kernel, memory_statistics, store_view,
                                 lease_status, grain_location, grain_answer, found_cycle, file_facts,
-                                node_statistics, trace_clock, trace_part, loaded_rows>;
+                                node_statistics, trace_clock, trace_part, round_count>;
 
 struct reply {
   request_id id = 0;
@@ -148,9 +142,9 @@ struct ucx_signal {
 /// may pause for as long as its host answers, and has only a client's rights.
 struct client_greeting {};
 
-using message =
-    std::variant<hello, goodbye, request, cancel_request, reply, member_list, device_command,
-                 read_data, queue_progress, ucx_signal, grains_closed, client_greeting>;
+using message = std::variant<hello, goodbye, request, cancel_request, reply, member_list,
+                             device_command, read_data, queue_progress, ucx_signal, grains_closed,
+                             client_greeting, exchange_note>;
 
 struct borrowed_blob;
 

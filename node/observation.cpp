@@ -43,28 +43,12 @@ void pass_to_the_rest(const services& node, const std::shared_ptr<node_statistic
   if (node.broker) {
     node.broker->tell([sheet, is_deaf](net::socket_broker&) { *is_deaf = false; });
   }
-  node.transfers.tell([sheet](actors::transfer_agent&) {});
-  node.collectives.tell([sheet](actors::collective_agent&) {});
   net::start_timer({}, [sheet] {});
 }
 
 std::optional<trace_span> span_of(const messages::request_body& request) {
   if (const auto* call = std::get_if<messages::call_grain>(&request)) {
     return trace_span{.row = "grain calls", .name = call->method};
-  }
-  if (const auto* copy = std::get_if<messages::transfer>(&request)) {
-    return trace_span{
-        .row = "between devices", .name = "copy", .size_bytes = copy->from.size_bytes};
-  }
-  if (const auto* part = std::get_if<messages::join_collective>(&request)) {
-    constexpr std::array names{"broadcast", "reduce", "all-reduce", "all-gather"};
-    const auto kind = static_cast<std::size_t>(part->shape.kind);
-    return trace_span{.row = "between devices",
-                      .name = kind < names.size() ? names[kind] : "collective",
-                      .size_bytes = part->shape.size_bytes};
-  }
-  if (const auto* load = std::get_if<messages::load_rows>(&request)) {
-    return trace_span{.row = "files", .name = load->path, .size_bytes = load->to.size_bytes};
   }
   return std::nullopt;
 }

@@ -62,23 +62,6 @@ struct node_setup {
   admission admitted{};
 };
 
-/// The actors that move data for a node's clients, as one more client of its devices.
-struct agents {
-  agents(net::spawner& threads, const std::filesystem::path& read_dir, const std::string& address)
-      : transfers(threads.spawn()), collectives(threads.spawn()),
-        files(threads.spawn(), read_dir, address) {}
-
-  void serve_as(const cluster& client) {
-    transfers.ref().tell(&actors::transfer_agent::serve_as, client);
-    collectives.ref().tell(&actors::collective_agent::serve_as, client);
-    files.ref().tell(&actors::file_agent::serve_as, client);
-  }
-
-  net::actor<actors::transfer_agent> transfers;
-  net::actor<actors::collective_agent> collectives;
-  net::actor<actors::file_agent> files;
-};
-
 /// Null where there is nothing that a stale copy of the store could hide. It has the grains use it.
 std::unique_ptr<save_recorder> record_saves(net::store& shared, node_setup& given,
                                             const server_options& options) {
@@ -117,16 +100,14 @@ public:
                machine_->cache_folder(), options.resources.limits, *traces_),
         grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, std::move(given.grains)),
         losses_(std::move(given.devices.losses)),
-        agents_(std::in_place, *machine_, options.read_dir, given.self.address),
+        files_(machine_->spawn(), options.read_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {
     services node{view_.self(),
                   options.resources.limits,
                   membership_.ref(),
                   cache_.ref(),
                   pool_.ref(),
-                  agents_->transfers.ref(),
-                  agents_->collectives.ref(),
-                  agents_->files.ref(),
+                  files_.ref(),
                   {},
                   lent_,
                   given.admitted.holder,
@@ -136,17 +117,24 @@ public:
                                                                 actors::compile_handler done) {
       return cache.submit(std::move(job), std::move(done));
     };
+    const auto dial_peer = [this](const messages::device_address& where) {
+      return where.incarnation == view_.self().incarnation ? connect_locally() : dial_(where.node);
+    };
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
       auto name = device->info().name + " at " + node.self.address;
+      actors::device_grain::neighbours rest{get_code,
+                                            grains_.room_on(index++),
+                                            *traces_,
+                                            files_.ref(),
+                                            {node.self.incarnation, dial_peer}};
       node.devices.push_back(devices_
                                  .emplace_back(net::make_strand(machine_->spawn()),
-                                               std::move(device), std::move(name), get_code,
-                                               grains_.room_on(index++), node.limits, *traces_)
+                                               std::move(device), std::move(name), node.limits,
+                                               std::move(rest))
                                  .ref());
       node.devices.back().tell(&actors::device_grain::on_overdue, options.on_device_overdue);
     }
     session_table_->open(std::make_shared<const services>(std::move(node)));
-    agents_->serve_as(own_client(actors::client_kind::other));
     grains_.start(own_client(actors::client_kind::grains));
     losses_->listen([this](std::uint32_t index) {
       grains_.on_device_lost(index);
@@ -168,7 +156,6 @@ public:
     const auto resigned = outcome_of<void>(
         [this](auto done) { lease_.ref().tell(&net::lease_keeper::resign, std::move(done)); });
     os::wait_for(resigned, resignation_patience);
-    agents_.reset(); // Or they would look for another node to follow.
     session_table_->close(
         {errc::node_lost, view_.self().address + " has stopped", {}, outcome::unknown});
     view_.close();
@@ -326,8 +313,8 @@ private:
   net::actor<actors::kernel_cache> cache_;
   actors::grain_runtime grains_;
   const std::shared_ptr<loss_record> losses_;
+  net::actor<actors::file_agent> files_;
   std::list<net::actor<actors::device_grain>> devices_;
-  std::optional<agents> agents_;
   std::shared_ptr<lent_parts> lent_;
 };
 

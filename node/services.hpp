@@ -8,9 +8,7 @@
 #include "actors/compile/kernel_cache.hpp"
 #include "actors/device/device_grain.hpp"
 #include "actors/grains/runtime.hpp"
-#include "actors/transfer/collective_agent.hpp"
 #include "actors/transfer/file_agent.hpp"
-#include "actors/transfer/transfer_agent.hpp"
 #include "cluster/membership.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/store/embedded_store.hpp"
@@ -32,8 +30,6 @@ struct services {
   net::actor_ref<net::membership> membership;
   net::actor_ref<actors::kernel_cache> cache;
   net::actor_ref<actors::compiler_pool> pool;
-  net::actor_ref<actors::transfer_agent> transfers;
-  net::actor_ref<actors::collective_agent> collectives;
   net::actor_ref<actors::file_agent> files;
   std::vector<net::actor_ref<actors::device_grain>> devices;
   /// Held only briefly, as a node that stops waits for it to expire.

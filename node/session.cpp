@@ -11,8 +11,8 @@ namespace gpubridge::node {
 
 namespace {
 
-using actors::collective_agent;
 using actors::compiler_pool;
+using actors::device_grain;
 using actors::file_agent;
 using actors::kernel_cache;
 
@@ -69,7 +69,7 @@ bool session::has_work() const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(unanswered_, [](const auto& entry) {
     const auto& [stop, kind] = entry.second;
-    return stop && (kind == request_kind::plain || kind == request_kind::writes_buffer);
+    return stop && kind == request_kind::plain;
   });
 }
 
@@ -88,6 +88,7 @@ void session::on_message(messages::message incoming) {
                      ports_[command.device]->gather(std::move(command.body));
                    }
                  },
+                 [&](messages::exchange_note& note) { pass_on(std::move(note)); },
                  [&](messages::request& request) { admit(std::move(request)); },
                  [&](messages::cancel_request& request) { cancel(request.id); },
                  [&](messages::hello& greeting) {
@@ -102,6 +103,15 @@ void session::on_message(messages::message incoming) {
   if (is_work && !has_taken_work_) {
     has_taken_work_ = true;
   }
+}
+
+void session::pass_on(messages::exchange_note note) {
+  if (peer_ == 0 || note.device >= node_->devices.size()) {
+    refuse(errc::protocol, "a note is for no device, or comes from none");
+    return;
+  }
+  const auto& device = node_->devices[note.device];
+  device.tell_promptly(&device_grain::on_note, peer_.load(), std::move(note));
 }
 
 void session::on_lull() {
@@ -122,7 +132,10 @@ void session::on_closed(const error& cause) {
     }
   }
   for (const auto& port : ports_) {
-    port->close();
+    port->close(cause);
+  }
+  for (std::size_t index = 0; peer_ != 0 && index < node_->devices.size(); ++index) {
+    node_->devices[index].tell(&device_grain::on_peer_lost, peer_.load(), cause);
   }
   node_->membership.tell(&net::membership::on_session_closed, id_);
   node_->cache.tell(&kernel_cache::on_session_closed, id_);
@@ -148,7 +161,7 @@ void session::admit(messages::request request) {
     return;
   }
   // With the lock held, so that neither the answer nor the end of the session overtakes this.
-  auto taken = unanswered_.size() < node_->limits.pending_requests
+  auto taken = unanswered_.size() < node_->limits.pending_requests || peer_ != 0
                    ? dispatch(std::move(request.body), respond)
                    : tl::unexpected<messages::reply_body>(
                          error{errc::overloaded,
@@ -202,23 +215,21 @@ session::taken_request session::dispatch(messages::request_body body,
           [&](messages::release_key& turn) {
             node.cache.tell(&kernel_cache::on_release, id_, std::move(turn), respond);
           },
-          [&](messages::transfer& wanted) {
-            *taken = {node.transfers.submit(wanted, respond), request_kind::writes_buffer};
+          [&](messages::open_peer_link& greeting) {
+            peer_ = greeting.incarnation;
+            taken = tl::unexpected<messages::reply_body>(messages::done{});
           },
-          [&](messages::join_collective& wanted) {
-            *taken = {collective_agent::submit(node.collectives, std::move(wanted), respond),
-                      request_kind::writes_buffer};
-          },
-          [&](messages::collective_piece& arrived) {
-            *taken = {collective_agent::submit(node.collectives, std::move(arrived), respond),
-                      request_kind::collective_piece};
+          [&](messages::await_event& wanted) {
+            if (wanted.device < node.devices.size()) {
+              *taken = {node.devices[wanted.device].submit(wanted.event, respond),
+                        request_kind::event_watch};
+            } else {
+              taken = tl::unexpected<messages::reply_body>(
+                  error{errc::protocol, "the node has no such device", {}});
+            }
           },
           [&](messages::describe_file& wanted) {
             node.files.tell(&file_agent::describe, std::move(wanted), asker, respond);
-          },
-          [&](messages::load_rows& wanted) {
-            *taken = {node.files.submit(std::move(wanted), asker, respond),
-                      request_kind::writes_buffer};
           },
           [&](messages::list_cache&) { node.cache.tell(&kernel_cache::on_list, respond); },
           [&](messages::clear_cache&) { node.cache.tell(&kernel_cache::on_clear, respond); },
@@ -283,12 +294,10 @@ void session::cancel(messages::request_id id) {
     return;
   }
   found->second.stop();
-  if (found->second.kind != request_kind::writes_buffer) {
-    unanswered_.erase(found);
-    lock.unlock();
-    client_->send(messages::reply{id, error{errc::cancelled, "cancelled", {}, outcome::unknown}},
-                  net::urgency::batched);
-  }
+  unanswered_.erase(found);
+  lock.unlock();
+  client_->send(messages::reply{id, error{errc::cancelled, "cancelled", {}, outcome::unknown}},
+                net::urgency::batched);
 }
 
 void session::answer(messages::request_id id, messages::reply_body body) {

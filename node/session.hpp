@@ -18,7 +18,7 @@ public:
           std::shared_ptr<net::link> client, actors::client_kind kind);
 
   net::link& client() const { return *client_; }
-  /// Whether a compile or a transfer is under way.
+  /// Whether a compile is under way.
   bool has_work() const;
 
   void on_message(messages::message incoming) override;
@@ -30,10 +30,9 @@ private:
     plain,
     /// It goes on when the link closes.
     grain_call,
-    /// When it is called back, its agent answers, once it writes no more.
-    writes_buffer,
-    /// It waits for a member, whose own request is the work that a drain waits for.
-    collective_piece,
+    /// Another device waits for an event. Its queues' limits bound these, and a drain waits for the
+    /// work before the event.
+    event_watch,
   };
 
   struct open_request {
@@ -47,6 +46,7 @@ private:
   void admit(messages::request request);
   taken_request dispatch(messages::request_body body, const net::responder& respond);
   taken_request dispatch_to_parts(messages::request_body body, const net::responder& respond);
+  void pass_on(messages::exchange_note note);
   void cancel(messages::request_id id);
   void answer(messages::request_id id, messages::reply_body body);
   void refuse(errc code, const std::string& reason);
@@ -58,6 +58,8 @@ private:
   std::vector<std::shared_ptr<actors::device_port>> ports_;
   std::atomic<bool> has_taken_work_ = false;
   std::atomic<bool> has_refused_ = false;
+  /// The incarnation of the node whose device has opened this link, or 0.
+  std::atomic<std::uint64_t> peer_ = 0;
 
   mutable std::mutex mutex_;
   std::unordered_map<messages::request_id, open_request> unanswered_;

@@ -18,7 +18,7 @@ public:
               actors::client_kind kind = actors::client_kind::other);
   std::shared_ptr<net::link> connect_locally(actors::client_kind kind = actors::client_kind::other);
 
-  /// Whether a compile or a transfer is under way for any client.
+  /// Whether a compile is under way for any client.
   bool has_work() const;
 
   /// For a drain, which would otherwise wait for the work of a client that is paused.

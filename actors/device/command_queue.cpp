@@ -15,18 +15,22 @@ namespace {
 // A fraction of a client's window, so that credit returns while the device still has work.
 constexpr std::uint64_t max_batch_steps = 256;
 constexpr std::uint64_t max_batch_bytes = 4 * messages::chunk_bytes;
+constexpr std::uint64_t max_gathered_bytes = 4096;
 /// Only replays get this far, as a client's window counts each as one step.
 constexpr std::size_t max_operations_in_flight = 4096;
 
 /// Several times what a client that keeps to its credit has outstanding.
 constexpr std::uint64_t max_pending_bytes = std::uint64_t{256} << 20U;
+/// Each queue with nothing else in flight may have a joint step, however many others wait.
+constexpr std::uint64_t joint_steps_a_request = 16;
 
 bool is_mark(const messages::queue_step& step) {
   return std::holds_alternative<messages::mark_step>(step);
 }
 
 workload weight_of(const messages::queue_step& step, bool in_process) {
-  workload weight{.steps = is_mark(step) ? 0U : 1U};
+  workload weight{.steps = is_mark(step) ? 0U : 1U,
+                  .joint_steps = messages::is_joint(step) ? 1U : 0U};
   if (in_process) {
     return weight;
   }
@@ -44,25 +48,45 @@ workload weight_of(const messages::queue_step& step, bool in_process) {
 
 workload& workload::operator+=(const workload& other) {
   steps += other.steps;
+  joint_steps += other.joint_steps;
   bytes += other.bytes;
   return *this;
 }
 
 workload& workload::operator-=(const workload& other) {
   steps -= other.steps;
+  joint_steps -= other.joint_steps;
   bytes -= other.bytes;
   return *this;
+}
+
+const std::shared_ptr<event_record>& queue_context::event(messages::event_id id) {
+  auto& known = events[id];
+  if (!known) {
+    known = device.events.find_or_add(id);
+  }
+  return known;
+}
+
+void queue_context::wake(waiter_id waiter) {
+  resources.wake(waiter);
+  if (device.woken_sessions.empty() || device.woken_sessions.back() != session) {
+    device.woken_sessions.push_back(session);
+  }
 }
 
 command_queue::command_queue(messages::resource_id id, queue_context& context)
     : id_(id), context_(context), stream_(context.device.device->open_stream()) {}
 
 command_queue::~command_queue() {
+  const error cause{errc::cancelled, "the queue's client has gone", {}, outcome::unknown};
   if (!in_flight_.empty()) {
-    stream_->cancel({errc::cancelled, "the queue's client has gone", {}, outcome::unknown});
+    stream_->cancel(cause);
   }
+  let_others_down(cause);
   for (const auto& unfinished : in_flight_) {
     context_.pending -= unfinished.weight;
+    context_.device.waits_on_device -= unfinished.awaited ? 1 : 0;
   }
   for (const auto& unstarted : waiting_) {
     context_.pending -= unstarted.weight;
@@ -71,13 +95,19 @@ command_queue::~command_queue() {
 
 void command_queue::push(messages::queue_step step) {
   const auto weight = weight_of(step, context_.client.in_process());
+  if (is_mark(step) && waiting_.empty() && !in_flight_.empty()) {
+    in_flight_.back().is_marked = true;
+  }
   const bool is_idle_mark =
       is_mark(step) && (waiting_.empty() || is_mark(waiting_.back().bound.step));
-  if (failure_ || is_idle_mark) {
+  if ((failure_ && weight.joint_steps == 0) || is_idle_mark) {
     return;
   }
   const auto limit = context_.device.limits.pending_requests;
-  if (context_.pending.steps + weight.steps > limit ||
+  auto total = context_.pending;
+  total += weight;
+  if (total.steps - total.joint_steps > limit ||
+      total.joint_steps / joint_steps_a_request > limit ||
       weight.bytes > max_pending_bytes - context_.pending.bytes) {
     stop({errc::overloaded,
           fmt::format("the client is over the limit pending_requests of {} commands, or over {} "
@@ -85,14 +115,23 @@ void command_queue::push(messages::queue_step step) {
                       limit, max_pending_bytes),
           {},
           outcome::unknown});
+  }
+  const auto* replay = std::get_if<messages::replay_step>(&step);
+  auto list = replay != nullptr ? context_.resources.find<list_record>(replay->list) : nullptr;
+  const bool has_state =
+      weight.joint_steps != 0 || std::holds_alternative<messages::load_step>(step);
+  waiting_step arrived{bind_step(std::move(step), context_.resources), weight, false,
+                       std::move(list)};
+  if (auto joined = has_state ? join(arrived) : result<void>(); !joined) {
+    stop(std::move(joined.error()));
+  }
+  if (failure_) {
+    dropped_.push_back(std::move(arrived));
     report_failure_when_drained();
     return;
   }
   context_.pending += weight;
-  const auto* replay = std::get_if<messages::replay_step>(&step);
-  auto list = replay != nullptr ? context_.resources.find<list_record>(replay->list) : nullptr;
-  waiting_.push_back(
-      {bind_step(std::move(step), context_.resources), weight, false, std::move(list)});
+  waiting_.push_back(std::move(arrived));
 }
 
 void command_queue::advance() {
@@ -102,31 +141,46 @@ void command_queue::advance() {
       submit();
     }
   }
+  // Others should not wait for this queue's device to be woken.
+  context_.device.exchanges.links().flush();
   submit();
+  cancel_if_awaited_failed();
   report_failure_when_drained();
 }
 
 bool command_queue::take_next() {
   assert(!failure_);
   auto& next = waiting_.front();
-  if (std::holds_alternative<messages::replay_step>(next.bound.step)) {
+  const auto& step = next.bound.step;
+  if (std::holds_alternative<messages::replay_step>(step) ||
+      std::holds_alternative<messages::repeat_step>(step)) {
     return unroll(next);
   }
-  if (is_mark(next.bound.step)) {
-    submit();
+  if (is_mark(step)) {
+    forming_.is_marked = true;
     waiting_.pop_front();
+    submit();
     return true;
   }
+  if (!next.state) {
+    return take_operation(next);
+  }
+  if (std::holds_alternative<messages::signal_step>(step)) {
+    return take_signal(next);
+  }
+  return std::holds_alternative<messages::wait_step>(step) ? take_wait(next) : take_lasting(next);
+}
+
+bool command_queue::take_operation(waiting_step& next) {
   auto prepared = prepare(next.bound, context_.resources, context_.device.device->info());
   if (!prepared) {
     return false;
   }
   if (!*prepared) {
-    if (prepared->error().code != errc::out_of_memory || !hold_for_memory(next)) {
-      stop(std::move(prepared->error()));
-    }
+    refuse(next, std::move(prepared->error()));
     return false;
   }
+  forming_.needs_device = true;
   if (**prepared) {
     add_to_batch(std::move(***prepared), next.bound);
   }
@@ -150,7 +204,8 @@ void command_queue::add_to_batch(gpu::operation work, const bound_step& step) {
   } else if (const auto* read = std::get_if<gpu::read_operation>(&work)) {
     counted.downloaded_bytes += read->destination.size();
   }
-  if (operations_.empty() && context_.device.traces.follows(&context_.client)) {
+  const bool is_first = operations_.size() == (forming_.awaited ? 1 : 0);
+  if (is_first && context_.device.traces.follows(&context_.client)) {
     forming_.trace = std::make_unique<batch_trace>(context_.device, context_.client, id_);
   }
   if (forming_.trace) {
@@ -160,38 +215,48 @@ void command_queue::add_to_batch(gpu::operation work, const bound_step& step) {
   }
 }
 
-/// Puts the list's next step in front of the replay, which itself ends after the last.
+/// Puts the list's next step in front of the replay or the loop, which itself ends after the last.
 bool command_queue::unroll(waiting_step& replay) {
   if (!replay.list) {
     stop({errc::stale_handle, "the command list is not one of this client's on this device", {}});
     return false;
   }
+  const auto* const once = std::get_if<messages::replay_step>(&replay.bound.step);
   if (replay.replayed == replay.list->steps.size()) {
+    if (once == nullptr) {
+      return end_round(replay);
+    }
     retire_front();
     return true;
   }
-  auto next = instantiate(*replay.list, replay.replayed++,
-                          std::get<messages::replay_step>(replay.bound.step).scalars);
+  const bytes none;
+  auto next = instantiate(*replay.list, replay.replayed++, once != nullptr ? once->scalars : none,
+                          once == nullptr);
   if (!next) {
     stop(std::move(next.error()));
     return false;
   }
-  waiting_.push_front({std::move(*next), {}});
+  waiting_step made{std::move(*next), {}};
+  if (exchange_in(made.bound.step) != nullptr) {
+    made.state = std::make_unique<step_state>(
+        step_state{.member = replay.state->member, .loop = replay.state->loop});
+  }
+  waiting_.push_front(std::move(made));
   return true;
 }
 
 void command_queue::retire_front() {
   forming_.weight += waiting_.front().weight;
+  passed_ += waiting_.front().weight.steps;
   waiting_.pop_front();
 }
 
 /// Earlier steps may be all that keeps released buffers alive, so an allocation gets a second
 /// try once they are done.
-bool command_queue::hold_for_memory(waiting_step& next) {
-  if (next.retried) {
-    return false;
-  }
-  if (in_flight_.empty() && operations_.empty()) {
+void command_queue::refuse(waiting_step& next, error cause) {
+  if (cause.code != errc::out_of_memory || next.retried) {
+    stop(std::move(cause));
+  } else if (in_flight_.empty() && operations_.empty()) {
     next.retried = true;
     for (const auto& buffer : next.bound.buffers) {
       if (buffer && !buffer->is_never_allocated && buffer->memory && !*buffer->memory) {
@@ -200,13 +265,23 @@ bool command_queue::hold_for_memory(waiting_step& next) {
     }
     context_.resources.wake({waiter_id::kind::queue, id_});
   }
-  return true;
 }
 
 void command_queue::submit() {
-  if (forming_.weight.steps == 0 && operations_.empty()) {
+  if (latest_batch() == submitted_batches_) {
+    // Its steps end with the work before them.
+    if (!in_flight_.empty()) {
+      in_flight_.back().weight += forming_.weight;
+      in_flight_.back().is_marked |= forming_.is_marked;
+    } else {
+      context_.pending -= forming_.weight;
+      report(forming_);
+    }
+    forming_.weight = {};
+    forming_.is_marked = false;
     return;
   }
+  ++submitted_batches_;
   if (!std::exchange(listening_, true)) {
     stream_->set_client(context_.resources.client());
     listen_for_output();
@@ -252,10 +327,15 @@ void command_queue::on_batch_done(const result<void>& outcome) {
   in_flight_.pop_front();
   context_.pending -= finished.weight;
   operations_in_flight_ -= finished.operations;
+  succeeded_batches_ += outcome ? 1 : 0;
+  context_.device.waits_on_device -= finished.awaited ? 1 : 0;
   for (const auto& on_end : finished.endings) {
-    on_end(outcome.has_value());
+    on_end(outcome);
   }
-  if (!waiting_.empty()) {
+  if (finished.signalled && outcome) {
+    finished.signalled->settle({});
+  }
+  if (!waiting_.empty() || (!in_flight_.empty() && in_flight_.front().awaited)) {
     context_.resources.wake({waiter_id::kind::queue, id_});
   }
   if (failure_reported_) {
@@ -270,19 +350,33 @@ void command_queue::on_batch_done(const result<void>& outcome) {
   if (!outcome) {
     failure_.reset(); // This one is earlier in the queue than any that was found by checking.
     stop(outcome.error());
-    failure_reported_ = true;
-    context_.client.send(messages::queue_progress{id_, completed_, failure_},
-                         net::urgency::immediate);
+    if (finished.signalled) {
+      finished.signalled->settle(fail(*failure_));
+    }
+    report_failure();
     return;
   }
+  report(finished);
+  report_failure_when_drained();
+}
+
+void command_queue::report(batch& finished) {
   for (auto& data : finished.reads) {
     context_.client.send(messages::read_data{id_, std::move(data)}, net::urgency::deferred);
   }
-  if (finished.weight.steps > 0) {
-    completed_ += finished.weight.steps;
-    context_.client.send(messages::queue_progress{id_, completed_}, net::urgency::immediate);
+  completed_ += finished.weight.steps;
+  if (failure_reported_ || completed_ == reported_promptly_) {
+    return;
   }
-  report_failure_when_drained();
+  // While the queue goes on with others, a report for each of their turns would double its cost.
+  const bool can_gather = !finished.is_marked && !waiting_.empty() && waiting_.front().state &&
+                          finished.weight.bytes < max_gathered_bytes &&
+                          completed_ - reported_promptly_ < max_batch_steps;
+  if (!can_gather || finished.weight.steps > 0) {
+    reported_promptly_ = can_gather ? reported_promptly_ : completed_;
+    context_.client.send(messages::queue_progress{id_, completed_},
+                         can_gather ? net::urgency::deferred : net::urgency::immediate);
+  }
 }
 
 void command_queue::abort(error cause) {
@@ -294,6 +388,7 @@ void command_queue::abort(error cause) {
     stream_->cancel(cause);
   }
   stop(std::move(cause));
+  let_others_down(*failure_);
 }
 
 void command_queue::stop(error cause) {
@@ -307,14 +402,25 @@ void command_queue::stop(error cause) {
     }
     failure_ = std::move(cause);
   }
-  for (const auto& dropped : std::exchange(waiting_, {})) {
-    context_.pending -= dropped.weight;
+  for (auto& unstarted : std::exchange(waiting_, {})) {
+    context_.pending -= unstarted.weight;
+    if (unstarted.state) {
+      unstarted.state->running.reset();
+      dropped_.push_back(std::move(unstarted));
+    }
   }
 }
 
 void command_queue::report_failure_when_drained() {
-  if (failure_ && in_flight_.empty() && !std::exchange(failure_reported_, true)) {
-    context_.client.send(messages::queue_progress{id_, completed_, failure_},
+  if (failure_ && (in_flight_.empty() || failure_reported_)) {
+    report_failure();
+  }
+}
+
+void command_queue::report_failure() {
+  let_others_down(*failure_);
+  if (!std::exchange(failure_reported_, true)) {
+    context_.client.send(messages::queue_progress{id_, completed_, failure_, {}, passed_},
                          net::urgency::immediate);
   }
 }

@@ -18,22 +18,32 @@ constexpr shortage all_memory{.size_bytes = UINT64_MAX, .attempt = 12};
 } // namespace
 
 device_grain::device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gpu::device> device,
-                           std::string name, code_source get_code, eviction_hook make_room,
-                           const node_limits& limits, trace_collector& traces)
+                           std::string name, const node_limits& limits, neighbours node)
     : self_(std::move(self)),
       context_{
           std::move(device),
           std::move(name),
-          std::move(get_code),
-          std::move(make_room),
+          std::move(node.get_code),
+          std::move(node.make_room),
           limits,
           decltype(context_.loaded)(limits.loaded_code_bytes),
           share_table([grain = self_](std::chrono::milliseconds delay, std::function<void()> task) {
             return net::start_timer(
                 delay, grain.callback([task = std::move(task)](device_grain&) { task(); }));
           }),
-          traces} {
+          node.traces,
+          std::move(node.files),
+          exchange_table(std::move(node.peers), [grain = self_](std::function<void()> task) {
+            grain.tell_promptly(&device_grain::run, std::move(task));
+          })} {
   context_.device->limit_cancels(limits.cancel_time, self_.callback(&device_grain::retire));
+}
+
+device_grain::~device_grain() {
+  context_.exchanges.links().stop_dialling();
+  for (auto& [id, session] : sessions_) {
+    session.close({errc::node_lost, "its node has stopped", context_.name, outcome::unknown});
+  }
 }
 
 void device_grain::retire(const std::string& reason) {
@@ -79,7 +89,7 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
   std::unique_lock lock(port->mutex_);
   port->commands_.swap(arrived_);
   port->announced_ = false;
-  const bool closed = port->closed_;
+  auto closed_by = port->closed_by_;
   lock.unlock();
 
   // Even a client that has gone may have settled a share with its last commands.
@@ -87,7 +97,7 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
     if (port->session_ == 0) {
       port->session_ = ++last_session_;
       sessions_.try_emplace(
-          last_session_, context_, port->client_,
+          last_session_, context_, port->client_, last_session_,
           [self = self_, id = last_session_](std::function<void()> task) {
             self.tell_promptly(&device_grain::resume, id, std::move(task));
           },
@@ -99,22 +109,59 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
     }
     session.advance();
   }
-  if (closed) {
-    sessions_.erase(port->session_);
+  if (const auto ended = closed_by ? sessions_.find(port->session_) : sessions_.end();
+      ended != sessions_.end()) {
+    closed_by->origin = context_.name;
+    closed_by->work = outcome::unknown;
+    ended->second.close(*closed_by);
+    sessions_.erase(ended);
   }
   arrived_.clear();
+  move_on();
 }
 
 void device_grain::resume(std::uint64_t session, const std::function<void()>& task) {
   if (const auto found = sessions_.find(session); found != sessions_.end()) {
     task();
     found->second.advance();
+    move_on();
   }
+}
+
+void device_grain::run(const std::function<void()>& task) {
+  task();
+  move_on();
+}
+
+void device_grain::move_on() {
+  for (auto& woken = context_.woken_sessions; !woken.empty();) {
+    const auto found = sessions_.find(woken.front());
+    woken.pop_front();
+    if (found != sessions_.end()) {
+      found->second.advance();
+    }
+  }
+  context_.exchanges.links().flush();
+}
+
+void device_grain::on_note(std::uint64_t node, messages::exchange_note note) {
+  context_.exchanges.deliver(node, std::move(note));
+  move_on();
+}
+
+void device_grain::on_peer_lost(std::uint64_t node, const error& cause) {
+  context_.exchanges.on_link_change(node, fail(cause));
+  move_on();
+}
+
+void device_grain::admit(net::job_id id, messages::event_id event,
+                         net::channel::reply_handler respond) {
+  context_.events.watch(id, event, std::move(respond));
 }
 
 void device_port::send(messages::command command) {
   std::unique_lock lock(mutex_);
-  if (closed_) {
+  if (closed_by_) {
     return;
   }
   commands_.push_back(std::move(command));
@@ -127,7 +174,7 @@ void device_port::send(messages::command command) {
 
 void device_port::gather(messages::command command) {
   const std::scoped_lock lock(mutex_);
-  if (!closed_) {
+  if (!closed_by_) {
     commands_.push_back(std::move(command));
   }
 }
@@ -150,10 +197,10 @@ void device_port::flush() {
   }
 }
 
-void device_port::close() {
+void device_port::close(error cause) {
   {
     const std::scoped_lock lock(mutex_);
-    closed_ = true;
+    closed_by_ = std::move(cause);
   }
   grain_.tell(&device_grain::drain, shared_from_this());
 }

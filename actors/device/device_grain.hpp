@@ -16,10 +16,21 @@ class device_port;
 /// queues. It never blocks; the back end and the kernel cache answer it by message.
 class device_grain {
 public:
+  /// The rest of its node.
+  struct neighbours {
+    code_source get_code;
+    eviction_hook make_room;
+    trace_collector& traces;
+    net::actor_ref<file_agent> files;
+    peer_links::wiring peers;
+  };
+
   /// `name` is the origin of its errors.
   device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gpu::device> device,
-               std::string name, code_source get_code, eviction_hook make_room,
-               const node_limits& limits, trace_collector& traces);
+               std::string name, const node_limits& limits, neighbours node);
+  device_grain(const device_grain&) = delete;
+  device_grain& operator=(const device_grain&) = delete;
+  ~device_grain();
 
   /// Takes a function that loses the device, to be called from any thread once its grains are
   /// saved.
@@ -36,11 +47,22 @@ public:
   /// All but what concerns grains.
   void count(messages::device_statistics& sheet) const;
 
+  // What the devices of a node say, by its incarnation.
+  void on_note(std::uint64_t node, messages::exchange_note note);
+  void on_peer_lost(std::uint64_t node, const error& cause);
+
+  // For `actor_ref::submit`.
+  void admit(net::job_id id, messages::event_id event, net::channel::reply_handler respond);
+  void cancel(net::job_id id) { context_.events.stop_watching(id); }
+
 private:
   friend device_port;
 
   void drain(const std::shared_ptr<device_port>& port);
   void resume(std::uint64_t session, const std::function<void()>& task);
+  void run(const std::function<void()>& task);
+  /// Advances the sessions that have been woken, and sends what they have to say to other devices.
+  void move_on();
   void retire(const std::string& reason);
   void evict_grains(const std::string& reason, std::chrono::steady_clock::time_point deadline,
                     bool may_be_more);
@@ -71,7 +93,7 @@ public:
   void flush();
 
   /// Ends the client's session; later commands are dropped.
-  void close();
+  void close(error cause);
 
 private:
   friend device_grain;
@@ -86,7 +108,7 @@ private:
   std::vector<messages::command> commands_;
   /// The grain has been told of `commands_`.
   bool announced_ = false;
-  bool closed_ = false;
+  std::optional<error> closed_by_;
 };
 
 } // namespace gpubridge::actors

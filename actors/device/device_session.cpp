@@ -19,16 +19,25 @@ std::optional<messages::reply_body> reply_for(const eventually<T>& state, OnRead
 } // namespace
 
 device_session::device_session(device_context& device, std::shared_ptr<net::link> client,
-                               const resumer& resume, client_kind kind)
+                               std::uint64_t number, const resumer& resume, client_kind kind)
     : client_(std::move(client)), kind_(kind),
-      context_{device, *client_, resume, resource_table(device, resume, kind)} {}
+      context_{device, *client_, number, resume, resource_table(device, resume, kind)} {}
 
 device_session::~device_session() {
-  unsettled_.merge(settled_);
-  for (const auto& [token, buffer] : unsettled_) {
+  for (const auto& token : unsettled_) {
     context_.device.shares.settle(
         token,
         fail(errc::stale_handle, "the client that shared the buffer went before it was ready"));
+  }
+}
+
+void device_session::close(const error& cause) {
+  for (const auto& [id, queue] : queues_) {
+    queue->let_others_down(cause);
+  }
+  for (auto& [id, event] : std::exchange(context_.events, {})) {
+    event->settle(fail(cause));
+    context_.device.events.remember(std::move(event));
   }
 }
 
@@ -97,7 +106,7 @@ void device_session::handle(messages::enqueue command) {
 }
 
 void device_session::handle(const messages::open_queue& command) {
-  if (context_.device.is_draining && kind_ != client_kind::grains) {
+  if (context_.device.is_draining && kind_ != client_kind::grains && !command.is_helper) {
     return;
   }
   if (auto& queue = queues_[command.queue]; !queue) {
@@ -139,23 +148,37 @@ void device_session::handle(const messages::await_resource& command) {
 }
 
 void device_session::handle(const messages::offer_share& command) {
-  unsettled_[command.token] = context_.resources.find<buffer_record>(command.buffer);
+  unsettled_.insert(command.token);
   context_.device.shares.offer(command.token, command.keep_for);
+  const auto filled = context_.event(command.filled);
+  keep_trying([this, filled, token = command.token,
+               buffer = context_.resources.find<buffer_record>(command.buffer)] {
+    const auto& outcome = filled->outcome();
+    if (!outcome) {
+      return false;
+    }
+    auto memory = *outcome ? context_.resources.resolve(buffer) : fail(outcome->error());
+    if (memory) {
+      unsettled_.erase(token);
+      context_.device.shares.settle(token, std::move(*memory));
+    }
+    return memory.has_value();
+  });
+  filled->listen([this, resume = context_.resume, wait = last_wait_] {
+    resume([this, wait] { context_.resources.wake({waiter_id::kind::other, wait}); });
+  });
 }
 
-void device_session::handle(messages::settle_share command) {
-  if (auto share = unsettled_.extract(command.token); share && command.failure) {
-    context_.device.shares.settle(command.token, fail(std::move(*command.failure)));
-  } else if (settled_.insert(std::move(share)).inserted) {
-    keep_trying([this, token = command.token] {
-      auto memory = context_.resources.resolve(settled_.at(token));
-      if (memory) {
-        settled_.erase(token);
-        context_.device.shares.settle(token, std::move(*memory));
-      }
-      return memory.has_value();
-    });
-  }
+void device_session::handle(const messages::settle_event& command) {
+  const auto event = context_.event(command.event);
+  event->settle(command.failure ? fail(*command.failure) : result<void>());
+}
+
+void device_session::handle(const messages::query_rounds& command) {
+  answer_when_ready(command.request,
+                    [loop = context_.resources.find<loop_record>(command.counter)] {
+                      return messages::round_count{loop ? loop->completed : 0};
+                    });
 }
 
 void device_session::handle(const messages::query_memory& command) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "actors/device/command_queue.hpp"
@@ -12,14 +12,18 @@ namespace gpubridge::actors {
 /// memory.
 class device_session {
 public:
-  device_session(device_context& device, std::shared_ptr<net::link> client, const resumer& resume,
-                 client_kind kind);
+  /// `resume` drops its tasks once the session has gone.
+  device_session(device_context& device, std::shared_ptr<net::link> client, std::uint64_t number,
+                 const resumer& resume, client_kind kind);
 
   device_session(const device_session&) = delete;
   device_session& operator=(const device_session&) = delete;
   ~device_session();
 
   void accept(messages::command command);
+
+  /// Before it is destroyed: tells all that depend on its work why that will not end.
+  void close(const error& cause);
 
   /// Moves on whatever has become ready.
   void advance();
@@ -42,7 +46,9 @@ private:
   void handle(const messages::release& command);
   void handle(const messages::await_resource& command);
   void handle(const messages::offer_share& command);
-  void handle(messages::settle_share command);
+  void handle(const messages::settle_event& command);
+  void handle(const messages::drop_event& command) { context_.events.erase(command.event); }
+  void handle(const messages::query_rounds& command);
   void handle(const messages::query_memory& command);
   probe probe_for(const messages::await_resource& command);
   void keep_trying(attempt next);
@@ -56,9 +62,8 @@ private:
   /// By the number of their `waiter_id`.
   std::unordered_map<std::uint64_t, attempt> waits_;
   std::uint64_t last_wait_ = 0;
-  /// Buffers on offer to other clients, until their work is done, and then until they exist.
-  std::map<messages::share_token, std::shared_ptr<buffer_record>> unsettled_;
-  std::map<messages::share_token, std::shared_ptr<buffer_record>> settled_;
+  /// Of the buffers on offer to other clients, until their work is done and they exist.
+  std::set<messages::share_token> unsettled_;
 };
 
 } // namespace gpubridge::actors

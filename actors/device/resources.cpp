@@ -184,6 +184,12 @@ void resource_table::define(messages::define_list command) {
   records_[command.list] = std::move(list);
 }
 
+std::shared_ptr<loop_record> resource_table::define_loop(messages::resource_id id) {
+  auto loop = std::make_shared<loop_record>();
+  records_[id] = loop;
+  return loop;
+}
+
 void resource_table::define(const messages::adopt_share& command) {
   const auto buffer =
       std::make_shared<buffer_record>(buffer_record{.is_never_allocated = true, .requested = true});

@@ -11,10 +11,13 @@
 #include <gpubridge/limits.hpp>
 
 #include "actors/compile/code_source.hpp"
+#include "actors/device/event_table.hpp"
 #include "actors/device/eviction_hook.hpp"
 #include "actors/device/memory_account.hpp"
 #include "actors/device/share_table.hpp"
 #include "actors/device/variable_targets.hpp"
+#include "actors/transfer/exchange_table.hpp"
+#include "actors/transfer/file_agent.hpp"
 #include "gpu/compiler/cache/lru_cache.hpp"
 #include "gpu/device.hpp"
 #include "messages/commands.hpp"
@@ -37,6 +40,13 @@ struct device_context {
   gpu::compiler::lru_cache<std::shared_ptr<gpu::loaded_code>> loaded;
   share_table shares;
   trace_collector& traces;
+  net::actor_ref<file_agent> files;
+  exchange_table exchanges;
+  event_table events{};
+  /// The numbers of the sessions that have something to move on.
+  os::ring<std::uint64_t> woken_sessions{};
+  /// The `gpu::wait_operation`s that the back end has.
+  std::size_t waits_on_device = 0;
   /// Only the counts that grow.
   messages::device_statistics counted{};
   /// Only the node's own grains may open queues.
@@ -45,14 +55,6 @@ struct device_context {
 
 /// All the grains of a node are one client of its devices.
 enum class client_kind : std::uint8_t { grains, other };
-
-/// Has the grain run a task for one client, and then look at what that client waits for. Callable
-/// from any thread; the task is dropped if the client has gone.
-using resumer = std::function<void(std::function<void()>)>;
-
-/// Empty while the answer is on its way.
-template <class T>
-using eventually = std::optional<result<T>>;
 
 /// Something of one client's that may have to wait for a record. With thousands of them, looking at
 /// each whenever any record changes would take all the time.
@@ -135,11 +137,18 @@ struct bound_step {
   /// In the order in which the step names them, and then those that it reaches through tables.
   std::vector<std::shared_ptr<buffer_record>> buffers{};
   /// Set by `prepare` where the step's outcome matters to a record.
-  std::function<void(bool has_succeeded)> on_end{};
+  std::function<void(const result<void>&)> on_end{};
 };
 
 struct list_record {
   std::vector<std::pair<bound_step, std::vector<messages::slot_use>>> steps;
+};
+
+struct loop_record {
+  /// The one that is being given to the device, from 0.
+  std::uint64_t round = 0;
+  /// As `round_count`.
+  std::uint64_t completed = 0;
 };
 
 struct loaded_kernel {
@@ -168,6 +177,7 @@ public:
   void define(messages::define_variable command);
   void define(messages::define_list command);
   void define(const messages::adopt_share& command);
+  std::shared_ptr<loop_record> define_loop(messages::resource_id id);
   void release(messages::resource_id id) { records_.erase(id); }
 
   memory_statistics statistics() const { return account_.statistics(); }
@@ -245,7 +255,8 @@ private:
   std::unordered_map<messages::resource_id, std::weak_ptr<program_record>> revisable_;
   std::unordered_map<messages::resource_id,
                      std::variant<std::shared_ptr<buffer_record>, std::shared_ptr<program_record>,
-                                  std::shared_ptr<kernel_record>, std::shared_ptr<list_record>>>
+                                  std::shared_ptr<kernel_record>, std::shared_ptr<list_record>,
+                                  std::shared_ptr<loop_record>>>
       records_;
 };
 

@@ -20,7 +20,6 @@ namespace {
 using namespace messages;
 
 using prepared = result<std::optional<gpu::operation>>;
-using memories = std::vector<std::shared_ptr<gpu::memory>>;
 
 constexpr std::size_t max_pattern_bytes = 4096;
 
@@ -49,6 +48,10 @@ void for_each_range(const queue_step& step, Visit visit) {
   } else if (const auto* assign = std::get_if<assign_step>(&step)) {
     visit(assign->to);
     std::ranges::for_each(assign->pointers, std::ref(visit), &pointer_use::target);
+  } else if (const auto* load = std::get_if<load_step>(&step)) {
+    visit(load->to);
+  } else if (const auto* own = exchange_in(step); own != nullptr && own->part) {
+    std::ranges::for_each(own->part->ranges, std::ref(visit));
   }
 }
 
@@ -220,8 +223,8 @@ prepared prepare_assign(assign_step& assign, bound_step& bound, memories& memory
     }
     const auto number = to.program->targets.begin(memory[0]->address() + assign.to.offset, size,
                                                   {memory.begin() + 1, memory.end()});
-    bound.on_end = [program = to.program, number](bool has_succeeded) {
-      program->targets.end(number, has_succeeded);
+    bound.on_end = [program = to.program, number](const result<void>& outcome) {
+      program->targets.end(number, outcome.has_value());
     };
   }
   return gpu::write_operation{std::move(memory[0]), assign.to.offset,
@@ -295,6 +298,13 @@ prepared prepare_launch(launch_step& launch, loaded_kernel kernel, memories& mem
                                std::move(memory)};
 }
 
+} // namespace
+
+const exchange_step* exchange_in(const queue_step& step) {
+  const auto* const repeat = std::get_if<repeat_step>(&step);
+  return repeat != nullptr ? &repeat->vote : std::get_if<exchange_step>(&step);
+}
+
 eventually<memories> resolve_buffers(const bound_step& bound, resource_table& resources) {
   memories memory;
   memory.reserve(bound.buffers.size());
@@ -313,8 +323,6 @@ eventually<memories> resolve_buffers(const bound_step& bound, resource_table& re
   return check_ranges(bound.step, memory).map([&] { return std::move(memory); });
 }
 
-} // namespace
-
 bound_step bind_step(queue_step step, const resource_table& resources) {
   bound_step bound{std::move(step)};
   if (const auto* launch = std::get_if<launch_step>(&bound.step)) {
@@ -330,12 +338,14 @@ bound_step bind_step(queue_step step, const resource_table& resources) {
   return bound;
 }
 
-result<bound_step> instantiate(const list_record& list, std::size_t index, const bytes& scalars) {
+result<bound_step> instantiate(const list_record& list, std::size_t index, const bytes& scalars,
+                               bool is_in_loop) {
   auto [bound, slots] = list.steps[index];
   if (!std::holds_alternative<launch_step>(bound.step) &&
       !std::holds_alternative<copy_step>(bound.step) &&
-      !std::holds_alternative<fill_step>(bound.step)) {
-    return fail(errc::protocol, "a command list holds only launches, copies and fills");
+      !std::holds_alternative<fill_step>(bound.step) &&
+      !(is_in_loop && std::holds_alternative<exchange_step>(bound.step))) {
+    return fail(errc::protocol, "a command list cannot hold such a step");
   }
   auto* values = values_of(bound.step);
   for (const auto [from, to, size] : slots) {

@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include "client/arrays/reduction/tile_pass.hpp"
-#include "client/hosting/hosting.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
 
@@ -83,16 +82,6 @@ any_kernel kernel_family::operator[](const std::string& entry) const {
            entry + text_, entry,
            [this] { return library_source(std::string(array_kernels_text()) + text_); }),
        nullptr});
-}
-
-any_kernel hosting::combine_kernel(const cluster& client, dtype type, messages::combiner op) {
-  const auto* name = op == messages::combiner::min ? "least" : "greatest";
-  return kernel_family(
-      client,
-      types_text({type}) +
-          entry_text("combine(void* own, const void* other, u64 count)",
-                     fmt::format("combine_into<operation::{}>((in*)own, (const in*)other, count);",
-                                 op == messages::combiner::sum ? "sum" : name)))["combine"];
 }
 
 any_kernel map_kernel(const cluster& owner, const element& in, const element& out,

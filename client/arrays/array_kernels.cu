@@ -34,19 +34,6 @@ __device__ void store(stored_bfloat16& to, T value) {
   to.bits = wide != wide ? 0x7fc0 : (bits + 0x7fff + (bits >> 16U & 1)) >> 16U;
 }
 
-template <operation Op, class Stored>
-__device__ void combine_into(Stored* own, const Stored* other, u64 count) {
-  if (const u64 i = thread_index(); i < count) {
-    const auto a = value_of(own[i]);
-    const auto b = value_of(other[i]);
-    if constexpr (Op == operation::sum) {
-      store(own[i], a + b);
-    } else {
-      store(own[i], choosing < decltype(a), Op == operation::greatest > ::beats(b, a) ? b : a);
-    }
-  }
-}
-
 // These two have their counterparts in array_kernels.hpp.
 constexpr unsigned fold_threads = 128;
 constexpr unsigned run_length = 32;

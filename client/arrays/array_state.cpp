@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "client/async/relay.hpp"
+#include "client/queues/event_state.hpp"
 #include "client/session/cluster_state.hpp"
 
 namespace gpubridge::client {
@@ -14,43 +15,55 @@ namespace {
 /// A loop that maps an array again and again would otherwise keep all its past.
 constexpr unsigned max_recipe_depth = 64;
 
-/// Puts what `user` is given next in order with the work on some shards.
+/// Puts what `user` is given while this lasts in order with the work on some shards. A shard that
+/// may have been half written fails for good.
 class loan {
 public:
-  loan(const queue& user, std::span<const shard> parts) : user_(user) {
-    // All the barriers before any hold, or two threads could each wait for the other's.
-    for (const auto& part : parts) {
-      user.wait(part.queue.barrier());
-      buffers.push_back(part.data);
+  loan(const queue& user, std::span<const shard> parts, std::span<const array_use> uses = {})
+      : user_(*handle_access::state(user)) {
+    // At one moment, or two threads could each wait for the other's loan.
+    std::vector<std::shared_ptr<event_state>> starts;
+    std::vector<queue_state> owners;
+    std::vector<queued_step> holds;
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      const auto& owner = owners.emplace_back(*handle_access::state(parts[index].queue));
+      const bool is_written = index < uses.size() && uses[index].is_written;
+      holds.push_back(step_to_await(owner, end_,
+                                    is_written ? messages::wait_rule::unknown_outcome
+                                               : messages::wait_rule::no_failure));
+      starts.push_back(std::make_shared<event_state>(owner.device));
+      buffers.push_back(parts[index].data);
     }
-    for (const auto& part : parts) {
-      releases_.push_back(handle_access::state(part.queue)->hold());
-      // A loss during the loan is the user's to report, so this queue needs no warning of its own.
-      handle_access::state(part.queue)->update([](queue_flow& flow) {
-        flow.pass_on_when_done([](const result<void>&) {});
-      });
+    change_together(owners, [&] {
+      for (std::size_t index = 0; index < owners.size(); ++index) {
+        starts[index]->follow(owners[index].flow);
+      }
+      for (std::size_t index = 0; index < owners.size(); ++index) {
+        owners[index].flow->push(std::move(holds[index]));
+        // A loss during the loan is the user's to report, so this queue needs no warning of its
+        // own.
+        owners[index].flow->pass_on_when_done([](const result<void>&) {});
+      }
+    });
+    for (const auto& start : starts) {
+      user_.push(step_to_await(user_, start));
     }
   }
 
-  /// A shard that may have been half written fails for good.
-  void end(std::span<const array_use> uses = {}) {
-    const auto point = handle_access::state(user_.barrier());
-    for (std::size_t index = 0; index < releases_.size(); ++index) {
-      point->when_reached([release = std::move(releases_[index]),
-                           is_written = index < uses.size() &&
-                                        uses[index].is_written](const result<void>& outcome) {
-        release(is_written && !outcome && outcome.error().work == outcome::unknown
-                    ? outcome
-                    : result<void>());
-      });
+  loan(const loan&) = delete;
+  loan& operator=(const loan&) = delete;
+
+  ~loan() {
+    if (!buffers.empty()) {
+      user_.append([this](queue_flow&) { end_->follow(user_.flow); });
     }
   }
 
   std::vector<any_buffer> buffers;
 
 private:
-  const queue& user_;
-  std::vector<waiter> releases_;
+  const queue_state& user_;
+  const std::shared_ptr<event_state> end_ = std::make_shared<event_state>(user_.device);
 };
 
 error lost_shard(const partition::slot& place, const error& cause) {
@@ -80,12 +93,10 @@ void attempt(const std::shared_ptr<const shard_job>& job, std::size_t index,
     parts.push_back(use.array->piece_at(index, place));
   }
   const auto beside = place.where.queue();
-  loan borrowed(beside, parts);
-  auto downloads = job->work({beside, index, place, borrowed.buffers});
+  auto downloads = job->work({beside, index, place, loan(beside, parts, job->uses).buffers});
   if (downloads.empty()) {
     downloads.push_back(beside.flush().transform([] { return bytes(); }));
   }
-  borrowed.end(job->uses);
   done.await(when_all(std::move(downloads)),
              [job, index, done, moves, place](result<std::vector<bytes>> outcome) {
                if (outcome || moves == max_moves ||
@@ -176,9 +187,7 @@ shard array_state::build(const recipe& steps, const queue& commands, std::size_t
       return {commands, into, place.first_row * row_length};
     }
   }
-  loan borrowed(commands, parts);
-  steps.make({commands, index, place, borrowed.buffers}, into);
-  borrowed.end();
+  steps.make({commands, index, place, loan(commands, parts).buffers}, into);
   return {commands, into, place.first_row * row_length};
 }
 

@@ -10,7 +10,7 @@
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/arrays/replica_set.hpp"
 #include "client/async/relay.hpp"
-#include "client/queues/sharing.hpp"
+#include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
 
 namespace gpubridge {
@@ -62,23 +62,18 @@ array_ptr or_failed(result<array_ptr> made, const cluster& owner, client::array_
 /// What each shard of a file held when it was first read, and so must hold whenever it is again.
 class shard_checksums {
 public:
-  explicit shard_checksums(std::string path) : path_(std::move(path)) {}
-
-  result<void> check(std::size_t shard, messages::reply_body reply) {
-    const auto loaded = net::reply_as<messages::loaded_rows>(std::move(reply));
-    if (!loaded) {
-      return fail(loaded.error());
-    }
+  std::optional<std::uint64_t> of(std::size_t shard) {
     const std::scoped_lock lock(mutex_);
-    if (first_.try_emplace(shard, loaded->checksum).first->second != loaded->checksum) {
-      return fail(errc::corrupt,
-                  path_ + " has changed since it was loaded, or differs between the nodes");
-    }
-    return {};
+    const auto found = first_.find(shard);
+    return found != first_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void note(std::size_t shard, std::uint64_t checksum) {
+    const std::scoped_lock lock(mutex_);
+    first_.try_emplace(shard, checksum);
   }
 
 private:
-  const std::string path_;
   std::mutex mutex_;
   std::map<std::size_t, std::uint64_t> first_;
 };
@@ -106,16 +101,21 @@ result<array_ptr> load_from(const cluster& owner, const std::string& path, shard
                  false)
       .map([&](layout_ptr layout) {
         const auto read = [path, rows_in_row, fingerprint = facts.fingerprint,
-                           checksums = std::make_shared<shard_checksums>(path)](
+                           checksums = std::make_shared<shard_checksums>()](
                               const shard_view& view, const any_buffer& into) {
-          const auto request = [&](std::span<const shared_buffer> claims) {
-            return messages::load_rows{claims[0], path, fingerprint,
-                                       view.place.first_row * rows_in_row};
-          };
-          std::make_shared<client::node_step>(
-              std::vector{into}, request,
-              std::bind_front(&shard_checksums::check, checksums, view.index))
-              ->enqueue(*handle_access::state(view.commands));
+          const auto& commands = *handle_access::state(view.commands);
+          const auto found = std::make_shared<std::uint64_t>();
+          client::step_builder step(*commands.device);
+          step.enqueue(commands, messages::load_step{step.range_of(into), path, fingerprint,
+                                                     view.place.first_row * rows_in_row,
+                                                     checksums->of(view.index), found});
+          commands.update([&](client::queue_flow& flow) {
+            flow.pass_on_when_done([checksums, found, shard = view.index](const auto& outcome) {
+              if (outcome) {
+                checksums->note(shard, *found);
+              }
+            });
+          });
         };
         return array_state::create(owner, std::move(layout), shape, {}, read, true);
       });

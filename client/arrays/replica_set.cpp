@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "client/session/device_state.hpp"
+#include "client/queues/event_state.hpp"
 #include "client/session/handle_access.hpp"
 
 namespace gpubridge::client {
@@ -61,15 +61,16 @@ member replica_set::copy_to(const device& where) {
   const auto commands = where.queue();
   member made{commands, commands.allocate(type_, count_)};
   if (sound.empty()) {
-    handle_access::state(first.queue.barrier())
-        ->when_reached([release = handle_access::state(commands)->hold()](result<void> outcome) {
-          const auto cause =
-              outcome ? error{errc::node_lost, "its node has gone", {}} : outcome.error();
-          release(is_loss(cause.code)
-                      ? fail(errc::shard_lost,
-                             "every copy of a replicated array is lost: " + to_string(cause))
-                      : fail(cause));
-        });
+    const auto verdict = std::make_shared<event_state>(handle_access::state(commands)->device);
+    commands.wait(event({verdict, nullptr}));
+    handle_access::state(first.queue.barrier())->when_reached([verdict](result<void> outcome) {
+      const auto cause =
+          outcome ? error{errc::node_lost, "its node has gone", {}} : outcome.error();
+      verdict->settle(is_loss(cause.code)
+                          ? fail(errc::shard_lost,
+                                 "every copy of a replicated array is lost: " + to_string(cause))
+                          : fail(cause));
+    });
     return made;
   }
   commands.wait(sound.front().queue.barrier());

@@ -17,7 +17,7 @@ using client::shard_results;
 using client::shard_view;
 using client::tile_bytes;
 
-/// A shard's bytes before its first whole tile, the partials of its tiles, and its bytes after
+/// A shard's bytes before its first whole tile, the subtrees of its tiles, and its bytes after
 /// them.
 std::vector<future<bytes>> reduce_shard(const client::tile_pass& pass, const shard_view& view,
                                         std::uint64_t row_bytes, bool is_last) {
@@ -33,9 +33,11 @@ std::vector<future<bytes>> reduce_shard(const client::tile_pass& pass, const sha
   };
   std::vector<future<bytes>> parts;
   parts.push_back(fetch(0, head));
-  parts.push_back(body != 0 || data.size_bytes() == 0
-                      ? pass.run(view.commands, data.slice_bytes(head, body))
-                      : future<bytes>(bytes()));
+  parts.push_back(
+      body != 0 || data.size_bytes() == 0
+          ? pass.run_and_combine(view.commands, data.slice_bytes(head, body),
+                                 ((view.place.first_row * row_bytes) + head) / tile_bytes)
+          : future<bytes>(bytes()));
   parts.push_back(fetch(head + body, tail));
   return parts;
 }
@@ -45,7 +47,7 @@ struct tile_list {
   explicit tile_list(const shard_results& shards) {
     for (const auto& parts : shards) {
       add_fragment(parts[0]);
-      const auto own = detail::values_in<client::partial>(parts[1]);
+      const auto own = detail::values_in<client::subtree>(parts[1]);
       partials.insert(partials.end(), own.begin(), own.end());
       add_fragment(parts[2]);
     }
@@ -59,7 +61,7 @@ struct tile_list {
     split_tiles.insert(split_tiles.end(), fragment.begin(), fragment.end());
   }
 
-  std::vector<client::partial> partials;
+  std::vector<client::subtree> partials;
   std::vector<std::size_t> gaps;
   bytes split_tiles;
 };
@@ -173,9 +175,11 @@ future<scalar> any_sharded::reduce(reduce_op op, const std::string& map) const {
             [tiles = std::move(tiles), combiner = fresh, count](const bytes& joined) mutable {
               for (auto gap = tiles.gaps.begin();
                    const auto& each : detail::values_in<client::partial>(joined)) {
-                tiles.partials[*gap++] = each;
+                tiles.partials[*gap++].combined = each;
               }
-              combiner.add(tiles.partials);
+              for (const auto& each : tiles.partials) {
+                combiner.add(each);
+              }
               return combiner.finish(count);
             });
       });

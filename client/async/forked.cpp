@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include <gpubridge/collective.hpp>
 #include <gpubridge/stream.hpp>
 
 #include "client/session/handle_access.hpp"
@@ -30,7 +31,7 @@ auto states_on(const cluster& nodes) {
       states_of(nodes, commands.device(), commands, commands.allocate<int>(0), commands.barrier(),
                 code, code.entry("none"), nodes.scatter<std::uint8_t>({}),
                 nodes.replicate<std::uint8_t>({}), nodes.reducer(dtype::u8, reduce_op::sum),
-                nodes.grain("forked", ""),
+                nodes.grain("forked", ""), record({&commands, 1}, [](const group_recorder&) {}),
                 pipeline<std::uint8_t>(nodes).into([](const std::vector<std::uint8_t>&) {})),
       std::tuple(failed_trace(forked_error())));
 }
@@ -57,6 +58,7 @@ template const std::shared_ptr<cluster_state>& forked_state();
 template const std::shared_ptr<device_state>& forked_state();
 template const std::shared_ptr<event_state>& forked_state();
 template const std::shared_ptr<grain_route>& forked_state();
+template const std::shared_ptr<group_list_state>& forked_state();
 template const std::shared_ptr<kernel_state>& forked_state();
 template const std::shared_ptr<program_state>& forked_state();
 template const std::shared_ptr<queue_state>& forked_state();

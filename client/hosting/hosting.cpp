@@ -15,11 +15,6 @@ device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t
       {handle_access::state(client)->device_at(incarnation, index), handle_access::anchor(client)});
 }
 
-future<messages::reply_body> ask(const cluster& client, const node_info& node,
-                                 messages::request_body request) {
-  return handle_access::state(client)->connection_to(node)->ask(std::move(request));
-}
-
 std::uint64_t open_work(const cluster& client) {
   auto& state = *handle_access::state(client);
   // In this order, as a stream's sink may send a call just before the stream ends.
@@ -152,11 +147,6 @@ future<void> passed(const queue& commands) {
 
 void bring_failure_into_sight(const queue& commands) {
   handle_access::state(commands)->flow->note_failure_seen();
-}
-
-future<void> ended(const queue& commands) {
-  return handle_access::anchored(commands.flush(), nullptr)
-      .within(std::chrono::milliseconds::max());
 }
 
 } // namespace gpubridge::client::hosting

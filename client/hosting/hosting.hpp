@@ -18,8 +18,6 @@ namespace gpubridge::client::hosting {
 // The cluster.
 
 device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t index);
-future<messages::reply_body> ask(const cluster& client, const node_info& node,
-                                 messages::request_body request);
 /// The same client, whose calls to grains are those of another caller: they have their own order,
 /// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
 cluster as_caller(const cluster& client, std::size_t caller);
@@ -37,8 +35,6 @@ void close(const cluster& client);
 
 // Kernels.
 
-/// `(own, other, count)`
-any_kernel combine_kernel(const cluster& client, dtype type, messages::combiner op);
 /// Compiles it for that device, without loading it.
 future<kernel_info> describe(const any_kernel& code, const device& where);
 
@@ -78,7 +74,5 @@ bool is_only_handle(const queue& commands);
 /// Like a flush, but it brings no failure into sight.
 future<void> passed(const queue& commands);
 void bring_failure_into_sight(const queue& commands);
-/// Like a flush, but it has no deadline and does not keep the client running.
-future<void> ended(const queue& commands);
 
 } // namespace gpubridge::client::hosting

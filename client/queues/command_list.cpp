@@ -2,40 +2,43 @@
 
 #include <fmt/core.h>
 
-#include "client/queues/step_builder.hpp"
+#include "client/queues/recording.hpp"
 #include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
 namespace client {
 
-class recording {
-public:
-  explicit recording(device_state& device) : builder(device) {}
+namespace {
 
-  /// `value_bytes` is what its arguments take on the wire.
-  void add(messages::recorded_step step, std::size_t value_bytes) {
-    size_bytes_ += step_overhead_bytes + value_bytes;
-    if (size_bytes_ <= max_size_bytes) {
-      steps.push_back(std::move(step));
-    } else {
-      builder.refuse({errc::limit_exceeded,
-                      fmt::format("a command list is over its limit of {} bytes after {} commands",
-                                  max_size_bytes, steps.size()),
-                      {}});
-    }
+/// The list travels as one message.
+constexpr std::size_t max_list_bytes = std::size_t{16} << 20U;
+constexpr std::size_t step_overhead_bytes = 128;
+
+} // namespace
+
+void recording::add(messages::recorded_step step, std::size_t value_bytes) {
+  if (has_room_for(value_bytes)) {
+    steps.push_back(std::move(step));
   }
+}
 
-  step_builder builder;
-  std::vector<messages::recorded_step> steps;
+bool recording::has_room_for(std::size_t value_bytes) {
+  size_bytes_ += step_overhead_bytes + value_bytes;
+  if (size_bytes_ > max_list_bytes) {
+    builder.refuse({errc::limit_exceeded,
+                    fmt::format("a command list is over its limit of {} bytes after {} commands",
+                                max_list_bytes, steps.size()),
+                    {}});
+  }
+  return size_bytes_ <= max_list_bytes;
+}
 
-private:
-  /// The list travels as one message.
-  static constexpr std::size_t max_size_bytes = std::size_t{16} << 20U;
-  static constexpr std::size_t step_overhead_bytes = 128;
-
-  std::size_t size_bytes_ = 0;
-};
+std::shared_ptr<remote_resource> recording::define() {
+  auto list = device_.new_resource();
+  list->send(messages::define_list{list->id(), std::move(steps)});
+  return list;
+}
 
 } // namespace client
 
@@ -81,9 +84,7 @@ device::record_with(const std::function<void(const recorder&)>& body) const {
   if (const auto& flaw = taken.builder.flaw()) {
     return {client::failed_resource(*flaw), keep()};
   }
-  auto list = state()->new_resource();
-  list->send(messages::define_list{list->id(), std::move(taken.steps)});
-  return {std::move(list), keep()};
+  return {taken.define(), keep()};
 }
 
 void queue::replay_with(const detail::handle<client::remote_resource>& list, bytes scalars) const {

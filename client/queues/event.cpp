@@ -1,21 +1,79 @@
 #include <gpubridge/queue.hpp>
 
-#include "client/queues/step_builder.hpp"
+#include "client/queues/event_state.hpp"
 #include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
-namespace {
+namespace client {
+
+event_state::~event_state() {
+  if (is_on_node_) {
+    device->node->wire().send(messages::device_command{device->index, messages::drop_event{id_}},
+                              net::urgency::deferred);
+  }
+}
+
+std::shared_ptr<event_state> event_state::mirror(const std::shared_ptr<event_state>& point,
+                                                 std::shared_ptr<device_state> where) {
+  auto made = std::make_shared<event_state>(std::move(where));
+  made->mention();
+  point->when_reached([made](const result<void>& outcome) { made->settle(outcome); });
+  return made;
+}
+
+void event_state::follow(const std::shared_ptr<queue_flow>& flow) {
+  source = flow;
+  const auto self = shared_from_this();
+  if (is_on_node_ || !flow->is_idle()) {
+    flow->push({messages::signal_step{mention()}, {self}});
+  }
+  flow->pass_on_when_done([self](const result<void>& outcome) {
+    // A queue that fails may never have sent the signal.
+    outcome ? self->reach(outcome) : self->settle(outcome);
+  });
+}
+
+void event_state::settle(const result<void>& outcome) {
+  if (is_on_node_) {
+    const messages::settle_event verdict{id_,
+                                         outcome ? std::nullopt : std::optional(outcome.error())};
+    device->node->wire().send(messages::device_command{device->index, verdict},
+                              net::urgency::immediate);
+  }
+  reach(outcome);
+}
+
+std::shared_ptr<event_state> barrier_in(const queue_state& queue) {
+  auto point = std::make_shared<event_state>(queue.device);
+  queue.append([&](queue_flow&) { point->follow(queue.flow); });
+  return point;
+}
+
+queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_state>& point,
+                          messages::wait_rule rule) {
+  queued_step made{messages::wait_step{0, rule}, {}, {point, rule}};
+  if (point->peek() != nullptr) {
+    return made; // It will not be sent.
+  }
+  // Another client's nodes may be in another cluster.
+  const auto named = point->device->client == queue.device->client
+                         ? point
+                         : event_state::mirror(point, queue.device);
+  auto& wait = std::get<messages::wait_step>(made.step);
+  wait.event = named->mention();
+  if (named->device != queue.device) {
+    wait.source = named->device->address();
+  }
+  made.ties.event = named;
+  named->when_reached(queue.waker());
+  return made;
+}
+
+} // namespace client
 
 using client::event_state;
 using client::handle_access;
-
-void reach_when_done(client::queue_flow& flow, std::shared_ptr<event_state> point) {
-  flow.pass_on_when_done(
-      [point = std::move(point)](const result<void>& outcome) { point->reach(outcome); });
-}
-
-} // namespace
 
 future<void> event::ready() const {
   const client::promise<void> reached;
@@ -44,27 +102,26 @@ future<std::chrono::nanoseconds> event::since(const event& earlier) const {
 }
 
 event queue::barrier() const {
-  const auto point = std::make_shared<event_state>(*state(), nullptr);
-  state()->append([&](client::queue_flow& flow) { reach_when_done(flow, point); });
-  return event({point, keep()});
+  return event({client::barrier_in(*state()), keep()});
 }
 
 event queue::timestamp() const {
   const auto time_ns = std::make_shared<std::int64_t>();
-  const auto point = std::make_shared<event_state>(*state(), time_ns);
+  const auto point = std::make_shared<event_state>(state()->device);
+  point->time_ns = time_ns;
   state()->append([&](client::queue_flow& flow) {
     flow.push({messages::read_step{{.size_bytes = sizeof *time_ns},
                                    true,
                                    std::as_writable_bytes(std::span(time_ns.get(), 1)),
                                    time_ns},
                {}});
-    reach_when_done(flow, point);
+    point->follow(state()->flow);
   });
   return event({point, keep()});
 }
 
 void queue::wait(const event& point) const {
-  handle_access::state(point)->when_reached(state()->hold());
+  state()->push(client::step_to_await(*state(), handle_access::state(point)));
 }
 
 } // namespace gpubridge

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "client/hosting/queue_observer.hpp"
-#include "client/queues/sharing.hpp"
+#include "client/queues/group.hpp"
 #include "client/queues/step_builder.hpp"
 #include "client/session/handle_access.hpp"
 

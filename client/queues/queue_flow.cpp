@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
 
-constexpr traffic queue_window{1024, 4 * mebibyte};
+constexpr traffic queue_window{4096, 4 * mebibyte};
 constexpr traffic connection_window{16'384, 64 * mebibyte};
 /// Stays below the node's limits.
 constexpr traffic window_and_reserve{49'152, 160 * mebibyte};
@@ -52,31 +52,28 @@ bool flow_context::has_window() const {
   return is_within(in_flight, connection_window);
 }
 
-joint_failure::~joint_failure() {
-  if (warning_ && !warning_->empty()) {
-    os::log_warning(*warning_);
+const error* step_ties::failure() const {
+  if (const auto* reached = event ? event->peek() : nullptr;
+      reached != nullptr && messages::fails_waiter(rule, *reached)) {
+    return &reached->error();
   }
+  const auto* const failed = work ? work->failure.peek() : nullptr;
+  return failed != nullptr ? &failed->error() : nullptr;
 }
 
-void joint_failure::note(std::string warning) {
-  const std::scoped_lock lock(mutex_);
-  if (!warning_ || warning.empty()) {
-    warning_ = std::move(warning);
-  }
-}
-
-queue_flow::queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device)
-    : wire_(std::move(wire)), device_(device) {
-  wire_->send(messages::device_command{device_, messages::open_queue{id_}}, net::urgency::deferred);
+queue_flow::queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device, bool is_helper)
+    : wire_(std::move(wire)), device_(device), is_helper_(is_helper) {
+  wire_->send(messages::device_command{device_, messages::open_queue{id_, is_helper}},
+              net::urgency::deferred);
 }
 
 queue_flow::~queue_flow() {
   wire_->send(messages::device_command{device_, messages::release{id_}}, net::urgency::batched);
-  if (!failure_) {
+  if (!failure_ || is_helper_) {
     return;
   }
   const bool is_known = failure_seen_ || failure_passed_on_ || failure_->code == errc::cancelled;
-  joint_failure alone;
+  joint_work alone;
   (joint_ ? *joint_ : alone)
       .note(is_known
                 ? ""
@@ -93,26 +90,18 @@ bool queue_flow::has_room() const {
 }
 
 void queue_flow::push(queued_step next) {
-  if (!failure_ && !doomed_) {
+  // The others of a joint work must hear that it will not run.
+  if ((!failure_ && !doomed_) || next.ties.work) {
     backlog_bytes_ += host_bytes_of(next.step);
     backlog_.emplace_back(std::move(next));
   }
 }
 
-void queue_flow::push(std::shared_ptr<const gate> hold) {
-  if (!failure_ && !doomed_) {
-    backlog_.emplace_back(std::move(hold));
-  }
-}
-
-void queue_flow::push(remote_step next) {
-  backlog_.emplace_back(std::move(next));
-}
-
-void queue_flow::refuse(error cause, std::shared_ptr<joint_failure> joint) {
+void queue_flow::refuse(error cause, std::shared_ptr<joint_work> joint) {
   joint_ = joint_ ? joint_ : std::move(joint);
-  push(std::make_shared<const gate>(gate{fail(std::move(cause))}));
-  doomed_ = true;
+  if (!std::exchange(doomed_, true) && !failure_) {
+    backlog_.emplace_back(std::move(cause));
+  }
 }
 
 bool queue_flow::is_overfull(bool holds_data) const {
@@ -152,6 +141,9 @@ void queue_flow::pump(flow_context& shared) {
     abort(*std::exchange(cancel_cause_, std::nullopt), shared);
     failure_seen_ = true;
   }
+  if (!failure_) {
+    catch_up(shared);
+  }
   while (!failure_ && !backlog_.empty() && take_next(shared)) {
   }
   if (failure_) {
@@ -170,67 +162,50 @@ bool queue_flow::take_next(flow_context& shared) {
   auto& next = backlog_.front();
   if (auto* done = std::get_if<listener>(&next)) {
     mark(std::move(*done), shared);
-  } else if (const auto* hold = std::get_if<std::shared_ptr<const gate>>(&next)) {
-    if (!passes(**hold)) {
+  } else if (const auto* refusal = std::get_if<error>(&next)) {
+    fail_in_turn(*refusal);
+    return false;
+  } else if (auto& step = std::get<queued_step>(next); messages::is_joint(step.step)) {
+    if (!take_joint(step, shared)) {
       return false;
     }
-  } else if (auto* remote = std::get_if<remote_step>(&next)) {
-    if (!run(*remote, shared)) {
-      return false;
-    }
-  } else if (is_fenced(std::get<queued_step>(next), shared) ||
-             !is_within({sent_.size(), sent_bytes_}, queue_window)) {
+  } else if (!is_within({sent_.size(), sent_bytes_}, queue_window)) {
     return false;
   } else if (!is_within(shared.in_flight, sent_.empty() ? window_and_reserve : connection_window)) {
     if (!std::exchange(in_line_, true)) {
       shared.starved.push_back(id_);
     }
     return false;
-  } else if (!send_part(std::get<queued_step>(next), shared)) {
+  } else if (!send_part(step, shared)) {
     return true;
   }
   backlog_.pop_front();
   return true;
 }
 
-bool queue_flow::passes(const gate& hold) {
-  if (hold.verdict && !*hold.verdict && sent_.empty()) {
-    failure_ = hold.verdict->error();
-  }
-  return hold.verdict && *hold.verdict;
-}
-
-/// True when it has succeeded.
-bool queue_flow::run(remote_step& next, flow_context& shared) {
-  if (!sent_.empty()) {
+bool queue_flow::take_joint(queued_step& next, flow_context& shared) {
+  if (const auto* cause = next.ties.failure()) {
+    fail_in_turn(*cause);
     return false;
   }
-  if (next.start) {
-    shared.due.emplace_back(std::exchange(next.start, nullptr), result<void>{});
+  if (next.ties.event && next.ties.event->peek() != nullptr) {
+    return next.ties.failure() == nullptr; // It may have failed just now, and then wakes the queue.
   }
-  return passes(*next.end);
-}
-
-bool queue_flow::is_fenced(const queued_step& next, flow_context& shared) const {
-  if (shared.fences.empty()) {
+  const bool is_signal = std::holds_alternative<messages::signal_step>(next.step);
+  const bool has_window =
+      sent_.size() < queue_window.steps && shared.joint_steps_in_flight < connection_window.steps;
+  if (!has_window && !sent_.empty() && (!is_signal || has_just_signalled_)) {
     return false;
   }
-  // A replay does not name the buffers of its list.
-  auto found = std::holds_alternative<messages::replay_step>(next.step)
-                   ? std::ranges::max_element(shared.fences, {},
-                                              [](const auto& each) { return each.second.id; })
-                   : shared.fences.end();
-  for (auto used = next.uses.begin(); found == shared.fences.end() && used != next.uses.end();
-       ++used) {
-    found = shared.fences.find(used->get());
-  }
-  if (found == shared.fences.end()) {
-    return false;
-  }
-  if (auto& held = found->second.held_queues; held.empty() || held.back() != id_) {
-    held.push_back(id_);
-  }
+  send(std::move(next.step), {0, true, std::move(next.ties)}, shared);
+  has_just_signalled_ = is_signal;
   return true;
+}
+
+void queue_flow::fail_in_turn(const error& cause) {
+  if (sent_.empty()) {
+    failure_ = cause;
+  }
 }
 
 /// True when that was all of it.
@@ -239,7 +214,7 @@ bool queue_flow::send_part(queued_step& next, flow_context& shared) {
   const auto chunk = shared.in_flight.bytes < scarce_reserve_bytes ? whole_chunk : crumb_bytes;
   if (auto* write = std::get_if<messages::write_step>(&next.step)) {
     const auto count = std::min(chunk, write->data.size());
-    send(messages::write_step{write->to, write->data.slice(0, count)}, count, shared);
+    send(messages::write_step{write->to, write->data.slice(0, count)}, {count}, shared);
     write->data = write->data.slice(count, write->data.size() - count);
     advance(write->to, count);
     backlog_bytes_ -= count;
@@ -254,32 +229,37 @@ bool queue_flow::send_part(queued_step& next, flow_context& shared) {
     if (!wire_->in_process()) {
       reads_.push_back({part.destination, part.destination_owner});
     }
-    send(part, count, shared);
+    send(part, {count}, shared);
     read->destination = read->destination.subspan(count);
     advance(read->from, count);
     return read->destination.empty();
   }
+  if (const auto* load = std::get_if<messages::load_step>(&next.step)) {
+    reads_.push_back(
+        {std::as_writable_bytes(std::span(load->found_checksum.get(), 1)), load->found_checksum});
+  }
   const auto* values = messages::values_of(next.step);
   const auto size_bytes =
       values != nullptr ? values->size() + messages::pointer_use_bytes(next.step) : 0;
-  send(std::move(next.step), size_bytes, shared);
+  send(std::move(next.step), {size_bytes}, shared);
   return true;
 }
 
-void queue_flow::send(messages::queue_step step, std::uint64_t size_bytes, flow_context& shared) {
+void queue_flow::send(messages::queue_step step, sent_step record, flow_context& shared) {
   assert(!failure_);
+  // An idle device should start at once. While it works, later steps can gather.
+  const bool is_awaited = sent_.empty() && record.size_bytes < messages::chunk_bytes;
   // A large local chunk counts as half a window, so that the next is there when it ends.
-  const auto weight = std::min(size_bytes, queue_window.bytes / 2);
-  sent_.push_back(weight);
-  sent_bytes_ += weight;
-  ++shared.in_flight.steps;
-  shared.in_flight.bytes += weight;
+  record.size_bytes = std::min(record.size_bytes, queue_window.bytes / 2);
+  sent_bytes_ += record.size_bytes;
+  shared.in_flight.bytes += record.size_bytes;
+  ++(record.is_joint ? shared.joint_steps_in_flight : shared.in_flight.steps);
+  sent_.push_back(std::move(record));
+  has_just_signalled_ = false;
   if (std::exchange(owes_mark_, false) && !waiters_.empty()) {
     wire_->send(messages::device_command{device_, messages::enqueue{id_, messages::mark_step{}}},
                 net::urgency::deferred);
   }
-  // An idle device should start at once. While it works, later steps can gather.
-  const bool is_awaited = sent_.size() == 1 && size_bytes < messages::chunk_bytes;
   wire_->send(messages::device_command{device_, messages::enqueue{id_, std::move(step)}},
               is_awaited ? net::urgency::immediate : net::urgency::batched);
 }
@@ -321,28 +301,40 @@ void queue_flow::on_progress(const messages::queue_progress& report, flow_contex
     };
     shared.due.emplace_back(print, result<void>{});
   }
-  for (; completed_ < report.completed && !sent_.empty(); ++completed_) {
+  reported_ = std::max(reported_, report.completed);
+  passed_ = std::max(reported_, report.passed);
+  if (report.failure && !reported_failure_) {
+    reported_failure_ = std::make_unique<const error>(*report.failure);
+  }
+}
+
+void queue_flow::catch_up(flow_context& shared) {
+  const auto has_ended = [](const step_ties& ties) {
+    const auto* const reached = ties.event ? ties.event->peek() : nullptr;
+    return !ties.event || (reached != nullptr && !messages::fails_waiter(ties.rule, *reached));
+  };
+  while (completed_ < reported_ && !sent_.empty() && has_ended(sent_.front().ties)) {
     retire_front(shared);
   }
   for (; !waiters_.empty() && waiters_.front().first <= completed_; waiters_.pop_front()) {
     shared.due.emplace_back(std::move(waiters_.front().second.call), result<void>{});
   }
-  failure_ = report.failure;
+  if (reported_failure_ && (completed_ >= reported_ || sent_.empty())) {
+    failure_ = *reported_failure_;
+  } else if (const auto* cause = sent_.empty() ? nullptr : sent_.front().ties.failure()) {
+    abort(*cause, shared);
+  }
 }
 
 void queue_flow::retire_front(flow_context& shared) {
-  assert(shared.in_flight.steps >= sent_.size() && shared.in_flight.bytes >= sent_bytes_);
-  sent_bytes_ -= sent_.front();
-  shared.in_flight.bytes -= sent_.front();
-  --shared.in_flight.steps;
+  const auto& front = sent_.front();
+  auto& steps = front.is_joint ? shared.joint_steps_in_flight : shared.in_flight.steps;
+  assert(steps > 0 && shared.in_flight.bytes >= sent_bytes_);
+  --steps;
+  sent_bytes_ -= front.size_bytes;
+  shared.in_flight.bytes -= front.size_bytes;
   sent_.pop_front();
-}
-
-void queue_flow::call_off(remote_step& unfinished, flow_context& shared) {
-  joint_ = joint_ ? joint_ : unfinished.joint;
-  if (unfinished.call_off) {
-    shared.due.emplace_back(std::exchange(unfinished.call_off, nullptr), fail(*failure_));
-  }
+  ++completed_;
 }
 
 void queue_flow::abort(error cause, flow_context& shared) {
@@ -352,36 +344,38 @@ void queue_flow::abort(error cause, flow_context& shared) {
                 net::urgency::immediate);
   }
   shared.room_made = true;
-  if (auto* running = backlog_.empty() ? nullptr : std::get_if<remote_step>(&backlog_.front());
-      running != nullptr && !running->start && !running->end->verdict) {
-    call_off(*running, shared);
-    return; // Its verdict brings the queue back here.
+  const auto leave_unfinished = [this](const step_ties& ties) {
+    if (ties.work) {
+      joint_ = joint_ ? joint_ : ties.work;
+      calls_off_ += unfinished_.empty() ? 1 : 0;
+      unfinished_.push_back(ties.work);
+    }
+  };
+  for (; !sent_.empty(); retire_front(shared)) {
+    if (completed_ >= passed_) {
+      leave_unfinished(sent_.front().ties);
+    }
   }
-  const auto tell = [&](listener anyone) {
+  for (auto& unsent : std::exchange(backlog_, {})) {
+    if (auto* done = std::get_if<listener>(&unsent)) {
+      waiters_.emplace_back(0, std::move(*done));
+    } else if (const auto* step = std::get_if<queued_step>(&unsent)) {
+      leave_unfinished(step->ties);
+    }
+  }
+  for (auto& ready : std::exchange(room_waiters_, {})) {
+    waiters_.emplace_back(0, listener{std::move(ready)});
+  }
+  reads_.clear();
+  backlog_bytes_ = 0;
+  for (; calls_off_ == 0 && !waiters_.empty(); waiters_.pop_front()) {
+    auto& anyone = waiters_.front().second;
     failure_passed_on_ = true;
     if (anyone.is_owner) {
       note_failure_seen();
     }
     shared.due.emplace_back(std::move(anyone.call), fail(*failure_));
-  };
-  for (auto& [count, done] : std::exchange(waiters_, {})) {
-    tell(std::move(done));
   }
-  for (auto& unsent : std::exchange(backlog_, {})) {
-    if (auto* done = std::get_if<listener>(&unsent)) {
-      tell(std::move(*done));
-    } else if (auto* remote = std::get_if<remote_step>(&unsent)) {
-      call_off(*remote, shared);
-    }
-  }
-  for (auto& ready : std::exchange(room_waiters_, {})) {
-    tell({std::move(ready)});
-  }
-  while (!sent_.empty()) {
-    retire_front(shared);
-  }
-  reads_.clear();
-  backlog_bytes_ = 0;
 }
 
 } // namespace gpubridge::client

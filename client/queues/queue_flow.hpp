@@ -8,16 +8,13 @@
 // gigabytes, holds up no other. Stuck queues may fill the connection's window while they wait for
 // one more, so a queue with nothing in flight can send a step beyond it.
 //
-// Copies between devices, collectives and loads are `remote_step`s: an agent on a node runs them,
-// beside the queue. A queue that fails meanwhile calls the step off, and reports its failure only
-// when the step has ended. Until then the step's buffer is also fenced off from other queues.
+// Signals, waits and exchanges are steps like any other, but have a window of their own, which a
+// signal may always pass. shared_outcome.hpp says what the client does about them.
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,25 +22,16 @@
 #include <variant>
 #include <vector>
 
+#include "client/queues/shared_outcome.hpp"
 #include "cluster/transport/link.hpp"
 #include "os/ids.hpp"
 #include "os/ring.hpp"
 
 namespace gpubridge::client {
 
-using waiter = std::function<void(result<void>)>;
-
 struct traffic {
   std::uint64_t steps = 0;
   std::uint64_t bytes = 0;
-};
-
-/// Keeps commands from a buffer that remote steps may still write, though they are called off.
-struct fence {
-  std::uint64_t id = os::next_id();
-  unsigned writers = 0;
-  std::vector<messages::resource_id> held_queues;
-  std::vector<waiter> held_steps;
 };
 
 /// What the queues of one connection share.
@@ -51,65 +39,47 @@ struct flow_context {
   bool has_window() const;
 
   traffic in_flight;
+  /// These are not counted in that.
+  std::uint64_t joint_steps_in_flight = 0;
   /// The queues that wait for this window, in turn.
   os::ring<messages::resource_id> starved;
-  /// By the buffer, as in `queued_step::uses`.
-  std::map<const void*, fence> fences;
   /// To be called once the lock is released.
   std::vector<std::pair<waiter, result<void>>> due;
   /// Set when a full queue has drained enough to be worth waking its threads for.
   bool room_made = false;
 };
 
+/// What a step has to do with other queues.
+struct step_ties {
+  /// The step ends only when the client has heard of this.
+  std::shared_ptr<shared_outcome> event{};
+  messages::wait_rule rule = messages::wait_rule::any_failure;
+  std::shared_ptr<joint_work> work{};
+
+  /// Null unless one of those fails the step.
+  const error* failure() const;
+};
+
 struct queued_step {
   messages::queue_step step;
   /// The resources that it names, which are not released before it is sent.
   std::vector<std::shared_ptr<const void>> uses;
-};
-
-/// Holds a queue until it has a verdict. A failure fails the queue, after its earlier work.
-struct gate {
-  std::optional<result<void>> verdict;
-};
-
-/// One failure of several queues, as of a collective's. If the owner of none of them looked, it is
-/// logged once, after the last of them has gone.
-class joint_failure {
-public:
-  joint_failure() = default;
-  joint_failure(const joint_failure&) = delete;
-  joint_failure& operator=(const joint_failure&) = delete;
-  ~joint_failure();
-
-  /// From any thread. `warning` is empty if that queue's failure needs none.
-  void note(std::string warning);
-
-private:
-  std::mutex mutex_;
-  std::optional<std::string> warning_;
-};
-
-struct remote_step {
-  /// Called once the commands before it are done, unless the queue has failed.
-  waiter start;
-  /// Gets its verdict when it has ended, if it was started.
-  std::shared_ptr<const gate> end;
-  /// Hears of the queue's failure, if that comes before the step has succeeded.
-  waiter call_off;
-  std::shared_ptr<joint_failure> joint;
+  step_ties ties{};
 };
 
 class queue_flow {
 public:
-  /// Opens the queue on the node, until this is destroyed.
-  queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device);
+  /// Opens the queue on the node, until this is destroyed. A helper's failure is another queue's
+  /// to report.
+  queue_flow(std::shared_ptr<net::link> wire, std::uint32_t device, bool is_helper = false);
   queue_flow(const queue_flow&) = delete;
   queue_flow& operator=(const queue_flow&) = delete;
   ~queue_flow();
 
   messages::resource_id id() const { return id_; }
   std::uint32_t device() const { return device_; }
-  bool is_idle() const { return backlog_.empty() && sent_.empty(); }
+  bool is_helper() const { return is_helper_; }
+  bool is_idle() const { return backlog_.empty() && sent_.empty() && waiters_.empty(); }
   bool has_failed() const { return failure_.has_value(); }
   /// By the queue's owner, and not merely by what waits for the queue.
   bool was_failure_seen() const { return failure_seen_; }
@@ -119,10 +89,8 @@ public:
   bool has_room_for(bool holds_data) const;
 
   void push(queued_step next);
-  void push(std::shared_ptr<const gate> hold);
-  void push(remote_step next);
   /// Fails the queue once its earlier work is done.
-  void refuse(error cause, std::shared_ptr<joint_failure> joint = {});
+  void refuse(error cause, std::shared_ptr<joint_work> joint = {});
   /// For a caller that cannot wait for room, and so is allowed far more before it is refused.
   bool is_overfull(bool holds_data) const;
   void refuse_as_overfull();
@@ -141,13 +109,28 @@ public:
   void on_progress(const messages::queue_progress& report, flow_context& shared);
   void abort(error cause, flow_context& shared);
 
+  /// The joint work that its failure has left unfinished. Nobody hears of that failure until the
+  /// caller has called the work off, without the lock, and then said so.
+  std::vector<std::shared_ptr<joint_work>> take_unfinished() {
+    return std::exchange(unfinished_, {});
+  }
+  void note_called_off() { --calls_off_; }
+  const error& failure() const { return *failure_; }
+
 private:
   struct listener {
     waiter call;
     bool is_owner = true;
   };
 
-  using entry = std::variant<queued_step, std::shared_ptr<const gate>, listener, remote_step>;
+  /// An error fails the queue, after its earlier work.
+  using entry = std::variant<queued_step, listener, error>;
+
+  struct sent_step {
+    std::uint64_t size_bytes = 0;
+    bool is_joint = false;
+    step_ties ties{};
+  };
 
   struct pending_read {
     std::span<std::byte> destination;
@@ -155,26 +138,32 @@ private:
   };
 
   bool take_next(flow_context& shared);
-  bool passes(const gate& hold);
-  bool run(remote_step& next, flow_context& shared);
-  bool is_fenced(const queued_step& next, flow_context& shared) const;
-  void call_off(remote_step& unfinished, flow_context& shared);
+  bool take_joint(queued_step& next, flow_context& shared);
+  /// Fails the queue, if nothing is in flight.
+  void fail_in_turn(const error& cause);
+  void catch_up(flow_context& shared);
   bool send_part(queued_step& next, flow_context& shared);
-  void send(messages::queue_step step, std::uint64_t size_bytes, flow_context& shared);
+  void send(messages::queue_step step, sent_step record, flow_context& shared);
   void mark(listener done, flow_context& shared);
   void retire_front(flow_context& shared);
   bool has_room() const;
 
   const std::shared_ptr<net::link> wire_;
   const std::uint32_t device_;
+  const bool is_helper_;
   const messages::resource_id id_ = os::next_id();
 
   os::ring<entry> backlog_;
   std::uint64_t backlog_bytes_ = 0;
-  /// The bytes of each step that the node has and has not reported.
-  os::ring<std::uint64_t> sent_;
+  /// The steps that the node has, and that have not ended here.
+  os::ring<sent_step> sent_;
   std::uint64_t sent_bytes_ = 0;
   std::uint64_t completed_ = 0;
+  /// What the node has said, as in `queue_progress`.
+  std::uint64_t reported_ = 0;
+  std::uint64_t passed_ = 0;
+  std::unique_ptr<const error> reported_failure_;
+  bool has_just_signalled_ = false;
   os::ring<pending_read> reads_;
   /// Each with the count of completed steps that it waits for.
   os::ring<std::pair<std::uint64_t, listener>> waiters_;
@@ -191,7 +180,9 @@ private:
   std::optional<error> failure_;
   std::atomic<bool> failure_seen_ = false;
   bool failure_passed_on_ = false;
-  std::shared_ptr<joint_failure> joint_;
+  std::shared_ptr<joint_work> joint_;
+  std::vector<std::shared_ptr<joint_work>> unfinished_;
+  unsigned calls_off_ = 0;
 };
 
 } // namespace gpubridge::client

@@ -216,6 +216,13 @@ void step_builder::refuse(error cause) {
   }
 }
 
+result<queued_step> step_builder::finish(messages::queue_step step) {
+  if (flaw_) {
+    return fail(std::move(*flaw_));
+  }
+  return queued_step{std::move(step), std::move(uses_)};
+}
+
 void step_builder::enqueue(const queue_state& queue, messages::queue_step step) {
   if (flaw_) {
     queue.refuse(std::move(*flaw_));

@@ -39,7 +39,9 @@ public:
   void refuse(error cause);
   const std::optional<error>& flaw() const { return flaw_; }
 
-  /// Queues the step with the resources that it names, or else the flaw.
+  /// The step with the resources that it names, or else the flaw.
+  result<queued_step> finish(messages::queue_step step);
+  /// Queues the one or the other.
   void enqueue(const queue_state& queue, messages::queue_step step);
 
 private:

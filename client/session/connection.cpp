@@ -72,44 +72,11 @@ std::optional<error> connection::closed_by() {
   return closed_by_;
 }
 
-void connection::raise_fence(const void* buffer) {
-  const std::scoped_lock lock(mutex_);
-  ++flows_.fences[buffer].writers;
-}
-
-void connection::lift_fence(const void* buffer) {
-  std::unique_lock lock(mutex_);
-  if (--flows_.fences.at(buffer).writers > 0) {
-    return;
-  }
-  auto lifted = std::move(flows_.fences.extract(buffer).mapped());
-  for (auto& next : lifted.held_steps) {
-    flows_.due.emplace_back(std::move(next), result<void>{});
-  }
-  for (const auto id : lifted.held_queues) {
-    if (const auto found = busy_.find(id); found != busy_.end()) {
-      const auto flow = found->second;
-      pump(flow);
-    }
-  }
-  notify(lock);
-}
-
-void connection::after_fence(const void* buffer, waiter next) {
-  std::unique_lock lock(mutex_);
-  if (const auto found = flows_.fences.find(buffer); found != flows_.fences.end()) {
-    found->second.held_steps.push_back(std::move(next));
-    return;
-  }
-  lock.unlock();
-  next({});
-}
-
 std::vector<std::shared_ptr<queue_flow>> connection::busy_queues(std::uint32_t device) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::shared_ptr<queue_flow>> found;
   for (const auto& [id, flow] : busy_) {
-    if (flow->device() == device) {
+    if (flow->device() == device && !flow->is_helper()) {
       found.push_back(flow);
     }
   }
@@ -145,7 +112,7 @@ void connection::on_closed(const error& cause) {
   std::unique_lock lock(mutex_);
   closed_by_ = cause;
   for (const auto& [id, flow] : std::exchange(busy_, {})) {
-    flow->abort(cause, flows_);
+    pump(flow);
   }
   const auto listener = std::exchange(member_listener_, nullptr);
   notify(lock);
@@ -159,6 +126,16 @@ void connection::pump(const std::shared_ptr<queue_flow>& flow) {
     flow->abort(*closed_by_, flows_);
   }
   flow->pump(flows_);
+  if (auto unfinished = flow->take_unfinished(); !unfinished.empty()) {
+    const auto call_off = [self = shared_from_this(), flow,
+                           unfinished = std::move(unfinished)](const result<void>& failure) {
+      for (const auto& work : unfinished) {
+        work->call_off(failure.error());
+      }
+      self->update(flow, [](queue_flow& same) { same.note_called_off(); });
+    };
+    flows_.due.emplace_back(call_off, fail(flow->failure()));
+  }
   if (flow->is_idle()) {
     flow->leave_line(); // Its turn would not find it, and it would go on waiting for that.
     busy_.erase(flow->id());

@@ -15,9 +15,11 @@
 
 namespace gpubridge::client {
 
+class queue_state;
+
 /// A client's session with one run of one node: its requests, and the flow of its queues there.
 /// Safe to use from any thread.
-class connection final : public net::link_handler {
+class connection final : public net::link_handler, public std::enable_shared_from_this<connection> {
 public:
   /// Hears each member list that the node pushes, and nothing when the connection has closed.
   using member_listener = std::function<void(std::optional<messages::member_list>)>;
@@ -82,19 +84,19 @@ public:
     notify(lock);
   }
 
-  /// Holds back the commands that use `buffer`, until there are as many calls of `lift_fence`.
-  void raise_fence(const void* buffer);
-  void lift_fence(const void* buffer);
-  /// Calls `next` once `buffer` has no fence.
-  void after_fence(const void* buffer, waiter next);
+  /// A number that nobody else draws or can guess. Never 0.
+  std::uint64_t new_token() { return ++last_token_; }
 
-  /// The queues on `device` that have work outstanding.
+  /// The users' queues on `device` that have work outstanding.
   std::vector<std::shared_ptr<queue_flow>> busy_queues(std::uint32_t device);
 
   void on_message(messages::message incoming) override;
   void on_closed(const error& cause) override;
 
 private:
+  friend void change_together(std::span<const queue_state> queues,
+                              const std::function<void()>& change);
+
   future<messages::reply_body>
   track(const std::function<messages::request_id(net::channel::reply_handler)>& send);
   void await_room(queue_flow& flow, bool holds_data, std::unique_lock<std::mutex>& lock);
@@ -105,6 +107,7 @@ private:
   const std::chrono::milliseconds timeout_;
   std::shared_ptr<net::channel> channel_;
   std::atomic<bool> has_closed_grains_ = false;
+  std::atomic<std::uint64_t> last_token_ = os::random_number(1, UINT64_MAX / 2);
 
   std::mutex mutex_;
   std::condition_variable progress_;

@@ -1,11 +1,29 @@
 #include "client/session/device_state.hpp"
 
+#include <algorithm>
+
 #include "client/hosting/queue_observer.hpp"
 
 namespace gpubridge::client {
 
+namespace {
+
+template <class Change>
+waiter changing(const queue_state& queue, Change change) {
+  return [weak_node = std::weak_ptr(queue.device->node), weak_flow = std::weak_ptr(queue.flow),
+          change](const result<void>& outcome) {
+    const auto node = weak_node.lock();
+    if (const auto flow = weak_flow.lock(); node && flow) {
+      node->update(flow, [&](queue_flow& commands) { change(commands, outcome); });
+    }
+  };
+}
+
+} // namespace
+
 std::shared_ptr<device_state> device_state::failed(error cause) {
-  return std::make_shared<device_state>(connection::failed(std::move(cause)), 0, 0, device_info{});
+  return std::make_shared<device_state>(connection::failed(std::move(cause)), 0, 0, device_info{},
+                                        nullptr);
 }
 
 std::shared_ptr<remote_resource> device_state::new_resource() {
@@ -48,11 +66,11 @@ void queue_state::note_write(remote_resource& buffer) const {
   }
 }
 
-void queue_state::refuse(error cause) const {
+void queue_state::refuse(error cause, std::shared_ptr<joint_work> joint) const {
   if (const auto watching = observer.lock()) {
     watching->on_refusal();
   }
-  update([&](queue_flow& commands) { commands.refuse(std::move(cause)); });
+  update([&](queue_flow& commands) { commands.refuse(std::move(cause), std::move(joint)); });
 }
 
 future<void> queue_state::flush() const {
@@ -61,49 +79,38 @@ future<void> queue_state::flush() const {
   return done.get_future(device->node->timeout());
 }
 
-waiter queue_state::hold() const {
-  auto barrier = std::make_shared<gate>();
-  append([&](queue_flow& commands) { commands.push(barrier); });
-  return opener_of(std::move(barrier));
-}
-
-waiter queue_state::opener_of(std::shared_ptr<gate> barrier) const {
-  return [self = *this, barrier = std::move(barrier)](result<void> verdict) {
-    self.update([&](queue_flow&) { barrier->verdict = std::move(verdict); });
-  };
-}
-
-void event_state::reach(const result<void>& outcome) {
-  std::unique_lock lock(mutex_);
-  outcome_ = outcome;
-  auto waiting = std::exchange(waiters_, {});
-  lock.unlock();
-  // An outcome may pass down a chain of queues of any length, so the outermost call does them all.
-  thread_local os::ring<std::pair<waiter, result<void>>>* outermost = nullptr;
-  os::ring<std::pair<waiter, result<void>>> due;
-  for (auto& done : waiting) {
-    (outermost != nullptr ? *outermost : due).emplace_back(std::move(done), outcome);
+void change_together(std::span<const queue_state> queues, const std::function<void()>& change) {
+  std::vector<connection*> nodes;
+  nodes.reserve(queues.size());
+  for (const auto& each : queues) {
+    auto* const node = nodes.emplace_back(each.device->node.get());
+    if (std::unique_lock lock(node->mutex_); !each.flow->has_room_for(false)) {
+      node->await_room(*each.flow, false, lock);
+    }
   }
-  if (outermost != nullptr) {
-    return;
+  std::ranges::sort(nodes);
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+  {
+    std::vector<std::unique_lock<std::mutex>> locks;
+    locks.reserve(nodes.size());
+    for (auto* const node : nodes) {
+      locks.emplace_back(node->mutex_);
+    }
+    change();
   }
-  outermost = &due;
-  const std::unique_ptr<void, void (*)(void*)> restore(&due, [](void*) { outermost = nullptr; });
-  while (!due.empty()) {
-    const auto [done, verdict] = std::move(due.front());
-    due.pop_front();
-    done(verdict);
+  for (const auto& each : queues) {
+    each.update([](const queue_flow&) {});
   }
 }
 
-void event_state::when_reached(waiter done) {
-  std::unique_lock lock(mutex_);
-  if (!outcome_) {
-    waiters_.push_back(std::move(done));
-    return;
-  }
-  lock.unlock();
-  done(*outcome_);
+waiter queue_state::waker() const {
+  return changing(*this, [](const queue_flow&, const result<void>&) {});
+}
+
+waiter queue_state::canceller() const {
+  return changing(*this, [](queue_flow& commands, const result<void>& failure) {
+    commands.cancel(failure.error());
+  });
 }
 
 } // namespace gpubridge::client

@@ -25,15 +25,18 @@ inline std::uint64_t saturating_product(std::uint64_t count, std::size_t element
 class device_state : public std::enable_shared_from_this<device_state> {
 public:
   device_state(std::shared_ptr<connection> session, std::uint64_t node_run, std::uint32_t place,
-               device_info facts)
-      : node(std::move(session)), incarnation(node_run), index(place), info(std::move(facts)) {}
+               device_info facts, const void* owner)
+      : node(std::move(session)), incarnation(node_run), index(place), info(std::move(facts)),
+        client(owner) {}
 
   /// One on which everything fails with `cause`.
   static std::shared_ptr<device_state> failed(error cause);
 
-  std::shared_ptr<queue_flow> open_queue() const {
-    return std::make_shared<queue_flow>(node->shared_wire(), index);
+  std::shared_ptr<queue_flow> open_queue(bool is_helper = false) const {
+    return std::make_shared<queue_flow>(node->shared_wire(), index, is_helper);
   }
+
+  messages::device_address address() const { return {info.node, incarnation, index}; }
 
   std::shared_ptr<remote_resource> new_resource();
   std::shared_ptr<queue_flow> default_queue();
@@ -42,6 +45,8 @@ public:
   const std::uint64_t incarnation;
   const std::uint32_t index;
   const device_info info;
+  /// The same for all devices of one client.
+  const void* const client;
 
 private:
   std::mutex mutex_;
@@ -120,14 +125,18 @@ public:
     device->node->append(flow, holds_data, std::move(change));
   }
 
+  void push(queued_step next) const {
+    append([&](queue_flow& commands) { commands.push(std::move(next)); });
+  }
+
   /// For a buffer that the next command may write to.
   void note_write(remote_resource& buffer) const;
-  void refuse(error cause) const;
+  void refuse(error cause, std::shared_ptr<joint_work> joint = {}) const;
   future<void> flush() const;
-  /// Holds later commands until the returned waiter is called; a failure fails the queue.
-  waiter hold() const;
-  /// That waiter, for a gate that the caller pushes.
-  waiter opener_of(std::shared_ptr<gate> barrier) const;
+  /// Has the queue look at its `step_ties` again. It does not keep the queue.
+  waiter waker() const;
+  /// Likewise, but fails the queue at once.
+  waiter canceller() const;
 
   const std::shared_ptr<device_state> device;
   const std::shared_ptr<queue_flow> flow;
@@ -135,24 +144,8 @@ public:
   std::weak_ptr<queue_observer> observer;
 };
 
-/// An outcome that any number of waiters may ask for, before or after it is known.
-class event_state {
-public:
-  event_state(const queue_state& queue, std::shared_ptr<const std::int64_t> reading)
-      : device(queue.device), source(queue.flow), time_ns(std::move(reading)) {}
-
-  void reach(const result<void>& outcome);
-  void when_reached(waiter done);
-
-  const std::shared_ptr<device_state> device;
-  const std::weak_ptr<queue_flow> source;
-  /// For a timestamp, the device's clock once it is reached; otherwise null.
-  const std::shared_ptr<const std::int64_t> time_ns;
-
-private:
-  std::mutex mutex_;
-  std::optional<result<void>> outcome_;
-  std::vector<waiter> waiters_;
-};
+/// Waits for room in each queue, and runs `change` with the locks of them all. So any two queues
+/// have their common work in the same order, whichever threads gave it, and cannot deadlock.
+void change_together(std::span<const queue_state> queues, const std::function<void()>& change);
 
 } // namespace gpubridge::client

@@ -15,9 +15,9 @@ bool is_any_of(const Variant& given) {
 
 bool clients_may_send(const message& incoming) {
   if (const auto* const asked = std::get_if<request>(&incoming)) {
-    return is_any_of<list_members, compile, list_cache, clear_cache, transfer, locate_grain,
-                     call_grain, probe_grain, describe_file, load_rows, join_collective,
-                     query_statistics, start_trace, finish_trace>(asked->body);
+    return is_any_of<list_members, compile, list_cache, clear_cache, locate_grain, call_grain,
+                     probe_grain, describe_file, query_statistics, start_trace, finish_trace>(
+        asked->body);
   }
   return is_any_of<device_command, cancel_request, hello, goodbye, client_greeting, ucx_signal>(
       incoming);

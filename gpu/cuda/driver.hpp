@@ -55,6 +55,7 @@
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
+  X(cuStreamWaitEvent)                                                                             \
   X(cuThreadExchangeStreamCaptureMode)
 
 namespace gpubridge::gpu::cuda {

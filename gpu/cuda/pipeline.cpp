@@ -74,6 +74,12 @@ bool pipeline::retire() {
     if (gpu_.lost()) {
       break;
     }
+    if (ended.signalled) {
+      ended.signalled->native = nullptr;
+      if (!queue_->failed()) {
+        ended.signalled->reach();
+      }
+    }
     const auto now = std::chrono::steady_clock::now();
     ended.timed.finish(now - std::exchange(front_since_, now));
     expected_in_flight_ -= ended.expected;
@@ -201,7 +207,7 @@ result<void> pipeline::fill(segment& next, admitted_launches admitted) {
     return stocked;
   }
   while (next_operation_ < batch_->size() && next.calls < max_calls_per_segment &&
-         next.expected < max_segment_time) {
+         next.expected < max_segment_time && !next.signalled) {
     const operation& due = (*batch_)[next_operation_];
     if (owed_check_ == nullptr && !loan_.valid() && must_wait(due, admitted)) {
       break;
@@ -256,6 +262,9 @@ void pipeline::seal(segment next) {
         status != CUDA_SUCCESS) {
       gpu_.lose(status);
     }
+  }
+  if (next.signalled) {
+    next.signalled->native = next.event;
   }
   calls_in_flight_ += next.calls;
   in_flight_.push_back(std::move(next));
@@ -466,6 +475,32 @@ result<pipeline::step> pipeline::add(segment& next, const native_operation& nati
   next.calls += max_calls_per_segment;
   count_launch(next, max_segment_time);
   return loan_.get().map([] { return step::done; });
+}
+
+result<pipeline::step> pipeline::add(segment& next, const signal_operation& signal) {
+  // What others do after it could not be taken back, should a guard turn out damaged.
+  const auto has_checks = [](const segment& each) { return !each.checks.empty(); };
+  if (has_checks(next) || std::ranges::any_of(in_flight_, has_checks)) {
+    return step::needs_new_segment;
+  }
+  ++next.calls;
+  next.signalled = signal.point;
+  return step::done;
+}
+
+result<pipeline::step> pipeline::add(segment& next, const wait_operation& wait) {
+  if (wait.point->is_reached()) {
+    return step::done;
+  }
+  if (wait.point->native == nullptr) {
+    return step::needs_new_segment;
+  }
+  const CUresult status =
+      gpu_.api().cuStreamWaitEvent(stream_, static_cast<CUevent>(wait.point->native), 0);
+  return gpu_.check(status, "wait for an event").map([&] {
+    ++next.calls;
+    return step::done;
+  });
 }
 
 void pipeline::lend_stream(const native_operation& native) {

@@ -7,6 +7,8 @@
 // emptied while the device works on the last. What is in flight is bounded, because a launch
 // blocks once the driver's own queue is full, and because nothing there can be cancelled.
 // `lookahead.hpp` bounds it in time too.
+//
+// A signal ends its segment, whose event other streams then wait for on the device.
 
 #include <deque>
 #include <future>
@@ -81,6 +83,7 @@ private:
     std::vector<delivery> deliveries;
     std::vector<reading> readings;
     std::vector<guard_check> checks;
+    std::shared_ptr<gpu::event> signalled;
     /// Set on a batch's last segment.
     shared_batch completes;
   };
@@ -96,6 +99,8 @@ private:
   result<step> add(segment& next, const fill_operation& fill);
   result<step> add(segment& next, const clock_operation& clock);
   result<step> add(segment& next, const native_operation& native);
+  result<step> add(segment& next, const signal_operation& signal);
+  result<step> add(segment& next, const wait_operation& wait);
   result<step> spread(segment& next, const fill_operation& fill);
   result<step> read_with_guards(segment& next, const read_operation& read);
   result<step> add_owed_check(segment& next);

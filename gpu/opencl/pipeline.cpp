@@ -164,4 +164,16 @@ result<void> pipeline::issue(const native_operation& native) {
   return native.work(queue_.get());
 }
 
+result<void> pipeline::issue(const signal_operation& signal) {
+  return finish().map([&] {
+    if (!stream_->failed()) {
+      signal.point->reach();
+    }
+  });
+}
+
+result<void> pipeline::issue(const wait_operation& wait) {
+  return finish().map([&] { wait.point->await([this] { return stream_->failed(); }); });
+}
+
 } // namespace gpubridge::gpu::opencl

@@ -35,6 +35,8 @@ private:
   result<void> issue(const fill_operation& fill);
   result<void> issue(const clock_operation& clock);
   result<void> issue(const native_operation& native);
+  result<void> issue(const signal_operation& signal);
+  result<void> issue(const wait_operation& wait);
 
   /// Calls `move(offset, staging)` for each piece of a transfer.
   template <class Move>

@@ -18,8 +18,8 @@ namespace gpubridge {
 
 /// Sums have 64 bits, and one of integers that does not fit gives `errc::out_of_range`. NaN,
 /// infinities, ties and empty input behave as in NumPy, and the result's bits do not depend on how
-/// many nodes there are.
-enum class reduce_op : std::uint8_t { sum, min, max, mean, argmin, argmax };
+/// many nodes there are. Only collectives have a `product`.
+enum class reduce_op : std::uint8_t { sum, min, max, mean, argmin, argmax, product };
 
 /// An operation known at compile time, which gives the result its C++ type.
 template <reduce_op Op>
@@ -31,6 +31,7 @@ inline constexpr reduce_tag<reduce_op::max> max;
 inline constexpr reduce_tag<reduce_op::mean> mean;
 inline constexpr reduce_tag<reduce_op::argmin> argmin;
 inline constexpr reduce_tag<reduce_op::argmax> argmax;
+inline constexpr reduce_tag<reduce_op::product> product;
 
 /// A number whose type is known only at run time.
 struct scalar {

@@ -66,12 +66,22 @@ private:
     status_->owner->after(delay, [self = shared_from_this()] { self->take_turn(); });
   }
 
+  static bool must_wait(const gpu::operation& next) {
+    const auto* const wait = std::get_if<gpu::wait_operation>(&next);
+    return wait != nullptr && !wait->point->is_reached();
+  }
+
   void take_turn() {
     if (status_->loss) {
       cancel(*status_->loss);
     }
     auto& first = batches_.front();
-    if (!failure_ && first.next < first.operations.size()) {
+    const bool has_next = !failure_ && first.next < first.operations.size();
+    if (has_next && must_wait(first.operations[first.next])) {
+      schedule(status_->owner->chance().spread(1us, 10));
+      return;
+    }
+    if (has_next) {
       run(first.operations[first.next++]);
     }
     if (failure_ || first.next == first.operations.size()) {

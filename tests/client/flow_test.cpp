@@ -113,16 +113,14 @@ TEST_CASE_FIXTURE(one_queue, "a refusal waits for the work before it") {
 
 TEST_CASE_FIXTURE(one_queue,
                   "a full queue has no room until it drains, and an overfull one fails") {
-
-  push_launches(1024 + 4096);
+  push_launches(4096 + 4096);
   CHECK_FALSE(flow.has_room_for(false));
   SUBCASE("credit") {
     bool has_credit = false;
     flow.when_room([&](const result<void>&) { has_credit = true; });
-    report(node->steps);
+    report(1024);
     CHECK_FALSE(has_credit);
-    report(node->steps);
-    report(node->steps);
+    report(3072);
     CHECK(has_credit);
   }
   SUBCASE("overload") {
@@ -134,7 +132,7 @@ TEST_CASE_FIXTURE(one_queue,
       report(node->steps);
     }
     check_error(flushes.at(0), errc::overloaded, "credit()");
-    CHECK(node->steps == 1024 + 4096 + 65'536);
+    CHECK(node->steps == 4096 + 4096 + 65'536);
   }
 }
 

@@ -100,7 +100,8 @@ void command_review::on_step(const messages::queue_step& step) {
   const auto* const copy = std::get_if<messages::copy_step>(&step);
   const auto* const fill = std::get_if<messages::fill_step>(&step);
   if (replay != nullptr || std::holds_alternative<messages::launch_step>(step) ||
-      std::holds_alternative<messages::native_step>(step)) {
+      std::holds_alternative<messages::native_step>(step) ||
+      std::holds_alternative<messages::repeat_step>(step)) {
     ++launches_;
   }
   if ((copy != nullptr && is_bad_copy(*copy)) || (fill != nullptr && is_bad_fill(*fill))) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "messages/exchange.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
@@ -57,7 +59,14 @@ void turn_log::add(const messages::queue_step& step) {
     if (const auto source = missing_.find(copy->from.buffer); source != missing_.end()) {
       missing_sources_.emplace(copy->to.buffer, source->second);
     }
+  } else if (const auto* exchange = std::get_if<messages::exchange_step>(&step)) {
+    const auto& part = *exchange->part;
+    for (std::size_t index = 0; index < part.ranges.size(); ++index) {
+      add_use(part.ranges[index].buffer, at,
+              part.legs.empty() ? index == 1 : !part.legs[index].is_outgoing);
+    }
   } else if (std::holds_alternative<messages::replay_step>(step) ||
+             std::holds_alternative<messages::repeat_step>(step) ||
              std::holds_alternative<messages::native_step>(step)) {
     add_use(any_buffer_id, at, true);
   }

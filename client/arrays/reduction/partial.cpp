@@ -48,22 +48,31 @@ dtype sized(dtype narrowest, std::size_t size_bytes) {
 
 } // namespace
 
+std::uint64_t subtree_at(std::uint64_t first, std::uint64_t end) {
+  const auto fits = std::bit_floor(end - first);
+  return std::uint64_t{1} << std::countr_zero(first | fits);
+}
+
+void tile_combiner::add(const subtree& next) {
+  if (tiles_ == 0) {
+    chosen_ = next.combined;
+  }
+  if (is_sum()) {
+    auto total = next.combined;
+    for (auto carries = std::countr_one(tiles_ / next.tiles); carries > 0; --carries) {
+      total = plus(subtrees_.back(), total);
+      subtrees_.pop_back();
+    }
+    subtrees_.push_back(total);
+  } else {
+    choose(next.combined);
+  }
+  tiles_ += next.tiles;
+}
+
 void tile_combiner::add(std::span<const partial> tiles) {
   for (const auto& tile : tiles) {
-    if (tiles_ == 0) {
-      chosen_ = tile;
-    }
-    if (is_sum()) {
-      auto total = tile;
-      for (auto carries = std::countr_one(tiles_); carries > 0; --carries) {
-        total = plus(subtrees_.back(), total);
-        subtrees_.pop_back();
-      }
-      subtrees_.push_back(total);
-    } else {
-      choose(tile);
-    }
-    ++tiles_;
+    add(subtree{tile});
   }
 }
 
@@ -111,7 +120,8 @@ result<scalar> tile_combiner::finish(std::uint64_t elements) const {
     return fail(errc::invalid_argument, "an empty array has no least or greatest element");
   }
   if (op_ == reduce_op::argmin || op_ == reduce_op::argmax) {
-    return scalar{dtype::u64, (chosen_tile_ * (tile_bytes / size_of(element_))) + chosen_.index};
+    const auto tile = chosen_tile_ + chosen_.more_bits;
+    return scalar{dtype::u64, (tile * (tile_bytes / size_of(element_))) + chosen_.index};
   }
   return chosen_value();
 }

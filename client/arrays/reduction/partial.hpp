@@ -23,13 +23,23 @@ enum class number_kind : std::uint16_t {
 struct partial {
   /// The sum or the chosen value, widened to 64 bits.
   std::uint64_t bits = 0;
-  /// Of a sum of integers, its upper 64 bits. Of a complex one, the imaginary part.
+  /// Of a sum of integers, its upper 64 bits. Of a complex one, the imaginary part. Of a value that
+  /// was chosen from several tiles, the place of its tile among them.
   std::uint64_t more_bits = 0;
   /// Of the chosen value, within the tile.
   std::uint32_t index = 0;
   /// The type of the values that were reduced, which for a map only its compiler knows.
   number_kind kind = number_kind::boolean;
   std::uint16_t size_bytes = 0;
+};
+
+/// The tiles of the largest whole subtree that starts at tile `first` and ends by tile `end`.
+std::uint64_t subtree_at(std::uint64_t first, std::uint64_t end);
+
+/// Consecutive tiles that a device has combined: a power of two, which divides the first's place.
+struct subtree {
+  partial combined;
+  std::uint64_t tiles = 1;
 };
 
 /// Combines the tiles of an array, given in order. Sums go up a binary tree whose shape depends
@@ -39,6 +49,7 @@ public:
   tile_combiner(dtype element, reduce_op op, bool mapped)
       : element_(element), op_(op), mapped_(mapped) {}
 
+  void add(const subtree& next);
   void add(std::span<const partial> tiles);
 
   /// An empty array has one tile too.

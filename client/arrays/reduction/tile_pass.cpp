@@ -10,20 +10,30 @@
 
 namespace gpubridge::client {
 
+std::string_view subtree_kernel_text();
 std::string_view tile_kernel_text();
 
 namespace {
 
 constexpr std::uint32_t block_threads = 256;
+/// Fewer are not worth a launch.
+constexpr std::uint64_t min_combined_tiles = 32;
+
+/// As in `operation` of tile_kernel.cu.
+constexpr std::array operation_names{"sum", "sum_as_double", "least", "greatest"};
+
+int operation_of(reduce_op op) {
+  switch (op) {
+  case reduce_op::sum: return 0;
+  case reduce_op::mean: return 1;
+  case reduce_op::min:
+  case reduce_op::argmin: return 2;
+  default: return 3;
+  }
+}
 
 std::string_view operation_for(reduce_op op) {
-  switch (op) {
-  case reduce_op::sum: return "sum";
-  case reduce_op::mean: return "sum_as_double";
-  case reduce_op::min:
-  case reduce_op::argmin: return "least";
-  default: return "greatest";
-  }
+  return operation_names.at(operation_of(op));
 }
 
 /// The expression stands alone on the first line of a file called "map", as errors show it.
@@ -86,19 +96,51 @@ extern "C" __global__ void __launch_bounds__(gpubridge::block_threads)
 }
 
 tile_pass::tile_pass(const cluster& owner, dtype element, reduce_op op, const std::string& map)
-    : element_bytes_(size_of(element)),
+    : element_bytes_(size_of(element)), op_(op),
       kernel_({handle_access::state(owner)->library_kernel(
                    fmt::format("{} {} {}", to_string(element), operation_for(op), map), tile_entry,
                    [&] { return tile_source(element, op, map); }),
-               nullptr}) {}
+               nullptr}),
+      subtree_kernel_({handle_access::state(owner)->library_kernel(
+                           "subtrees", "combine_tiles",
+                           [] { return library_source(std::string(subtree_kernel_text())); }),
+                       nullptr}) {}
 
-future<bytes> tile_pass::run(const queue& on, const any_buffer& data) const {
+buffer<partial> tile_pass::launch(const queue& on, const any_buffer& data) const {
   const auto tiles = std::max<std::uint64_t>((data.size_bytes() + tile_bytes - 1) / tile_bytes, 1);
   const std::uint64_t count = data.size_bytes() / element_bytes_;
-  const auto partials = on.allocate<partial>(tiles);
+  auto partials = on.allocate<partial>(tiles);
   on.launch_with(kernel_, {.grid = {static_cast<std::uint32_t>(tiles)}, .block = {block_threads}},
                  std::array<argument, 3>{data, count, partials});
-  return on.download(buffer<std::byte>(partials));
+  return partials;
+}
+
+future<bytes> tile_pass::run(const queue& on, const any_buffer& data) const {
+  return on.download(buffer<std::byte>(launch(on, data)));
+}
+
+future<bytes> tile_pass::run_and_combine(const queue& on, const any_buffer& data,
+                                         std::uint64_t first_tile) const {
+  auto partials = launch(on, data);
+  const std::uint64_t end = first_tile + partials.size();
+  const bool is_combined = partials.size() >= min_combined_tiles;
+  std::vector<subtree> found;
+  for (auto at = first_tile; at < end; at += found.back().tiles) {
+    found.push_back({{}, is_combined ? subtree_at(at, end) : 1});
+  }
+  if (is_combined) {
+    const auto tiles = std::exchange(partials, on.allocate<partial>(found.size()));
+    const int op = operation_of(op_);
+    on.launch_with(subtree_kernel_, {.block = {block_threads}},
+                   std::array<argument, 5>{tiles, first_tile, end, op, partials});
+  }
+  return on.download(partials).transform([found](const std::vector<partial>& combined) mutable {
+    for (std::size_t index = 0; index < found.size(); ++index) {
+      found[index].combined = combined[index];
+    }
+    const auto raw = std::as_bytes(std::span(found));
+    return bytes(raw.begin(), raw.end());
+  });
 }
 
 result<void> check_whole_elements(dtype element, std::uint64_t size_bytes) {
@@ -121,6 +163,10 @@ result<void> check_ordered(dtype element) {
 }
 
 result<void> check_reduction(dtype element, reduce_op op, const std::string& map) {
+  if (op == reduce_op::product) {
+    return fail(errc::invalid_argument,
+                "only collectives have a product; that of an array is fold(1.0, \"a * b\")");
+  }
   const bool compares = op != reduce_op::sum && op != reduce_op::mean && map.empty();
   return compares ? check_ordered(element) : check_whole_elements(element, 0);
 }

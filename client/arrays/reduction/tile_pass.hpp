@@ -31,10 +31,17 @@ public:
 
   /// One `partial` for each tile of `data`, which starts at a tile's boundary.
   future<bytes> run(const queue& on, const any_buffer& data) const;
+  /// The same as `subtree`s, of which there are few. `first_tile` is its place in its array.
+  future<bytes> run_and_combine(const queue& on, const any_buffer& data,
+                                std::uint64_t first_tile) const;
 
 private:
+  buffer<partial> launch(const queue& on, const any_buffer& data) const;
+
   std::size_t element_bytes_;
+  reduce_op op_;
   any_kernel kernel_;
+  any_kernel subtree_kernel_;
 };
 
 result<void> check_whole_elements(dtype element, std::uint64_t size_bytes);

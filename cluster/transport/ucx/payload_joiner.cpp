@@ -27,9 +27,8 @@ shared_bytes* payload_of(messages::message& message) {
   if (auto* read = std::get_if<messages::read_data>(&message)) {
     return &read->data;
   }
-  if (auto* request = std::get_if<messages::request>(&message)) {
-    auto* piece = std::get_if<messages::collective_piece>(&request->body);
-    return piece != nullptr ? &piece->data : nullptr;
+  if (auto* note = std::get_if<messages::exchange_note>(&message)) {
+    return &note->data;
   }
   auto* write = std::get_if<messages::write_step>(step_of(message));
   return write != nullptr ? &write->data : nullptr;

@@ -104,7 +104,8 @@ void command_stream::run_next(operation& next) {
   if (failure_) {
     return;
   }
-  is_running_ = !std::holds_alternative<native_operation>(next);
+  is_running_ = !std::holds_alternative<native_operation>(next) &&
+                !std::holds_alternative<wait_operation>(next);
   lock.unlock();
   std::visit([this](auto& step) { this->run(step); }, next);
   lock.lock();
@@ -227,6 +228,10 @@ void command_stream::run(const native_operation& native) {
   if (!stop_) {
     succeeds(native.work(nullptr));
   }
+}
+
+void command_stream::run(const wait_operation& wait) {
+  wait.point->await([this] { return stop_.load(); });
 }
 
 void command_stream::write_to(buffer& to, std::uint64_t offset, const std::byte* from,

@@ -53,6 +53,8 @@ private:
   void run(const fill_operation& fill);
   static void run(const clock_operation& clock);
   void run(const native_operation& native);
+  static void run(const signal_operation& signal) { signal.point->reach(); }
+  void run(const wait_operation& wait);
   /// Calls `visit(offset, size_bytes)` for each chunk, on several threads, until the stream fails.
   template <class Visit>
   void in_chunks(std::uint64_t size_bytes, std::uint64_t chunk_bytes, Visit visit);

@@ -12,6 +12,8 @@ class cluster_state;
 class device_state;
 class event_state;
 class grain_route;
+class group;
+class group_list_state;
 class kernel_state;
 class program_state;
 class queue_state;

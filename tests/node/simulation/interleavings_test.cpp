@@ -2,7 +2,7 @@
 
 #include <gpubridge/collective.hpp>
 
-#include "client/queues/sharing.hpp"
+#include "client/queues/step_builder.hpp"
 #include "client/session/handle_access.hpp"
 #include "messages/npy_header.hpp"
 #include "tests/node/simulation/subjects.hpp"
@@ -96,33 +96,39 @@ TEST_CASE("a collective, a copy or a load that was cancelled writes no more") {
     lasting.push_back({commands, commands.upload(std::vector(count, 1))});
     must(commands.flush().get());
   }
-  std::function<void(const std::vector<member>&)> write;
+  std::function<void(std::vector<member>&)> write;
   SUBCASE("all-reduce") {
     write = [](const auto& members) { all_reduce(members, sum); };
   }
   SUBCASE("copy") {
     write = [&](const auto& members) { members[0].queue.copy(members[1].data, members[0].data); };
   }
+  SUBCASE("copy, by the source's queue") {
+    write = [&](auto& members) {
+      members[0].queue = members[1].queue;
+      members[0].queue.copy(members[1].data, members[0].data);
+    };
+  }
   SUBCASE("load") {
     const auto facts = must(client::handle_access::state(client.device())
                                 ->node->ask_for<messages::file_facts>(messages::describe_file{path})
                                 .get());
     write = [path, facts](const std::vector<member>& members) {
-      std::make_shared<client::node_step>(
-          std::vector{members[0].data},
-          [&](std::span<const shared_buffer> claims) {
-            return messages::load_rows{claims[0], path, facts.fingerprint};
-          },
-          [](const messages::reply_body&) { return result<void>(); })
-          ->enqueue(*client::handle_access::state(members[0].queue));
+      const auto& commands = *client::handle_access::state(members[0].queue);
+      client::step_builder step(*commands.device);
+      step.enqueue(commands,
+                   messages::load_step{.to = step.range_of(members[0].data),
+                                       .path = path,
+                                       .fingerprint = facts.fingerprint,
+                                       .found_checksum = std::make_shared<std::uint64_t>()});
     };
   }
   const auto& own = lasting[0].queue;
   const buffer<int> written(lasting[0].data);
   for (int round = 0; round < 32; ++round) {
     CAPTURE(round);
-    const std::vector<member> members{{own.device().queue(), written},
-                                      {lasting[1].queue.device().queue(), lasting[1].data}};
+    std::vector<member> members{{own.device().queue(), written},
+                                {lasting[1].queue.device().queue(), lasting[1].data}};
     write(members);
     lab.advance(50us * round * round);
     members[0].queue.cancel();

@@ -157,6 +157,23 @@ CUresult cuEventRecord(CUevent handle, CUstream stream) {
   });
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
+  return call(needs::context, [&](machine_lock& lock) {
+    if (flags != CU_EVENT_WAIT_DEFAULT) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    // It waits for what the event stands for now, whatever is recorded in it later.
+    const auto event = find<event_object>(handle);
+    const auto wait = [source = event->stream, position = event->position](void*) {
+      machine_lock again(state().mutex);
+      await(again, [&] { return !source || source->finished >= position; });
+      return result<void>();
+    };
+    return enqueue(lock, *find<stream_object>(stream),
+                   [wait] { return gpu::native_operation{wait, {}}; });
+  });
+}
+
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle, CUevent end_handle) {
   return call(needs::context, [&](machine_lock&) {
     const auto start = find<event_object>(start_handle);
