@@ -20,11 +20,12 @@ if(GPUBRIDGE_WITH_CPU)
   gpubridge_add_benchmark(scale scale.cpp)
   gpubridge_add_benchmark(stream stream.cpp)
   add_dependencies(bench_stream gpubridge_cli)
-  gpubridge_add_library(bench_peers SOURCES remote/peer_process.cpp remote/plain_caf.cpp
-                        PRIVATE gpubridge_bench_harness gpubridge_caf)
+  gpubridge_add_library(bench_peers
+    SOURCES remote/peer_process.cpp remote/plain_caf.cpp remote/raw_tcp.cpp
+    PRIVATE gpubridge_bench_harness gpubridge_caf gpubridge_cluster)
   gpubridge_add_benchmark(grains grains/main.cpp grains/meter_cluster.cpp grains/saving.cpp)
   target_link_libraries(bench_grains PRIVATE gpubridge_bench_peers)
-  gpubridge_add_benchmark(arrays arrays/main.cpp arrays/open_mpi.cpp)
+  gpubridge_add_benchmark(arrays arrays/loops.cpp arrays/main.cpp arrays/open_mpi.cpp)
   target_link_libraries(bench_arrays PRIVATE gpubridge_bench_peers)
   add_dependencies(bench_arrays gpubridge_cli)
 endif()
@@ -36,10 +37,7 @@ if(GPUBRIDGE_WITH_CPU AND GPUBRIDGE_WITH_OPENCL)
   add_subdirectory(cpu)
 endif()
 if(GPUBRIDGE_WITH_CPU AND GPUBRIDGE_WITH_OPENCL AND GPUBRIDGE_WITH_UCX)
-  gpubridge_add_benchmark(remote
-    remote/main.cpp
-    remote/pocl_remote.cpp
-    remote/raw_tcp.cpp)
+  gpubridge_add_benchmark(remote remote/main.cpp remote/pocl_remote.cpp)
   target_link_libraries(bench_remote PRIVATE gpubridge_bench_peers gpubridge_opencl_platform)
   add_dependencies(bench_remote gpubridge_cli)
 endif()

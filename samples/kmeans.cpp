@@ -2,14 +2,15 @@
 //
 //   sample_kmeans POINTS.npy K PICTURE.svg [HOST:PORT]
 //
-// An iteration is one command list and one all-reduce on each device. If a node dies, the others
-// read its rows from the file, and the iteration is run again from the centres of the one before.
+// All the iterations are one loop on the nodes. If a node dies, the others read its rows from the
+// file, and the loop goes on from the last iteration that all had completed.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <thread>
 
 #include <gpubridge/collective.hpp>
 #include <gpubridge/node.hpp>
@@ -22,6 +23,7 @@ namespace {
 constexpr std::size_t max_iterations = 100;
 constexpr std::size_t max_drawn = 4000;
 constexpr int max_recoveries = 10;
+constexpr std::chrono::milliseconds watch_interval{10};
 
 // `totals` has each centre's sums and its count, and then the sum of the squared distances.
 const char* const kernels = R"(
@@ -44,12 +46,22 @@ const char* const kernels = R"(
     atomicAdd(&totals[k * (width + 1)], least);
   }
 
+  // `trail` has the cost and the new centres of each iteration so far, and `count` how many those are.
   // A centre that has no points stays where it is.
-  __global__ void move(double* centres, size_t k, size_t width, const double* totals) {
+  __global__ void move(double* centres, size_t k, size_t width, const double* totals, double* trail, const size_t* count) {
     const size_t i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
     if (i >= k * width) return;
     const double* own = totals + i / width * (width + 1);
     if (own[width] > 0) centres[i] = own[i % width] / own[width];
+    double* entry = trail + *count * (k * width + 1);
+    entry[i + 1] = centres[i];
+    if (i == 0) entry[0] = totals[k * (width + 1)];
+  }
+
+  __global__ void has_settled(bool* done, const double* trail, size_t stride, size_t* count) {
+    const size_t last = (*count)++;
+    const double cost = trail[last * stride];
+    *done = !isfinite(cost) || (last > 0 && trail[(last - 1) * stride] - cost <= 1e-9 * cost);
   }
 
   // Each of `picks` is the row that is `step` after the one before.
@@ -64,12 +76,27 @@ using std::size_t;
 
 struct progress {
   values centres;
+  /// As the kernels have it.
+  values trail{};
   /// The sum of the squared distances, before each iteration's move.
   values costs{};
+  bool has_settled = false;
 
-  bool has_settled() const {
-    return costs.size() == max_iterations ||
-           (costs.size() > 1 && costs.end()[-2] - costs.back() <= 1e-9 * costs.back());
+  size_t stride() const { return centres.size() + 1; }
+
+  void extend_to(values longer) {
+    trail = std::move(longer);
+    while (costs.size() * stride() < trail.size()) {
+      const double* entry = &trail[costs.size() * stride()];
+      if (!std::isfinite(*entry)) {
+        throw gb::bad_result({gb::errc::invalid_argument, "the points hold NaN or infinities", {}});
+      }
+      has_settled = costs.size() + 1 == max_iterations ||
+                    (!costs.empty() && costs.back() - *entry <= 1e-9 * *entry);
+      costs.push_back(*entry);
+      centres.assign(entry + 1, entry + stride());
+      std::fprintf(stderr, "iteration %zu: %.9g\n", costs.size(), costs.back());
+    }
   }
 };
 
@@ -91,49 +118,61 @@ values sample(const gb::program& code, const gb::sharded<double>& points, size_t
   return gb::unwrap(group[0].queue.download(gb::buffer<double>(group[0].data)).get());
 }
 
-void iterate(const gb::cluster& cluster, const gb::program& code, const gb::sharded<double>& points,
-             progress& so_far) {
+void iterate(const gb::program& code, const gb::sharded<double>& points, progress& so_far) {
   const auto assign =
       code.kernel<const double*, size_t, size_t, const double*, size_t, double*>("assign");
-  const auto move = code.kernel<double*, size_t, size_t, const double*>("move");
+  const auto move =
+      code.kernel<double*, size_t, size_t, const double*, double*, const size_t*>("move");
+  const auto has_settled = code.kernel<bool*, const double*, size_t, size_t*>("has_settled");
   const size_t width = points.row_length();
   const size_t k = so_far.centres.size() / width;
-  const auto start = cluster.replicate(so_far.centres);
-  std::vector<gb::member> group;
-  std::vector<gb::command_list<>> lists;
-  std::vector<gb::buffer<double>> copies;
-  for (const auto& part : points.read_shards()) {
-    const auto queue = part.queue.device().queue();
-    const gb::buffer<double> own(part.data);
-    const auto totals = queue.allocate<double>((k * (width + 1)) + 1);
-    // Two shards may be on one device, and each moves its own centres.
-    const auto& centres = copies.emplace_back(queue.allocate<double>(k * width));
-    queue.copy(start.on(queue), centres);
-    group.push_back({queue, totals});
-    lists.push_back(queue.device().record([&](const gb::recorder& list) {
-      list.launch(move, gb::over(centres.size()), centres, k, width, totals);
-      list.fill(totals, 0.0);
-      list.launch(assign, gb::over(own.size() / width), own, own.size() / width, width, centres, k,
-                  totals);
-    }));
+  const size_t earlier = so_far.costs.size();
+  const auto shards = points.read_shards();
+  // Two shards may be on one device, and each moves its own centres.
+  std::vector<gb::queue> queues;
+  std::vector<gb::buffer<double>> centres;
+  std::vector<gb::buffer<double>> totals;
+  std::vector<gb::buffer<double>> trails;
+  std::vector<gb::buffer<bool>> done;
+  for (const auto& part : shards) {
+    const auto& queue = queues.emplace_back(part.queue.device().queue());
+    centres.push_back(queue.upload(so_far.centres));
+    totals.push_back(queue.allocate<double>((k * (width + 1)) + 1));
+    trails.push_back(queue.allocate<double>(max_iterations * so_far.stride()));
+    queue.write(trails.back(), gb::shared_bytes(so_far.trail));
+    done.push_back(queue.allocate<bool>(1));
   }
-  const gb::buffer<double> totals(group[0].data);
-  while (!so_far.has_settled()) {
-    for (size_t index = 0; index < group.size(); ++index) {
-      group[index].queue.replay(lists[index]);
+  const auto iteration = gb::record(queues, [&](const gb::group_recorder& list) {
+    for (size_t i = 0; i < queues.size(); ++i) {
+      const gb::buffer<double> own(shards[i].data);
+      list.on(i).fill(totals[i], 0.0);
+      list.on(i).launch(assign, gb::over(own.size() / width), own, own.size() / width, width,
+                        centres[i], k, totals[i]);
     }
-    gb::all_reduce(group, gb::sum);
-    const auto sums = gb::unwrap(group[0].queue.download(totals).get());
-    if (!std::isfinite(sums.back())) {
-      throw gb::bad_result({gb::errc::invalid_argument, "the points hold NaN or infinities", {}});
+    list.all_reduce(totals, gb::sum);
+    for (size_t i = 0; i < queues.size(); ++i) {
+      const auto count = queues[i].upload<size_t>({earlier});
+      list.on(i).launch(move, gb::over(k * width), centres[i], k, width, totals[i], trails[i],
+                        count);
+      list.on(i).launch(has_settled, {}, done[i], trails[i], so_far.stride(), count);
     }
-    for (size_t i = 0; i < so_far.centres.size(); ++i) {
-      const double* own = &sums[i / width * (width + 1)];
-      so_far.centres[i] = own[width] > 0 ? own[i % width] / own[width] : so_far.centres[i];
+  });
+  // What all have completed is the same in every trail, so any that is left will do.
+  const auto catch_up = [&] {
+    const auto count = (earlier + iteration.rounds().get().value_or(0)) * so_far.stride();
+    for (size_t i = 0; i < trails.size() && count > so_far.trail.size(); ++i) {
+      if (auto found = trails[i].device().queue().download(trails[i].slice(0, count)).get()) {
+        so_far.extend_to(std::move(*found));
+      }
     }
-    so_far.costs.push_back(sums.back());
-    std::fprintf(stderr, "iteration %zu: %.9g\n", so_far.costs.size(), sums.back());
+  };
+  auto loop = iteration.repeat({.at_most = max_iterations - earlier, .until = done});
+  while (!loop.is_ready()) {
+    catch_up();
+    std::this_thread::sleep_for(watch_interval);
   }
+  catch_up();
+  gb::unwrap(loop.get());
 }
 
 /// Runs `work`, and again if a node was lost under it.
@@ -207,7 +246,11 @@ int run(const gb::cluster& cluster, const char* file, size_t k, const char* pict
   }
   const auto code = cluster.compile(kernels);
   progress found{despite_losses(points, [&] { return sample(code, points, k); })};
-  despite_losses(points, [&] { iterate(cluster, code, points, found); });
+  despite_losses(points, [&] {
+    while (!found.has_settled) {
+      iterate(code, points, found);
+    }
+  });
   for (size_t i = 0; i < found.centres.size(); ++i) {
     std::printf("%.9g%c", found.centres[i], (i + 1) % points.row_length() == 0 ? '\n' : ' ');
   }

@@ -9,6 +9,7 @@
 
 #include <gpubridge/collective.hpp>
 
+#include "benchmarks/arrays/loops.hpp"
 #include "benchmarks/arrays/open_mpi.hpp"
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
@@ -157,6 +158,12 @@ void resident_reductions() {
          std::floor(resident_mib(::getpid(), "VmHWM:") - peak_before), at_most(0));
 }
 
+void loops() {
+  std::string address;
+  const auto nodes = start_on_a_core_each(2, address);
+  time_loops(connect(address));
+}
+
 struct traffic {
   double segments = 0;
   double bytes = 0;
@@ -198,13 +205,16 @@ void count_traffic() {
 
 int main(int argc, char** argv) {
   const std::string_view role = argc > 1 ? argv[1] : "";
-  const std::map<std::string_view, void (*)()> parts{{"reduce", resident_reductions},
+  const std::map<std::string_view, void (*)()> parts{{"loops", loops},
+                                                     {"reduce", resident_reductions},
                                                      {"sum-across", all_reduce_beside_mpi},
                                                      {"traffic", count_traffic}};
   if (role == plain_caf::role) {
     plain_caf::serve();
+  } else if (role == raw_tcp::role) {
+    raw_tcp::serve();
   } else if (!role.empty() && !parts.contains(role)) {
-    die("the parts are reduce, sum-across and traffic");
+    die("the parts are loops, reduce, sum-across and traffic");
   }
   for (const auto& [name, run] : parts) {
     if (role.empty() || role == name) {

@@ -42,8 +42,8 @@ public:
     report("remote empty launch and wait: time ÷ a tuned CAF request's", time_text(beside_caf.ours),
            time_text(beside_caf.baseline), beside_caf.ours / beside_caf.baseline, at_most(1));
     const auto beside_tcp = compare(ours, mean_of(1000, [&] { tcp_.round_trip(); }), 11);
-    report("the same: time ÷ a raw TCP round trip's (an aim)", time_text(beside_tcp.ours),
-           time_text(beside_tcp.baseline), beside_tcp.ours / beside_tcp.baseline, at_most(3));
+    report("the same: time ÷ a raw TCP round trip's", time_text(beside_tcp.ours),
+           time_text(beside_tcp.baseline), beside_tcp.ours / beside_tcp.baseline, at_most(1.5));
   }
 
   void pipelined_launches() const {
@@ -59,7 +59,7 @@ public:
     const auto ours = launches / took.ours;
     const auto baseline = requests / took.baseline;
     report("pipelined remote launches: rate ÷ tuned CAF requests'", fmt::format("{:.0f}/s", ours),
-           fmt::format("{:.0f}/s", baseline), ours / baseline, at_least(5));
+           fmt::format("{:.0f}/s", baseline), ours / baseline, at_least(11));
   }
 
   void beside_pocl() const {

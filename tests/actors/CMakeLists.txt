@@ -1,1 +1,1 @@
-gpubridge_add_test(actors SOURCES rules_test.cpp LINK gpubridge_actors)
+gpubridge_add_test(actors SOURCES combination_test.cpp rules_test.cpp LINK gpubridge_actors)

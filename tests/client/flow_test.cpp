@@ -147,48 +147,37 @@ TEST_CASE_FIXTURE(one_queue, "data that no read asked for fails the queue and is
   CHECK(node->aborts == 1);
 }
 
-TEST_CASE_FIXTURE(one_queue, "a failure is reported only when a step on the nodes has ended") {
-  const auto end = std::make_shared<gate>();
-  int starts = 0;
-  int call_offs = 0;
+TEST_CASE_FIXTURE(one_queue, "a signal passes a full window, and a wait that is over is not sent") {
+  push_launches(4096);
+  const auto reached = std::make_shared<shared_outcome>();
+  reached->reach({});
+  flow.push({messages::wait_step{}, {}, {reached}});
+  flow.push({messages::signal_step{}, {}});
   push_launches(1);
-  flow.push(
-      remote_step{[&](const auto&) { ++starts; }, end, [&](const auto&) { ++call_offs; }, {}});
-  flush();
-  CHECK(starts == 0);
-  report(1);
-  CHECK(starts == 1);
-  flow.cancel({errc::cancelled, "the first cause", {}});
-  flush();
-  flush();
-  CHECK(call_offs == 1);
-  CHECK(flushes.empty());
-  end->verdict = fail(errc::internal, "a later cause");
-  pump();
-  REQUIRE(flushes.size() == 3);
-  check_error(flushes.back(), errc::cancelled, "the first cause");
-  CHECK(flow.is_idle());
+  CHECK(node->steps == 4097);
 }
 
-TEST_CASE("a fence holds back the commands that use its buffer, and no others") {
-  const auto node = std::make_shared<counting_link>();
-  const auto session = connection::open(node, 0, std::chrono::minutes(1));
-  const auto launch_on = [&](const std::shared_ptr<const void>& buffer) {
-    session->update(std::make_shared<queue_flow>(node, 0),
-                    [&](queue_flow& queue) { queue.push({messages::launch_step{}, {buffer}}); });
+TEST_CASE_FIXTURE(one_queue, "a failure is reported once the unfinished joint work is called off") {
+  const std::array works{std::make_shared<joint_work>(), std::make_shared<joint_work>(),
+                         std::make_shared<joint_work>()};
+  const auto push_exchange = [&](std::size_t index) {
+    flow.push({messages::exchange_step{}, {}, {.work = works.at(index)}});
   };
-  const auto fenced = std::make_shared<int>();
-  session->raise_fence(fenced.get());
-  bool has_passed = false;
-  session->after_fence(fenced.get(), [&](const auto&) { has_passed = true; });
-  launch_on(fenced);
-  launch_on(std::make_shared<int>());
-  CHECK(node->steps == 1);
-  CHECK_FALSE(has_passed);
-  session->lift_fence(fenced.get());
-  CHECK(node->steps == 2);
-  CHECK(has_passed);
-  session->on_closed({errc::cancelled, "the test is over", {}});
+  push_exchange(0);
+  push_launches(1);
+  push_exchange(1);
+  flush();
+  flow.on_progress({flow.id(), 0, error{errc::kernel_fault, "the first cause", {}}, {}, 2}, shared);
+  pump();
+  push_exchange(2);
+  flush();
+  CHECK(flushes.empty());
+  CHECK(flow.take_unfinished() == std::vector{works[1], works[2]});
+  flow.note_called_off();
+  pump();
+  REQUIRE(flushes.size() == 2);
+  check_error(flushes.back(), errc::kernel_fault, "the first cause");
+  CHECK(flow.is_idle());
 }
 
 TEST_CASE("thousands of stuck downloads leave room for another queue") {

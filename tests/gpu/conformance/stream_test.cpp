@@ -79,6 +79,53 @@ TEST_CASE("operations and callbacks keep the order of submission") {
   CHECK(on.download(state)[0] == folded(step));
 }
 
+TEST_CASE("an event holds another stream, until it is reached or that stream is cancelled") {
+  rig on(open_back_end);
+  const auto program = on.load();
+  const memory_ptr latch = on.new_latch();
+  const memory_ptr state = on.allocate(4);
+  const auto point = std::make_shared<gpu::event>();
+  const auto source = on.device().open_stream();
+  const auto patient = on.device().open_stream();
+  const auto impatient = on.device().open_stream();
+  auto signalled =
+      submit(*source, {program.launch("hold", {}, {}, latch),
+                       program.launch("fold", {}, {}, state, 1U), gpu::signal_operation{point}});
+  const batch after{gpu::wait_operation{point}, program.launch("fold", {}, {}, state, 2U)};
+  auto waited = submit(*patient, after);
+  auto given_up = submit(*impatient, after);
+  on.await_held(latch);
+  impatient->cancel(cancellation());
+  check_error(given_up.get(), errc::cancelled);
+  CHECK_FALSE(waited.arrived());
+  on.release(latch);
+  must(waited.get());
+  must(signalled.get());
+  CHECK(point->is_reached());
+  CHECK(on.download(state)[0] == 33);
+}
+
+TEST_CASE("streams that take turns by events keep their order") {
+  rig on(open_back_end);
+  const auto program = on.load();
+  const memory_ptr state = on.allocate(4);
+  const std::array streams{on.device().open_stream(), on.device().open_stream()};
+  auto last = std::make_shared<gpu::event>();
+  last->reach();
+  constexpr std::uint32_t turns = 300;
+  std::vector<answer<void>> ends;
+  for (std::uint32_t turn = 0; turn < turns; ++turn) {
+    const auto earlier = std::exchange(last, std::make_shared<gpu::event>());
+    ends.push_back(submit(*streams.at(turn % 2), {gpu::wait_operation{earlier},
+                                                  program.launch("fold", {}, {}, state, turn),
+                                                  gpu::signal_operation{last}}));
+  }
+  for (auto& each : ends) {
+    must(each.get());
+  }
+  CHECK(on.download(state)[0] == folded(turns));
+}
+
 TEST_CASE("a long kernel holds up its own stream and nothing else") {
   rig on(open_back_end);
   const auto program = on.load();

@@ -3,6 +3,8 @@
 #include <random>
 #include <thread>
 
+#include <gpubridge/collective.hpp>
+
 #include "tests/node/api/nodes.hpp"
 
 using namespace gpubridge;
@@ -70,7 +72,54 @@ public:
     }
   }
 
+  /// A send or a collective on two arrays, given as it is or as a loop.
+  void add_joint_command() {
+    const auto first = below(arrays_.size());
+    std::array both{&arrays_[first],
+                    &arrays_[(first + 1 + below(arrays_.size() - 1)) % arrays_.size()]};
+    const auto count = below(std::min(both[0]->model.size(), both[1]->model.size()) + 1) / 2 * 2;
+    std::vector<range> ranges;
+    std::vector<queue> queues;
+    const auto turn = below(3);
+    for (auto* each : both) {
+      ranges.push_back({each, below(each->model.size() - count + 1), count});
+      queues.push_back(queues_[each->device][(turn + queues.size()) % 3]);
+      if (each->last_use) {
+        queues.back().wait(*each->last_use);
+      }
+    }
+    const std::vector<member> members{{queues[0], ranges[0].memory()},
+                                      {queues[1], ranges[1].memory()}};
+    const auto one = ranges[0].model();
+    const auto other = ranges[1].model();
+    const auto add_up = [&] {
+      std::ranges::transform(one, other, one.begin(), std::plus());
+      std::ranges::copy(one, other.begin());
+    };
+    if (const auto kind = below(4); kind == 0) {
+      send(members[0], members[1]);
+      std::ranges::copy(one, other.begin());
+    } else if (kind == 1) {
+      all_to_all(members);
+      std::ranges::swap_ranges(one.last(count / 2), other.first(count / 2));
+    } else if (kind == 2) {
+      all_reduce(members, sum);
+      add_up();
+    } else {
+      loops_.push_back(record(queues, [&](const group_recorder& list) {
+                         list.all_reduce({members[0].data, members[1].data}, sum);
+                       }).repeat({.at_most = 2}));
+      add_up();
+      add_up();
+    }
+    both[0]->last_use = queues[0].barrier();
+    both[1]->last_use = queues[1].barrier();
+  }
+
   void check() {
+    for (auto& each : loops_) {
+      REQUIRE(must(each.get()) == 2);
+    }
     for (auto& each : arrays_) {
       const auto& on = queues_[each.device][0];
       if (each.last_use) {
@@ -147,6 +196,7 @@ private:
   std::mt19937 random_;
   std::vector<std::vector<queue>> queues_;
   std::vector<array> arrays_;
+  std::vector<future<std::uint64_t>> loops_;
   std::vector<std::pair<future<std::vector<unsigned>>, std::vector<unsigned>>> reads_;
 };
 
@@ -160,6 +210,9 @@ TEST_CASE("random command graphs over three nodes agree with a sequential model"
       random_graph graph(client, seed);
       for (int command = 0; command < 300; ++command) {
         graph.add_command();
+        if (command % 4 == 0) {
+          graph.add_joint_command();
+        }
       }
       graph.check();
     }

@@ -183,6 +183,24 @@ TEST_CASE_FIXTURE(on_a_device,
   CHECK(must(queue.download(x).get()) == std::vector<int>(takers, 2));
 }
 
+TEST_CASE_FIXTURE(on_a_device, "more queues may wait than any window holds") {
+  const auto flag = queue.allocate<int>(1);
+  const auto x = queue.allocate<int>(1);
+  queue.launch(client.compile(spin_source).kernel<int*>("spin"), {}, flag);
+  for (int count = 1; count <= 6000; ++count) { // Its signal has yet to leave the client.
+    queue.fill(x, count);
+  }
+  const auto filled = queue.barrier();
+  std::vector<future<std::vector<int>>> reads;
+  while (reads.size() < 70'000) {
+    const auto reader = device.queue();
+    reader.wait(filled);
+    reads.push_back(reader.download(x));
+  }
+  device.queue().fill(flag, 1);
+  CHECK((must(when_all(std::move(reads)).get()) == std::vector(70'000, std::vector{6000})));
+}
+
 TEST_CASE_FIXTURE(on_a_device, "a failure passes down a chain of queues of any length") {
   queue.launch(client.compile(spin_source).kernel<int*>("spin"), {}, queue.allocate<int>(1));
   auto last = queue.barrier();

@@ -5,6 +5,10 @@
 #include <numeric>
 #include <random>
 
+#include <nlohmann/json.hpp>
+
+#include <gpubridge/trace.hpp>
+
 #include "tests/node/api/nodes.hpp"
 
 using namespace gpubridge;
@@ -169,6 +173,36 @@ TEST_CASE("the bits of a sum depend neither on the nodes nor on how the data arr
   }
   CHECK(must(streamed(three_nodes(), data, 1'000'001, reduce_op::argmax)).as<std::int64_t>() ==
         std::ranges::max_element(values) - values.begin());
+}
+
+TEST_CASE("devices that combine many tiles give what the client would, and send it little") {
+  auto values = ragged((157 * tile_bytes / sizeof(float)) + 77);
+  values[values.size() / 7] = values[values.size() / 5] = 1e30F;
+  values[values.size() - 100'000] = -1e30F;
+  const auto& client = three_nodes();
+  const shared_bytes data(values);
+  const auto array = client.scatter(dtype::f32, data);
+  for (const auto op : {reduce_op::sum, reduce_op::mean, reduce_op::min, reduce_op::max,
+                        reduce_op::argmin, reduce_op::argmax}) {
+    CHECK(text_of(array, op) == to_string(must(streamed(client, data, tile_bytes, op))));
+  }
+  CHECK(text_of(array, reduce_op::argmax) == std::to_string(values.size() / 7));
+  CHECK(text_of(array, reduce_op::argmin, "x == 1e30F ? NAN : x") ==
+        std::to_string(values.size() / 7));
+  CHECK(text_of(array, reduce_op::sum, "x == 1e30F ? 1ULL << 62 : 1") ==
+        std::to_string((std::uint64_t{1} << 63U) + values.size() - 2));
+  check_error(array.reduce(reduce_op::sum, "1LL << 62").get(), errc::out_of_range, "does not fit");
+  check_error(array.reduce(reduce_op::product).get(), errc::invalid_argument, "fold");
+
+  const auto tracing = must(start_trace(client).get());
+  must(array.reduce(reduce_op::sum).get());
+  const auto spans = nlohmann::json::parse(must(tracing.finish().get()).json).at("traceEvents");
+  std::size_t received = 0;
+  for (const auto& span : spans) {
+    received += span.at("name") == "download" ? span.at("args").at("bytes").get<std::size_t>() : 0;
+  }
+  CHECK(received > 0);
+  CHECK(received < 30 * 24);
 }
 
 TEST_CASE("a map sees widened integers, and decides the result's type") {

@@ -1,7 +1,7 @@
 gpubridge_add_test(array
-  SOURCES collective_test.cpp numbers_test.cpp sharded_test.cpp stream_test.cpp
+  SOURCES collective_test.cpp loop_test.cpp numbers_test.cpp sharded_test.cpp stream_test.cpp
   LINK gpubridge_test_nodes)
 gpubridge_add_test(applications
   SOURCES applications_test.cpp
   LINK gpubridge_client gpubridge_test_processes
-  NEEDS gpubridge_cli sample_kmeans sample_option_pricing sample_vector_search)
+  NEEDS gpubridge_cli sample_kmeans sample_option_pricing sample_solvers sample_vector_search)

@@ -1,4 +1,4 @@
-// The three applications under samples/, against plain references.
+// The applications under samples/, against plain references.
 
 #include <atomic>
 #include <cmath>
@@ -153,6 +153,18 @@ TEST_CASE_FIXTURE(three_processes, "k-means") {
   CHECK(svg.ends_with("</svg>\n"));
   check_holds(running_program({built_program("sample_kmeans"), file, "0", picture}).finish().err,
               "from 1 to the 20000 rows");
+}
+
+TEST_CASE_FIXTURE(three_processes, "solvers") {
+  start_all();
+  // It checks itself, and exits with status 1 if it is off.
+  for (const words& arguments : {words{"41", address()}, words{"20"}}) {
+    const auto ended = running_program(words{built_program("sample_solvers")} + arguments).finish();
+    CHECK_MESSAGE(ended.status.success(), ended.out, ended.err);
+    check_holds(ended.out, arguments.size() == 2 ? "on 3 queues" : "on 2 queues");
+    check_holds(ended.out, "off the plain solver by 0\n");
+    check_holds(ended.out, "off the known solution by");
+  }
 }
 
 std::vector<float> vector_for(std::uint64_t id) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include <gpubridge/collective.hpp>
 
@@ -74,6 +75,167 @@ TEST_CASE_FIXTURE(five_members, "collectives of small and large buffers, in each
       CHECK(holds(each, expected));
     }
   }
+}
+
+numbers part_of(const numbers& whole, std::size_t first, std::size_t count) {
+  return {whole.data() + first, whole.data() + first + count};
+}
+
+TEST_CASE_FIXTURE(five_members, "collectives in blocks, in place and into other buffers") {
+  for (const std::size_t block : {0U, 3U, 9000U, 200'001U}) {
+    CAPTURE(block);
+    const auto count = 5 * block;
+    const auto members = group(count);
+    std::vector<buffer<int>> results;
+    std::vector<buffer<int>> own_slices;
+    for (const auto& [commands, data] : members) {
+      own_slices.push_back(buffer<int>(data).slice(results.size() * block, block));
+      results.push_back(commands.allocate<int>(count));
+    }
+    const auto check_swapped = [&](std::size_t rank, const any_buffer& found) {
+      numbers expected;
+      for (int from = 1; from <= 5; ++from) {
+        std::ranges::copy(part_of(pattern(count, from), rank * block, block),
+                          std::back_inserter(expected));
+      }
+      CHECK(holds({members[rank].queue, found}, expected));
+    };
+    all_to_all(members, results);
+    all_to_all(members);
+    for (std::size_t rank = 0; rank < 5; ++rank) {
+      check_swapped(rank, results[rank]);
+      check_swapped(rank, members[rank].data);
+    }
+    all_to_all(members);
+
+    all_reduce(members, mean, results);
+    reduce_scatter(members, sum);
+    auto expected = pattern(count, 3);
+    CHECK(holds({members[4].queue, results[4]}, expected));
+    std::ranges::copy(part_of(pattern(count, 15), 2 * block, block), expected.data() + (2 * block));
+    CHECK(holds(members[2], expected));
+    block % 2 == 0 ? all_gather(members) : all_gather(members, own_slices);
+    for (const auto& each : members) {
+      CHECK(holds(each, pattern(count, 15)));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(five_members, "collectives with parts of any sizes") {
+  for (const std::size_t unit : {1U, 50'001U}) {
+    const auto members = group(10 * unit);
+    std::vector<member> parts;
+    std::vector<any_buffer> buffers;
+    for (const auto& each : members) {
+      buffers.push_back(each.queue.allocate<int>(parts.size() * unit));
+      parts.push_back({each.queue, buffers.back()});
+    }
+    reduce_scatter(members, max, buffers);
+    gather(parts, members[1].data, 1);
+    scatter(parts, members[2].data, 2);
+    CHECK(holds(members[1], pattern(10 * unit, 5)));
+    CHECK(holds(parts[4], part_of(pattern(10 * unit, 3), 6 * unit, 4 * unit)));
+    CHECK(holds(parts[2], part_of(pattern(10 * unit, 3), unit, 2 * unit)));
+
+    send(parts[3], members[0]);
+    auto expected = pattern(10 * unit, 1);
+    std::ranges::copy(part_of(pattern(10 * unit, 3), 3 * unit, 3 * unit), expected.begin());
+    CHECK(holds(members[0], expected));
+  }
+}
+
+TEST_CASE_FIXTURE(five_members, "threads give collectives to overlapping queues in any order") {
+  const auto members = group(2);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(4);
+    for (std::size_t own = 0; own < 4; ++own) {
+      threads.emplace_back([&members, own] {
+        const std::vector pair{members[own % 2], members[1 - (own % 2)]};
+        const std::vector others{members[4], members[own], members[(own + 1) % 4]};
+        for (int round = 0; round < 300; ++round) {
+          all_reduce(pair, max);
+          others[1].queue.wait(others[0].queue.barrier());
+          all_reduce(others, max);
+        }
+      });
+    }
+  }
+  all_reduce(members, sum);
+  CHECK(holds(members[0], {0, 25}));
+}
+
+TEST_CASE_FIXTURE(five_members, "more large copies at once than a device takes pieces") {
+  const auto members = group(100'000);
+  std::vector<future<numbers>> copies;
+  while (copies.size() < 300) {
+    const auto& from = members[copies.size() % 2];
+    const auto own = members[2].queue.device().queue();
+    const auto to = own.allocate<int>(100'000);
+    own.wait(from.queue.barrier());
+    own.copy(from.data, to);
+    copies.push_back(own.download(to));
+  }
+  for (int index = 0; auto& each : copies) {
+    CHECK((must(each.get()) == pattern(100'000, 1 + (index++ % 2))));
+  }
+}
+
+TEST_CASE_FIXTURE(five_members, "queues of two clients, or of two clusters, wait for each other") {
+  const auto mine = client.device().queue();
+  const auto flag = mine.allocate<int>(1);
+  mine.launch(client.compile(spin_source).kernel<int*>("spin"), {}, flag);
+  const auto x = mine.upload<int>({4});
+  const auto same_cluster = nodes.connect(1).device().queue();
+  const auto y = same_cluster.allocate<int>(1);
+  same_cluster.wait(mine.barrier());
+  same_cluster.copy(x, y);
+  all_reduce(std::vector<member>{{mine, x}, {same_cluster, y}}, product);
+  const auto apart = nodes.embedded().device().queue();
+  apart.wait(same_cluster.barrier());
+  check_error(apart.flush().within(std::chrono::milliseconds(50)).get(), errc::timed_out);
+  SUBCASE("reached") {
+    mine.device().queue().fill(flag, 1);
+    must(apart.flush().get());
+    CHECK(holds({mine, x}, {16}));
+  }
+  SUBCASE("failed") {
+    mine.cancel();
+    check_error(apart.flush().get(), errc::cancelled);
+  }
+}
+
+TEST_CASE_FIXTURE(five_members, "a collective that makes no sense is refused, with the reason") {
+  const auto refused = [&](const auto& give, errc code, const std::string& cause) {
+    const auto members = group(12);
+    give(members);
+    check_all_fail(members, code, cause);
+  };
+  const auto taken_for = [](std::vector<member> members, dtype type) {
+    for (auto& each : members) {
+      each.data = each.data.reinterpret(type);
+    }
+    return members;
+  };
+  refused([](const auto& all) { all_to_all(all); }, errc::argument_mismatch,
+          "48 bytes of i32 make no 5 equal blocks");
+  refused([](const auto& all) { all_reduce(all, argmax); }, errc::invalid_argument, "sum, product");
+  refused([&](const auto& all) { all_reduce(taken_for(all, dtype::boolean), mean); },
+          errc::invalid_argument, "bools have no mean");
+  refused([&](const auto& all) { all_reduce(taken_for(all, dtype::c64), min); },
+          errc::invalid_argument, "no order");
+  refused([](const auto& all) { gather(all, all[0].data); }, errc::argument_mismatch,
+          "5 parts of 240 bytes in all do not fit");
+  refused(
+      [](auto all) {
+        std::vector<any_buffer> shifted;
+        for (auto& each : all) {
+          shifted.push_back(each.data.slice_bytes(4, 40));
+          each.data = each.data.slice_bytes(0, 40);
+        }
+        all_reduce(all, sum, shifted);
+      },
+      errc::invalid_argument, "not exactly in place");
 }
 
 TEST_CASE_FIXTURE(five_members, "a NaN wins a minimum, and halves add") {

@@ -25,6 +25,7 @@ constexpr const char* source_text = R"(
     const size_t i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
     if (i < rows) out[i] = from + first + i;
   }
+  __global__ void count_down(unsigned* done_and_left) { done_and_left[0] = --done_and_left[1] == 0; }
   __global__ void wild(unsigned* x) { x[1LL << 40] = 1; }
   __global__ void give_up(unsigned*) { __trap(); }
   __global__ void endless(volatile unsigned* x) { while (*x == 0) {} })";
@@ -76,7 +77,10 @@ public:
     expect(unwrap(second.download(y).get()) == std::vector<word>(y.size()), "new memory is zeros");
     const auto x = first.upload(values);
     second.wait(first.barrier());
-    second.copy(x, y);
+    const auto copier = random_() % 2 == 0 ? first : any_queue();
+    copier.wait(second.barrier());
+    copier.copy(x, y);
+    second.wait(copier.barrier());
     expect(unwrap(second.download(y).get()) == values, "a copy is faithful");
   }
 
@@ -165,6 +169,49 @@ public:
     }
   }
 
+  /// Blocks change places and go round a ring, in a loop that ends by its members' flags.
+  void loop() {
+    const auto block = random_() % 2 == 0 ? 8 : scaled(1 << 15);
+    const auto rounds = static_cast<word>(1 + (random_() % 6));
+    std::vector<queue> queues;
+    std::vector<std::vector<word>> expected;
+    std::vector<buffer<word>> data;
+    std::vector<buffer<word>> flags;
+    while (queues.size() < 3) {
+      const auto& own = queues.emplace_back(any_queue());
+      data.push_back(own.upload(expected.emplace_back(random_values(3 * block))));
+      flags.push_back(own.upload<word>({0, rounds}));
+    }
+    const auto list = record(queues, [&](const group_recorder& steps) {
+      steps.all_to_all(data);
+      for (std::size_t rank = 0; rank < 3; ++rank) {
+        const auto next = (rank + 1) % 3;
+        steps.send({rank, data[rank].slice(0, block)}, {next, data[next].slice(block, block)});
+      }
+      for (std::size_t rank = 0; rank < 3; ++rank) {
+        steps.on(rank).launch(code_.kernel<word*>("count_down"), {}, flags[rank]);
+      }
+    });
+    const buffer_list done{flags[0].slice(0, 1), flags[1].slice(0, 1), flags[2].slice(0, 1)};
+    const auto ended = list.repeat({.at_most = 100, .until = done}).get();
+    expect(list.rounds().get().value_or(0) <= rounds, "a loop counts only what has run");
+    expect(unwrap(ended) == rounds, "a loop ends when all its members are done");
+    for (word round = 0; round < rounds; ++round) {
+      const auto before = expected;
+      for (std::size_t place = 0; place < 9; ++place) {
+        std::copy_n(&before[place % 3][place / 3 * block], block,
+                    &expected[place / 3][place % 3 * block]);
+      }
+      for (std::size_t rank = 0; rank < 3; ++rank) {
+        std::copy_n(expected[rank].begin(), block, &expected[(rank + 1) % 3][block]);
+      }
+    }
+    for (std::size_t rank = 0; rank < 3; ++rank) {
+      expect(unwrap(queues[rank].download(data[rank]).get()) == expected[rank],
+             "a loop's steps run once a round, in order");
+    }
+  }
+
 private:
   /// Simulated jobs are mostly small, so that more faults fit in the time.
   std::size_t scaled(std::size_t count) {
@@ -213,13 +260,14 @@ struct job_kind {
   std::chrono::milliseconds pause;
 };
 
-constexpr std::array<job_kind, 7> job_kinds{{{"launches", &job_runner::launch, 100ms},
+constexpr std::array<job_kind, 8> job_kinds{{{"launches", &job_runner::launch, 100ms},
                                              {"transfers", &job_runner::transfer, 200ms},
                                              {"shares", &job_runner::share, 300ms},
                                              {"compiles", &job_runner::compile, 1500ms},
                                              {"bad kernels", &job_runner::misbehave, 500ms},
                                              {"reductions", &job_runner::reduce, 100ms},
-                                             {"all-reduces", &job_runner::combine, 300ms}}};
+                                             {"all-reduces", &job_runner::combine, 300ms},
+                                             {"loops", &job_runner::loop, 500ms}}};
 
 result<void> attempt(job_runner& runner, const job_kind& kind) {
   try {

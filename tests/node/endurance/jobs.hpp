@@ -25,7 +25,8 @@ struct job_setting {
   bool is_simulated = false;
 };
 
-/// Launches, copies, claims, compiles, bad kernels, reductions and collectives, each with a client.
+/// Launches, copies, claims, compiles, bad kernels, reductions, collectives and loops, each with a
+/// client.
 std::vector<repeated_job> device_jobs(const job_setting& setting, std::uint64_t seed);
 
 /// Whether one of those may fail so, when nodes and compilers are lost.

@@ -2,7 +2,7 @@ gpubridge_add_test(simulation
   SOURCES cluster_test.cpp faults_test.cpp
   LINK gpubridge_node)
 gpubridge_add_test(interleavings
-  SOURCES cycles_test.cpp interleavings_test.cpp stops_test.cpp
+  SOURCES cycles_test.cpp interleavings_test.cpp joint_test.cpp stops_test.cpp
   LINK gpubridge_test_subject)
 
 gpubridge_add_library(test_workload
