@@ -158,6 +158,12 @@ public:
   /// later batch ends with that first cause.
   virtual void submit(std::vector<operation> batch, callback<void> done) = 0;
 
+  /// The same, but a back end may run a batch on this thread, if the stream is idle and the batch
+  /// is sure to take no more than some microseconds.
+  virtual void submit_promptly(std::vector<operation> batch, callback<void> done) {
+    submit(std::move(batch), std::move(done));
+  }
+
   /// Fails the stream with `cause`: drops what has not started and stops a running kernel. Where
   /// the hardware cannot stop one, it runs out before its batch ends. Until then, other streams
   /// wait before they write more than a flag of 16 bytes to its buffers.

@@ -11,6 +11,7 @@ gpubridge_add_library(os
     sealed.cpp
     sha256.cpp
     simulated_process.cpp
+    spin.cpp
     temporary_folder.cpp
     text.cpp
     text_output.cpp

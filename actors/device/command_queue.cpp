@@ -289,14 +289,18 @@ void command_queue::submit() {
   forming_.operations = operations_.size();
   operations_in_flight_ += operations_.size();
   in_flight_.push_back(std::exchange(forming_, {}));
-  stream_->submit(std::exchange(operations_, {}),
-                  [resume = context_.resume, self = weak_from_this()](result<void> outcome) {
-                    resume([self, outcome = std::move(outcome)] {
-                      if (const auto alive = self.lock()) {
-                        alive->on_batch_done(outcome);
-                      }
-                    });
-                  });
+  auto done = [resume = context_.resume, self = weak_from_this()](result<void> outcome) {
+    resume([self, outcome = std::move(outcome)] {
+      if (const auto alive = self.lock()) {
+        alive->on_batch_done(outcome);
+      }
+    });
+  };
+  if (in_flight_.size() == 1) {
+    stream_->submit_promptly(std::exchange(operations_, {}), std::move(done));
+  } else {
+    stream_->submit(std::exchange(operations_, {}), std::move(done));
+  }
 }
 
 void command_queue::listen_for_output() {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
 
 #include "messages/chunk_memory.hpp"
+#include "os/float_environment.hpp"
 
 namespace gpubridge::actors {
 
@@ -119,15 +119,11 @@ shared_bytes generate(std::size_t count, Make make) {
   constexpr std::size_t width = sizeof(make(0));
   const auto storage = messages::allocate_chunk(count * width);
   std::byte* const to = storage.get();
-  // An application's thread may have handed down its rounding, or its flushing of subnormals.
-  std::fenv_t inherited;
-  std::fegetenv(&inherited);
-  std::fesetenv(FE_DFL_ENV);
+  const os::default_float_environment rounding;
   for (std::size_t index = 0; index < count; ++index) {
     const auto value = make(index);
     std::memcpy(to + (index * width), &value, width);
   }
-  std::fesetenv(&inherited);
   return {storage, {to, count * width}};
 }
 

@@ -10,6 +10,7 @@
 #include "cluster/runtime/timers.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
+#include "os/spin.hpp"
 #include "os/waiting.hpp"
 
 namespace gpubridge::detail {
@@ -66,6 +67,11 @@ result<void> future_core::wait() {
   if (!settled_ && !net::may_block()) {
     return fail(errc::would_block, "get() would block a thread that runs actors; use then()",
                 outcome::unknown);
+  }
+  if (!settled_) {
+    lock.unlock();
+    os::spin_until([this] { return is_settled(); });
+    lock.lock();
   }
   os::wait(settled_signal_, lock, [this] { return settled_; });
   return {};

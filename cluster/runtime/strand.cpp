@@ -11,6 +11,9 @@ namespace gpubridge::net {
 
 namespace {
 
+/// A borrowed thread has work of its own, so it runs no more tasks in a row.
+constexpr int max_borrowed_tasks = 16;
+
 thread_local int strand_depth = 0;
 
 class strand final : public mailbox, public std::enable_shared_from_this<strand> {
@@ -21,6 +24,7 @@ public:
     const std::scoped_lock lock(mutex_);
     if (!closed_) {
       waiting_.push_back(std::move(task));
+      are_all_prompt_ = false;
       if (!std::exchange(busy_, true)) {
         schedule();
       }
@@ -38,7 +42,13 @@ public:
     }
     lock.unlock();
     run(task);
-    end_turn();
+    lock.lock();
+    for (auto left = max_borrowed_tasks - 1;
+         are_all_prompt_ && !waiting_.empty() && std::ssize(waiting_) <= left;) {
+      left -= static_cast<int>(waiting_.size());
+      run_waiting(lock);
+    }
+    end_turn(lock);
   }
 
   void close() override {
@@ -56,23 +66,26 @@ private:
     --strand_depth;
   }
 
+  void run_waiting(std::unique_lock<std::mutex>& lock) {
+    running_.swap(waiting_);
+    are_all_prompt_ = true;
+    lock.unlock();
+    for (auto& task : running_) {
+      run(task);
+    }
+    running_.clear();
+    lock.lock();
+  }
+
   void schedule() {
     scheduled_->post([this, alive = shared_from_this()] {
-      {
-        const std::scoped_lock lock(mutex_);
-        running_.swap(waiting_);
-      }
-      for (auto& task : running_) {
-        run(task);
-      }
-      running_.clear();
-      end_turn();
+      std::unique_lock lock(mutex_);
+      run_waiting(lock);
+      end_turn(lock);
     });
   }
 
-  /// A borrowed thread has work of its own, so what has gathered goes to the scheduler.
-  void end_turn() {
-    const std::scoped_lock lock(mutex_);
+  void end_turn(const std::unique_lock<std::mutex>& /*held*/) {
     busy_ = !waiting_.empty();
     if (busy_) {
       schedule();
@@ -87,6 +100,8 @@ private:
   std::mutex mutex_;
   std::condition_variable idle_;
   std::vector<std::function<void()>> waiting_;
+  /// None of those came by `post`.
+  bool are_all_prompt_ = true;
   /// Some thread runs tasks, or the scheduler has been asked to.
   bool busy_ = false;
   bool closed_ = false;

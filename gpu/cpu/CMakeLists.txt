@@ -75,6 +75,7 @@ gpubridge_add_library(cpu
     runtime/atomics.cpp
     runtime/block_runner.cpp
     runtime/bounds_check.cpp
+    runtime/brief_work.cpp
     runtime/command_stream.cpp
     runtime/device_heap.cpp
     runtime/loaded_object.cpp

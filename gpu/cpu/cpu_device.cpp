@@ -41,6 +41,10 @@ public:
     state_->submit(std::move(batch), std::move(done));
   }
 
+  void submit_promptly(std::vector<operation> batch, callback<void> done) override {
+    state_->submit_promptly(std::move(batch), std::move(done));
+  }
+
   void cancel(error cause) override { state_->fail_with(std::move(cause)); }
 
   void on_output(const text_handler& handler) override { state_->on_output(handler); }

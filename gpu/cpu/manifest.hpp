@@ -36,6 +36,9 @@ struct kernel_entry {
   bool uses_heap = false;
   bool checks_bounds = false;
   std::vector<pointer_argument> pointers{};
+  /// The most instructions that a thread runs, for a short kernel with no loop, no call of the
+  /// runtime's and no local memory. Otherwise 0.
+  std::uint32_t straight_instructions = 0;
 };
 
 struct manifest {

@@ -49,6 +49,25 @@ bool uses_heap(const kernel& code) {
   return std::ranges::count(code.code, abi::service::allocate, &ptx::instruction::service) > 0;
 }
 
+/// As in `kernel_entry`.
+std::uint32_t count_straight_instructions(const kernel& code) {
+  constexpr std::size_t max_count = 512;
+  const auto is_slow = [](const ptx::instruction& each) {
+    return each.op == ptx::opcode::library_call || each.op == ptx::opcode::matrix;
+  };
+  std::size_t count = 1;
+  for (block_id id = 0; id < code.blocks.size(); ++id) {
+    const auto& each = code.blocks[id];
+    if (each.next <= id || each.taken <= id || std::ranges::any_of(each.body, is_slow)) {
+      return 0;
+    }
+    count += each.body.size() + 1;
+  }
+  return count <= max_count && code.local_bytes == 0 && !code.checks_bounds
+             ? static_cast<std::uint32_t>(count)
+             : 0;
+}
+
 kernel_entry emit(codegen::object_builder& object, kernel code, const std::string& symbol) {
   kernel_entry entry{{},
                      static_cast<std::uint32_t>(code.argument_bytes),
@@ -63,6 +82,7 @@ kernel_entry emit(codegen::object_builder& object, kernel code, const std::strin
     object.hurry();
   }
   entry.pointers = code.pointers;
+  entry.straight_instructions = count_straight_instructions(code);
   for (const auto layout : choose_layouts(code)) {
     // No PTX name has a dot, so none of these hides a function of the C library.
     auto name = symbol + '.' + std::to_string(entry.variants.size());

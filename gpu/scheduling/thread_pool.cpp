@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "gpu/scheduling/mapping_limits.hpp"
+#include "os/spin.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::gpu {
@@ -18,6 +19,7 @@ constexpr std::size_t stack_bytes = std::size_t{128} << 20U;
 result<void> thread_pool::post(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back({std::move(work)});
+  ++posts_;
   if (const int problem = is_summoned_ ? 0 : summon(1); problem != 0 && threads_.empty()) {
     tasks_.pop_back();
     return os::system_failure("cannot start a thread for the device", problem, errc::out_of_memory);
@@ -35,6 +37,7 @@ void thread_pool::share(std::size_t helpers, const std::function<void()>& work) 
   std::unique_lock lock(mutex_);
   for (std::size_t i = 0; i < helpers; ++i) {
     tasks_.push_back({[&work] { work(); }, &running});
+    ++posts_;
     summon(tasks_.size());
   }
   lock.unlock();
@@ -60,6 +63,10 @@ void thread_pool::finish() {
 }
 
 int thread_pool::summon(std::size_t wanted) {
+  if (spinning_ >= wanted) {
+    is_summoned_ = true;
+    return 0;
+  }
   queued_.notify_one();
   is_summoned_ = threads_.size() > busy_;
   if (finishing_ || threads_.size() >= std::min(busy_ + wanted, max_threads_)) {
@@ -117,6 +124,15 @@ void thread_pool::serve() {
 }
 
 bool thread_pool::await_task(std::unique_lock<std::mutex>& lock) {
+  if (tasks_.empty() && !finishing_) {
+    ++spinning_;
+    const auto seen = posts_.load();
+    lock.unlock();
+    os::spin_until([&] { return posts_ != seen; });
+    lock.lock();
+    --spinning_;
+    is_summoned_ = false;
+  }
   for (bool is_spare = false; !finishing_ && !is_spare && tasks_.empty(); is_summoned_ = false) {
     if (threads_.size() == 1) {
       queued_.wait(lock);

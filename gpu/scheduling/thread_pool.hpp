@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -59,6 +60,9 @@ private:
   /// The last to retire, which has joined the one before it.
   std::optional<pthread_t> retired_;
   std::size_t busy_ = 0;
+  /// Threads that need no waking, as they watch `posts_`.
+  std::size_t spinning_ = 0;
+  std::atomic<std::uint64_t> posts_ = 0;
   /// A thread is on its way, and will summon the next if tasks are left. So a burst of short tasks
   /// does not wake a thread for each.
   bool is_summoned_ = false;

@@ -1,11 +1,14 @@
 #include <array>
+#include <atomic>
 #include <future>
 #include <mutex>
 #include <string_view>
 #include <thread>
 #include <unordered_map>
+#include <unordered_set>
 
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include <caf/actor_system.hpp>
@@ -19,6 +22,7 @@
 #include "cluster/runtime/seam/caf_version.hpp"
 #include "cluster/runtime/seam/thread_sanitizer.hpp"
 #include "os/fork.hpp"
+#include "os/spin.hpp"
 
 namespace gpubridge::net {
 
@@ -68,13 +72,17 @@ auto task_handler(caf::local_actor& self) {
 class caf_mailbox final : public mailbox {
 public:
   /// `quit` runs as the actor's last task.
-  caf_mailbox(caf::actor handle, std::function<void()> quit)
-      : handle_(std::move(handle)), quit_(std::move(quit)) {}
+  /// `unstarted`, unless null, counts its tasks.
+  caf_mailbox(caf::actor handle, std::function<void()> quit, std::atomic<int>* unstarted = nullptr)
+      : handle_(std::move(handle)), quit_(std::move(quit)), unstarted_(unstarted) {}
 
   void post(std::function<void()> task) override {
     // Held while sending, so that no task follows the last and none outlives the system.
     const std::scoped_lock lock(mutex_);
     if (handle_) {
+      if (unstarted_ != nullptr) {
+        ++*unstarted_;
+      }
       send_task(handle_, std::move(task));
     }
   }
@@ -98,6 +106,7 @@ private:
   std::mutex mutex_;
   caf::actor handle_;
   std::function<void()> quit_;
+  std::atomic<int>* unstarted_;
 };
 
 class task_actor final : public caf::event_based_actor {
@@ -115,7 +124,11 @@ public:
 
   caf::behavior make_behavior() override {
     return {
-        task_handler(*this),
+        [this, run = task_handler(*this)](seam::task& work) {
+          --unstarted_tasks;
+          run(work);
+          linger();
+        },
         [this](const caf::io::new_connection_msg& event) {
           const tsan::scope inside(tsan::code::ours);
           serve(event.handle,
@@ -126,15 +139,19 @@ public:
           if (const auto handler = handler_of(event.handle)) {
             serve(event.handle, [&] { handler->on_data(std::as_bytes(std::span(event.buf))); });
           }
+          linger();
         },
         [this](const caf::io::data_transferred_msg& event) {
           const tsan::scope inside(tsan::code::ours);
           if (const auto handler = handler_of(event.handle); handler && event.remaining == 0) {
+            full_sockets_.erase(socket_of(event.handle));
             serve(event.handle, [&] { handler->on_drained(); });
           }
         },
         [this](const caf::io::connection_closed_msg& event) {
           const tsan::scope inside(tsan::code::ours);
+          full_sockets_.erase(socket_of(event.handle));
+          ::epoll_ctl(readable_.get(), EPOLL_CTL_DEL, socket_of(event.handle), nullptr);
           if (auto entry = handlers_.extract(socket_of(event.handle))) {
             run_guarded("the end of a connection", [&] { entry.mapped()->on_socket_closed(); });
           }
@@ -155,6 +172,7 @@ public:
 
   void write(int socket, std::span<const std::byte> data) override {
     const auto connection = caf::io::connection_handle::from_int(socket);
+    full_sockets_.insert(socket);
     broker::write(connection, data.size(), data.data());
     flush(connection);
   }
@@ -173,7 +191,20 @@ public:
     });
   }
 
+  std::atomic<int> unstarted_tasks = 0;
+
 private:
+  /// Returns to CAF's event loop, which would put the thread to sleep, only once that has work.
+  void linger() {
+    const tsan::scope inside(tsan::code::ours);
+    if (full_sockets_.empty() && !handlers_.empty()) {
+      os::spin_until([this] {
+        epoll_event ready{};
+        return unstarted_tasks != 0 || ::epoll_wait(readable_.get(), &ready, 1, 0) != 0;
+      });
+    }
+  }
+
   static int socket_of(caf::io::connection_handle connection) {
     return static_cast<int>(connection.id());
   }
@@ -199,11 +230,17 @@ private:
       return;
     }
     handlers_[socket_of(connection)] = std::move(handler);
+    epoll_event wanted{.events = EPOLLIN, .data = {}};
+    ::epoll_ctl(readable_.get(), EPOLL_CTL_ADD, socket_of(connection), &wanted);
     ack_writes(connection, true);
     configure_read(connection, caf::io::receive_policy::at_most(read_bytes));
   }
 
   std::unordered_map<int, std::shared_ptr<socket_handler>> handlers_;
+  /// Those that CAF is writing to.
+  std::unordered_set<int> full_sockets_;
+  /// Watches all the sockets, beside CAF.
+  const os::unique_fd readable_{::epoll_create1(EPOLL_CLOEXEC)};
   acceptor accept_;
   std::optional<os::close_on_fork> listener_guard_;
 };
@@ -246,7 +283,8 @@ public:
       const caf::actor handle =
           system_->spawn_class<caf_broker, caf::no_spawn_options>(on_io_thread);
       broker_ = actor_behind<caf_broker>(handle);
-      broker_inbox_ = std::make_shared<caf_mailbox>(handle, [self = broker_] { self->stop(); });
+      broker_inbox_ = std::make_shared<caf_mailbox>(
+          handle, [self = broker_] { self->stop(); }, &broker_->unstarted_tasks);
     });
   }
 

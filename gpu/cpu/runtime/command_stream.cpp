@@ -6,10 +6,12 @@
 
 #include "gpu/cpu/runtime/block_runner.hpp"
 #include "gpu/cpu/runtime/bounds_check.hpp"
+#include "gpu/cpu/runtime/brief_work.hpp"
 #include "gpu/cpu/runtime/printing.hpp"
 #include "gpu/cpu/runtime/resident_grid.hpp"
 #include "gpu/host_bytes.hpp"
 #include "gpu/memory/margins.hpp"
+#include "os/float_environment.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -60,6 +62,32 @@ void command_stream::submit(std::vector<operation> operations, callback<void> do
       return;
     }
   }
+  summon_leader();
+}
+
+void command_stream::submit_promptly(std::vector<operation> operations, callback<void> done) {
+  std::unique_lock lock(mutex_);
+  if (draining_ || context_.stopping != 0 || !is_brief(operations)) {
+    lock.unlock();
+    submit(std::move(operations), std::move(done));
+    return;
+  }
+  draining_ = true;
+  lock.unlock();
+  const auto alive = shared_from_this();
+  {
+    const os::default_float_environment rounding;
+    run_batch({std::move(operations), std::move(done)});
+  }
+  lock.lock();
+  draining_ = !batches_.empty();
+  if (draining_) {
+    lock.unlock();
+    summon_leader();
+  }
+}
+
+void command_stream::summon_leader() {
   if (auto posted = context_.leaders.post([self = shared_from_this()] { self->drain(); });
       !posted) {
     fail_with(std::move(posted.error()));
@@ -84,16 +112,20 @@ void command_stream::drain() {
       draining_ = false;
       return;
     }
-    auto [operations, done] = std::move(batches_.front());
+    auto next = std::move(batches_.front());
     batches_.pop_front();
     lock.unlock();
-    for (auto& next : operations) {
-      run_next(next);
-    }
-    // Whoever hears that the batch is done may count on its memory being free.
-    operations.clear();
-    done(outcome_so_far());
+    run_batch(std::move(next));
   }
+}
+
+void command_stream::run_batch(batch next) {
+  for (auto& each : next.operations) {
+    run_next(each);
+  }
+  // Whoever hears that the batch is done may count on its memory being free.
+  next.operations.clear();
+  next.done(outcome_so_far());
 }
 
 void command_stream::run_next(operation& next) {
@@ -199,7 +231,7 @@ void command_stream::run(launch_operation& launch) {
     return;
   }
   block_dealer dealer(blocks, context_.threads);
-  context_.helpers.share(blocks - 1, [&] {
+  context_.helpers.share(is_brief(launch) ? 0 : blocks - 1, [&] {
     block_runner runner(kernel, launch, context_.memory, services, stop_);
     run_blocks(runner, dealer);
     if (const auto& failure = runner.failure()) {

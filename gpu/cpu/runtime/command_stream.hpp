@@ -32,6 +32,7 @@ public:
       : context_(context), heap_(context.heaps.of(0)) {}
 
   void submit(std::vector<operation> operations, callback<void> done);
+  void submit_promptly(std::vector<operation> operations, callback<void> done);
   void on_output(const text_handler& handler) { printer_ = handler; }
   void set_client(std::uint64_t client) { heap_ = context_.heaps.of(client); }
   /// Only the first cause counts.
@@ -43,7 +44,9 @@ private:
     callback<void> done;
   };
 
+  void summon_leader();
   void drain();
+  void run_batch(batch next);
   void run_next(operation& next);
   result<void> outcome_so_far();
   void run(const write_operation& write);

@@ -181,6 +181,7 @@ private:
                           storage_->address(),
                           places_};
       found.synchronises_grid = code.kernels[kernels_.size()].metadata.extended.synchronises_grid;
+      found.straight_instructions = entry.straight_instructions;
       for (const auto& variant : entry.variants) {
         const auto function = linker_.find<void*>(variant.symbol);
         if (!function) {

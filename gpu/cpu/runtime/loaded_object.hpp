@@ -34,6 +34,7 @@ struct loaded_kernel {
   /// As in `manifest`.
   std::span<const std::string> places;
   bool synchronises_grid = false;
+  std::uint32_t straight_instructions = 0;
 };
 
 /// An object file that `translate` made, linked into this process.

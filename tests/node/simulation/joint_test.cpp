@@ -31,17 +31,14 @@ struct three_nodes {
     return must(views[node].device().queue().download(views[node].slice(0, 1)).get())[0];
   }
 
-  /// What the client has given leaves it, but nothing that the nodes say reaches it.
+  /// What `give` queues reaches the nodes, and starts only once the client is cut off from them.
   void without_client(const std::function<void()>& give) {
-    lab.pause(0);
-    lab.pause(1);
-    lab.pause(2);
+    lab.partition({0});
+    broadcast(members);
     give();
-    lab.advance(100ms);
+    lab.advance(500ms);
+    lab.heal();
     lab.partition(client, {0, 1, 2});
-    lab.resume(0);
-    lab.resume(1);
-    lab.resume(2);
     lab.advance(3s);
   }
 
@@ -63,7 +60,6 @@ TEST_CASE_FIXTURE(three_nodes, "a thousand rounds of launch and all-reduce need 
       all_reduce(members, max);
     }
   });
-  lab.advance(20s);
   CHECK(seen_on(2) == 1000);
   lab.heal();
   must(queues[0].flush().get());
@@ -122,15 +118,18 @@ TEST_CASE_FIXTURE(three_nodes, "a failure goes from node to node, by events and 
 
 TEST_CASE_FIXTURE(three_nodes, "a queue that has waited ends after all that its event covers") {
   const auto host = std::make_shared<numbers>(1);
+  lab.partition({0});
+  broadcast(members);
   queues[0].fill(data[0], 7);
   auto read = queues[0].read(data[0], std::as_writable_bytes(std::span(*host)), host);
   queues[1].wait(queues[0].barrier());
-  lab.pause(0);
+  queues[1].fill(data[1], 8);
   lab.advance(100ms);
+  lab.heal();
   lab.partition(client, {0});
-  lab.resume(0);
   auto flushed = queues[1].flush();
   lab.advance(1s);
+  CHECK(seen_on(1) == 8);
   CHECK(!flushed.is_ready());
   lab.heal();
   must(flushed.get());
