@@ -70,6 +70,8 @@ void queued_all_reduces(const program& code, const std::vector<queue>& queues) {
   };
   row("a queued launch and all-reduce of one float: time ÷ a raw TCP round trip's",
       compare(ours, round_trip, 21), 1.5);
+  row("the same, where that round trip stays on one core",
+      compare(ours, raw_tcp::round_trip_on_one_core, 11), 1.5);
   if (open_mpi_all_reduce(1)) {
     row("the same: time ÷ Open MPI's all-reduce's (an aim)",
         compare(ours, [] { return *open_mpi_all_reduce(1); }, 5), 3);

@@ -44,6 +44,9 @@ public:
     const auto beside_tcp = compare(ours, mean_of(1000, [&] { tcp_.round_trip(); }), 11);
     report("the same: time ÷ a raw TCP round trip's", time_text(beside_tcp.ours),
            time_text(beside_tcp.baseline), beside_tcp.ours / beside_tcp.baseline, at_most(1.5));
+    const auto at_best = compare(ours, raw_tcp::round_trip_on_one_core, 11);
+    report("the same, where that round trip stays on one core", time_text(at_best.ours),
+           time_text(at_best.baseline), at_best.ours / at_best.baseline, at_most(1.5));
   }
 
   void pipelined_launches() const {

@@ -38,6 +38,8 @@ public:
 
   raw_tcp();
   void round_trip() const;
+  /// The mean seconds of round trips whose two ends share a core, so that none has to be woken.
+  static double round_trip_on_one_core();
   /// Between a buffer of `transfer_bytes` on each side.
   void upload(std::span<const std::byte> data) const;
   void download(std::span<std::byte> data) const;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/socket.h>
 
 #include "benchmarks/harness.hpp"
@@ -58,6 +59,19 @@ void raw_tcp::round_trip() const {
   auto word = order::echo;
   send_all(socket_, &word, 1);
   receive_all(socket_, &word, 1);
+}
+
+double raw_tcp::round_trip_on_one_core() {
+  cpu_set_t allowed;
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  cpu_set_t one{};
+  CPU_SET(::sched_getcpu(), &one);
+  ::sched_setaffinity(0, sizeof one, &one);
+  const raw_tcp pair;
+  pair.round_trip();
+  const auto seconds = mean_of(2000, [&] { pair.round_trip(); })();
+  ::sched_setaffinity(0, sizeof allowed, &allowed);
+  return seconds;
 }
 
 void raw_tcp::upload(std::span<const std::byte> data) const {
