@@ -6,6 +6,7 @@ gpubridge_add_library(cluster
     runtime/seam/caf_runtime.cpp
     runtime/strand.cpp
     runtime/timers.cpp
+    transport/bulk_data.cpp
     transport/channel.cpp
     transport/client_link.cpp
     transport/connection_limiter.cpp
@@ -15,6 +16,8 @@ gpubridge_add_library(cluster
     transport/local_link.cpp
     transport/outbox.cpp
     transport/rights.cpp
+    transport/shared_memory/shared_memory_link.cpp
+    transport/shared_memory/slot_region.cpp
     transport/socket_link.cpp
     transport/sockets.cpp
     transport/tls/cipher.cpp

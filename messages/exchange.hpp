@@ -95,6 +95,7 @@ struct exchange_note {
 
 /// From a device of that node. Answered with `done`, after which both ends notice a lost link.
 struct open_peer_link {
+  std::string address;
   std::uint64_t incarnation = 0;
 };
 

@@ -63,6 +63,12 @@ struct grain_work {
   std::uint64_t calls_begun = 0;
 };
 
+/// What carries the data of large transfers.
+enum class bulk_path : std::uint8_t { socket, shared_memory, ucx };
+inline constexpr std::array bulk_path_names{"socket", "shared_memory", "ucx"};
+/// Bytes, by their path.
+using bulk_statistics = std::array<std::uint64_t, bulk_path_names.size()>;
+
 struct node_statistics {
   std::chrono::nanoseconds uptime{};
   bool holds_lease = false;
@@ -75,6 +81,7 @@ struct node_statistics {
   os::log_memory log;
   /// Once it has heard that the first node is stopping.
   std::optional<grain_work> finishing{};
+  bulk_statistics bulk_bytes{};
 };
 
 /// Has the node record until `finish_trace` or the end of the connection. Answered with

@@ -138,13 +138,34 @@ struct ucx_signal {
   std::string detail{};
 };
 
+struct region_offer {
+  std::int32_t process = 0;
+  std::int32_t descriptor = 0;
+  std::array<std::uint64_t, 2> secret{};
+};
+
+struct region_verdict {
+  /// Empty if it is taken.
+  std::string refusal{};
+};
+
+struct region_slot {
+  std::uint32_t slot = 0;
+  std::uint64_t size_bytes = 0;
+};
+
+/// Likewise: see cluster/transport/shared_memory/shared_memory_link.cpp.
+struct region_signal {
+  std::variant<region_offer, region_verdict, region_slot> word;
+};
+
 /// The first message of an application's link, which the node sends back. From then on the sender
 /// may pause for as long as its host answers, and has only a client's rights.
 struct client_greeting {};
 
 using message = std::variant<hello, goodbye, request, cancel_request, reply, member_list,
                              device_command, read_data, queue_progress, ucx_signal, grains_closed,
-                             client_greeting, exchange_note>;
+                             client_greeting, exchange_note, region_signal>;
 
 struct borrowed_blob;
 

@@ -1,6 +1,7 @@
 #include "node/observation.hpp"
 
 #include "cluster/runtime/timers.hpp"
+#include "cluster/transport/bulk_data.hpp"
 #include "os/clock.hpp"
 
 namespace gpubridge::node {
@@ -23,6 +24,7 @@ void pass_around(const services& node, Visit visit, Done done) {
 void fill_in(const services& node, const std::shared_ptr<node_statistics>& sheet) {
   sheet->uptime = os::now() - node.started_at;
   sheet->connections = *node.connections;
+  sheet->bulk_bytes = net::counted_bulk_bytes();
   sheet->log = os::remembered_log();
   sheet->devices.resize(node.devices.size());
   for (std::size_t index = 0; index < node.devices.size(); ++index) {

@@ -122,11 +122,12 @@ public:
     };
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
       auto name = device->info().name + " at " + node.self.address;
-      actors::device_grain::neighbours rest{get_code,
-                                            grains_.room_on(index++),
-                                            *traces_,
-                                            files_.ref(),
-                                            {node.self.incarnation, dial_peer}};
+      actors::device_grain::neighbours rest{
+          get_code,
+          grains_.room_on(index++),
+          *traces_,
+          files_.ref(),
+          {{node.self.address, node.self.incarnation}, dial_peer}};
       node.devices.push_back(devices_
                                  .emplace_back(net::make_strand(machine_->spawn()),
                                                std::move(device), std::move(name), node.limits,
@@ -156,8 +157,10 @@ public:
     const auto resigned = outcome_of<void>(
         [this](auto done) { lease_.ref().tell(&net::lease_keeper::resign, std::move(done)); });
     os::wait_for(resigned, resignation_patience);
-    session_table_->close(
-        {errc::node_lost, view_.self().address + " has stopped", {}, outcome::unknown});
+    const error stopped{
+        errc::node_lost, view_.self().address + " has stopped", {}, outcome::unknown};
+    session_table_->tell_all(messages::goodbye{stopped});
+    session_table_->close(stopped);
     view_.close();
     for (const std::weak_ptr in_use = std::exchange(lent_, nullptr); !in_use.expired();) {
       os::sleep_for(100us);
@@ -209,7 +212,11 @@ public:
       // Such a member gives up by itself, or else falls silent.
       if (is_needed_for_saves(os::now() - began)) {
         on_progress();
-      } else if (os::now() >= began + drain_time_ || !has_work()) {
+      } else if (const bool is_busy = has_work(); !is_busy || os::now() >= began + drain_time_) {
+        if (is_busy) {
+          os::log_warning(
+              "the --drain-time is over, and the clients' work that is left is cut off");
+        }
         if (view_.self().holds_store && keeps_saves_) {
           const auto others = have_members_save(*store_, view_, drain_time_, on_progress);
           return drained ? others : drained;

@@ -135,7 +135,11 @@ void session::on_closed(const error& cause) {
     port->close(cause);
   }
   for (std::size_t index = 0; peer_ != 0 && index < node_->devices.size(); ++index) {
-    node_->devices[index].tell(&device_grain::on_peer_lost, peer_.load(), cause);
+    // The link's own cause has the port that the peer dialled from.
+    node_->devices[index].tell(
+        &device_grain::on_peer_lost, peer_.load(),
+        error{
+            errc::node_lost, fmt::format("lost {}: its connection has ended", peer_address_), {}});
   }
   node_->membership.tell(&net::membership::on_session_closed, id_);
   node_->cache.tell(&kernel_cache::on_session_closed, id_);
@@ -217,6 +221,7 @@ session::taken_request session::dispatch(messages::request_body body,
           },
           [&](messages::open_peer_link& greeting) {
             peer_ = greeting.incarnation;
+            peer_address_ = std::move(greeting.address);
             taken = tl::unexpected<messages::reply_body>(messages::done{});
           },
           [&](messages::await_event& wanted) {

@@ -64,6 +64,7 @@ private:
   mutable std::mutex mutex_;
   std::unordered_map<messages::request_id, open_request> unanswered_;
   bool closed_ = false;
+  std::string peer_address_;
 };
 
 } // namespace gpubridge::node

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "cluster/transport/shared_memory/shared_memory_link.hpp"
 #include "cluster/transport/socket_link.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/credentials.hpp"
@@ -93,6 +94,7 @@ public:
     net::serve(
         io, std::move(front_.listener.socket), silence, limit,
         [=, accept = std::move(accept), ucx = offers_ucx_](std::shared_ptr<net::link> socket) {
+          socket = net::with_shared_memory(std::move(socket));
           accept(ucx ? net::ucx::offering(std::move(socket), io, silence, limit)
                      : std::move(socket));
         },

@@ -45,7 +45,7 @@ peer_links::peer& peer_links::peer_at(const messages::device_address& where) {
   const auto report = [resume = resume_, in_grain](messages::reply_body reply) {
     resume([in_grain, outcome = outcome_in(std::move(reply))] { in_grain(outcome); });
   };
-  known->channel->request(messages::open_peer_link{wiring_.incarnation}, report);
+  known->channel->request(wiring_.greeting, report);
   known->channel->expect(report); // Only the link's end answers this.
   return *known;
 }

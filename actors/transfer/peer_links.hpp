@@ -18,7 +18,7 @@ class peer_links {
 public:
   struct wiring {
     /// Of this node.
-    std::uint64_t incarnation = 0;
+    messages::open_peer_link greeting;
     /// Makes a link, not yet started.
     std::function<std::shared_ptr<net::link>(const messages::device_address&)> dial;
   };

@@ -74,8 +74,10 @@ void all_reduce_beside_mpi() {
     return;
   }
   ::setenv("UCX_TLS", "tcp", 1);
-  for (const bool on_ucx : {false, true}) {
-    const auto nodes = start_nodes(2, on_ucx);
+  for (const auto& [path, limit] : {std::pair("shared memory", 0.7), std::pair("the socket", 2.5),
+                                    std::pair("UCX over TCP", 1.0)}) {
+    const auto nodes = start_nodes(2, path == std::string_view("UCX over TCP"));
+    ::setenv("GPUBRIDGE_SHARED_MEMORY", "off", 1); // For the nodes after these.
     const auto group = group_of(connect(nodes.address()), large_count);
     group[1].queue.fill(buffer<float>(group[1].data), 1);
     sum_across(group);
@@ -86,10 +88,9 @@ void all_reduce_beside_mpi() {
     const auto took = compare(
         mean_of(5, [&] { sum_across(group); }), [] { return *open_mpi_all_reduce(large_count); },
         5);
-    report(fmt::format("64 MiB all-reduce on two nodes{}: time ÷ Open MPI's over TCP",
-                       on_ucx ? ", on UCX over TCP" : ""),
+    report(fmt::format("64 MiB all-reduce on two nodes, by {}: time ÷ Open MPI's over TCP", path),
            time_text(took.ours), time_text(took.baseline), took.ours / took.baseline,
-           at_most(on_ucx ? 1 : 2.5));
+           at_most(limit));
   }
 }
 
@@ -187,6 +188,7 @@ std::string traffic_of(int runs, const std::function<void()>& work) {
 }
 
 void count_traffic() {
+  ::setenv("GPUBRIDGE_SHARED_MEMORY", "off", 1);
   fmt::print("\n| Nodes | Sum of a resident array | All-reduce of 4 kB | All-reduce of 8 MiB |\n| "
              "--- | --- | --- | --- |\n");
   for (const unsigned count : {2U, 4U, 8U, 16U, 32U}) {

@@ -77,7 +77,9 @@ public:
   }
 
   void transfers() const {
-    transfers(queue_, "", 0.4);
+    transfers(queue_, " by shared memory", 1.5);
+    ::setenv("GPUBRIDGE_SHARED_MEMORY", "off", 1); // For the TLS rows too.
+    transfers(connect(node_.address()).device().queue(), " by the socket", 0.4);
     for (const auto* transports : {"all", "tcp"}) {
       ::setenv("UCX_TLS", transports, 1);
       const auto node = start_node(true);

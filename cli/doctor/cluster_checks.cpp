@@ -1,9 +1,12 @@
+#include <numeric>
 #include <set>
 
 #include <fmt/format.h>
 
 #include "cli/doctor/checks.hpp"
 #include "cluster/store/keys.hpp"
+#include "cluster/transport/bulk_data.hpp"
+#include "cluster/transport/shared_memory/shared_memory_link.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/credentials.hpp"
 #include "node/admission.hpp"
@@ -59,6 +62,31 @@ std::string remedy_for(const error& failure) {
   }
   return "see that the node runs, that no firewall blocks its port, and that its --listen or "
          "--advertise is an address which this machine can reach";
+}
+
+/// Sends some data there and back, until the quickest path has had time to open.
+finding check_bulk_path(const node_info& member, const cluster& nodes) {
+  const auto commands = nodes.device({.node = member.address}).queue();
+  std::vector<std::uint32_t> pattern(messages::chunk_bytes / sizeof(std::uint32_t));
+  std::iota(pattern.begin(), pattern.end(), 1);
+  messages::bulk_statistics before{};
+  for (int turn = 0; turn < 3; ++turn) {
+    before = net::counted_bulk_bytes();
+    const auto back = commands.download(commands.upload(pattern)).get();
+    if (back != pattern) {
+      return {"bulk data", back ? verdict::failed : verdict::warning,
+              back ? member.address + " sends back other data than it got" : back.error().message,
+              "see the log of that node"};
+    }
+  }
+  const auto has_used = [&, after = net::counted_bulk_bytes()](messages::bulk_path path) {
+    return after.at(static_cast<std::size_t>(path)) > before.at(static_cast<std::size_t>(path));
+  };
+  const auto path = has_used(messages::bulk_path::ucx) ? "UCX"
+                    : has_used(messages::bulk_path::shared_memory)
+                        ? "shared memory"
+                        : "the socket, as " + net::last_shared_memory_refusal();
+  return {"bulk data", verdict::ok, fmt::format("goes to {} by {}", member.address, path)};
 }
 
 findings check_member(const node_info& member, const client_options& options) {
@@ -153,6 +181,11 @@ findings check_cluster(const std::string& address, const node::node_settings& se
   if (found.empty()) {
     found.push_back({"cluster", verdict::ok,
                      fmt::format("all members answer: {} through {}", members->size(), address)});
+    for (const auto& member : *members) {
+      if (!member.devices.empty() && !member.is_draining) {
+        found.push_back(check_bulk_path(member, nodes));
+      }
+    }
   }
   return found;
 }

@@ -23,7 +23,18 @@ using messages::exchange_kind;
 using messages::exchange_part;
 
 std::string describe(const any_buffer& data) {
+  if (const auto width = handle_access::element_bytes(data);
+      data.type() == dtype::opaque && width > 1) {
+    return fmt::format("{} structs of {} bytes", data.size_bytes() / width, width);
+  }
   return fmt::format("{} bytes of {}", data.size_bytes(), to_string(data.type()));
+}
+
+/// A struct whose size is not known may be any.
+bool have_one_type(const any_buffer& one, const any_buffer& other) {
+  const auto [least, most] =
+      std::minmax({handle_access::element_bytes(one), handle_access::element_bytes(other)});
+  return one.type() == other.type() && (least == most || least == 1);
 }
 
 bool is_same(const any_buffer& one, const any_buffer& other) {
@@ -57,7 +68,7 @@ public:
                    "the {} is member {}, but there are only {}", role, rank, group_.size());
   }
 
-  bool is_at(std::size_t rank, const any_buffer& data) const {
+  bool is_at(std::size_t rank, const any_buffer& data, const char* role = "buffer") const {
     const auto& memory = *handle_access::state(data);
     if (memory.is_on(*group_.queues[rank].device)) {
       return passes(client::check_transfer(data, 0)) &&
@@ -66,7 +77,7 @@ public:
     const auto cause = memory.node().closed_by();
     return passes(cause ? fail(*cause) : result<void>()) &&
            require(false, errc::invalid_argument,
-                   "the buffer of member {} is not on its queue's device", rank);
+                   "the {} of member {} is not on its queue's device", role, rank);
   }
 
   bool has_one_each(const buffer_list& data) const {
@@ -81,7 +92,7 @@ public:
 
   bool are_like(const buffer_list& data, const any_buffer& model) const {
     for (std::size_t rank = 0; rank < data.size(); ++rank) {
-      if (data[rank].size_bytes() != model.size_bytes() || data[rank].type() != model.type()) {
+      if (data[rank].size_bytes() != model.size_bytes() || !have_one_type(data[rank], model)) {
         return require(false, errc::argument_mismatch, "member {} has {}, but member 0 has {}",
                        rank, describe(data[rank]), describe(model));
       }
@@ -96,7 +107,7 @@ public:
   bool make_up(const buffer_list& parts, const any_buffer& whole) const {
     std::uint64_t total = 0;
     for (std::size_t rank = 0; rank < parts.size(); total += parts[rank++].size_bytes()) {
-      if (parts[rank].type() != whole.type()) {
+      if (!have_one_type(parts[rank], whole)) {
         return require(false, errc::argument_mismatch, "part {} has {}, but the whole has {}", rank,
                        describe(parts[rank]), describe(whole));
       }
@@ -109,7 +120,7 @@ public:
   }
 
   bool splits_evenly(const any_buffer& whole) const {
-    return require(whole.size_bytes() % (size_of(whole.type()) * group_.size()) == 0,
+    return require(whole.size_bytes() % (handle_access::element_bytes(whole) * group_.size()) == 0,
                    errc::argument_mismatch, "{} make no {} equal blocks", describe(whole),
                    group_.size());
   }
@@ -231,6 +242,9 @@ void enqueue(std::span<const member> members, Describe describe) {
   queues.reserve(members.size());
   data.reserve(members.size());
   for (const auto& each : members) {
+    if (client::is_meant_for_list(*handle_access::state(each.queue))) {
+      return;
+    }
     queues.push_back(*handle_access::state(each.queue));
     data.push_back(each.data);
   }
@@ -245,7 +259,9 @@ void group_recorder::send(const member_buffer& from, const member_buffer& to) co
   const checks check(*target_);
   if (!check.is_member(from.member, "sender") || !check.is_member(to.member, "receiver") ||
       !check.is_at(from.member, from.data) || !check.is_at(to.member, to.data) ||
-      !check.passes(client::check_copied_type(from.data, to.data)) ||
+      !check.require(have_one_type(from.data, to.data), errc::argument_mismatch,
+                     "{} cannot be sent to {}; if that is meant, say so with reinterpret()",
+                     describe(from.data), describe(to.data)) ||
       !check.passes(client::check_transfer(to.data, from.data.size_bytes()))) {
     return;
   }
@@ -363,8 +379,9 @@ void group_recorder::all_to_all(const buffer_list& data, const buffer_list& resu
 
 void group_recorder::gather(const buffer_list& parts, const any_buffer& whole,
                             std::size_t root) const {
-  if (const checks check(*target_);
-      check.is_member(root, "root") && check.is_at(root, whole) && check.make_up(parts, whole)) {
+  if (const checks check(*target_); check.is_member(root, "root") &&
+                                    check.is_at(root, whole, "whole") &&
+                                    check.make_up(parts, whole)) {
     const auto slices = cut_like(parts, whole);
     copy_unless_in_place(*target_, root, parts[root], slices[root]);
     exchange_with_root(*target_, exchange_kind::gather, parts, slices,
@@ -374,8 +391,9 @@ void group_recorder::gather(const buffer_list& parts, const any_buffer& whole,
 
 void group_recorder::scatter(const buffer_list& parts, const any_buffer& whole,
                              std::size_t root) const {
-  if (const checks check(*target_);
-      check.is_member(root, "root") && check.is_at(root, whole) && check.make_up(parts, whole)) {
+  if (const checks check(*target_); check.is_member(root, "root") &&
+                                    check.is_at(root, whole, "whole") &&
+                                    check.make_up(parts, whole)) {
     const auto slices = cut_like(parts, whole);
     exchange_with_root(*target_, exchange_kind::scatter, parts, slices,
                        static_cast<std::uint32_t>(root));

@@ -57,7 +57,7 @@ queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_
     return made; // It will not be sent.
   }
   // Another client's nodes may be in another cluster.
-  const auto named = point->device->client == queue.device->client
+  const auto named = point->device->has_client_of(*queue.device)
                          ? point
                          : event_state::mirror(point, queue.device);
   auto& wait = std::get<messages::wait_step>(made.step);

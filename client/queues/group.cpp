@@ -1,15 +1,32 @@
 #include "client/queues/group.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "client/hosting/queue_observer.hpp"
 #include "client/queues/event_state.hpp"
+#include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
 #include "messages/exchange_plan.hpp"
 
 namespace gpubridge::client {
+
+namespace {
+
+bool knows_node_of(const device_state& own, const device_state& other) {
+  const auto client = own.client.lock();
+  return client &&
+         std::ranges::count(client->members(), other.incarnation, &node_info::incarnation) != 0;
+}
+
+/// One client may have yet to hear of a node that has just joined.
+bool are_in_one_cluster(const device_state& one, const device_state& other) {
+  return one.has_client_of(other) || knows_node_of(one, other) || knows_node_of(other, one);
+}
+
+} // namespace
 
 bool exchange_role::writes(std::size_t buffer) const {
   using enum messages::exchange_kind;
@@ -35,6 +52,14 @@ group::group(std::vector<queue_state> members) : queues(std::move(members)) {
     if (!seen.insert(each.flow->id()).second) {
       refuse({errc::invalid_argument,
               fmt::format("member {} has the queue of an earlier one", seen.size()),
+              {}});
+    }
+  }
+  for (const auto& each : queues) {
+    if (!are_in_one_cluster(*each.device, *queues.front().device)) {
+      refuse({errc::stale_handle,
+              fmt::format("{} is in another cluster than {}, or has left it",
+                          each.device->info.node, queues.front().device->info.node),
               {}});
     }
   }
@@ -150,7 +175,8 @@ void copy_between_devices(const queue_state& queue, const any_buffer& from, cons
     members.push_back(queue);
   }
   direct_group ends(std::move(members));
-  group_recorder(ends).send({0, from}, {1, to});
+  group_recorder(ends).send({0, from.reinterpret(dtype::opaque)},
+                            {1, to.reinterpret(dtype::opaque)});
   if (ends.flaw()) {
     queue.refuse(*ends.flaw());
     return;

@@ -82,6 +82,10 @@ private:
   void add(std::uint32_t rank, step_builder& builder, messages::queue_step step);
 };
 
+/// Whether this thread is recording a list for `queue`. A command that goes to the queue itself
+/// would then run once and not in each round, so it is a flaw of that list, and is dropped.
+bool is_meant_for_list(const queue_state& queue);
+
 /// Whether two ranges have a byte in common.
 bool overlap(const any_buffer& one, const any_buffer& other);
 

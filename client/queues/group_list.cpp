@@ -25,6 +25,8 @@ constexpr std::size_t max_merged_sends = 64;
 constexpr std::size_t exchange_item_bytes = 128;
 constexpr std::uint32_t vote_ordinal = UINT32_MAX;
 
+thread_local group* being_recorded = nullptr;
+
 std::vector<queue_state> states_of(std::span<const queue> queues) {
   std::vector<queue_state> states;
   states.reserve(queues.size());
@@ -236,7 +238,8 @@ void group_list_state::add(exchange_role role) {
 void group_list_state::define() {
   for (std::uint32_t rank = 0; rank < size(); ++rank) {
     if (const auto& cause = recordings_[rank].builder.flaw()) {
-      refuse(*cause);
+      refuse({cause->code, fmt::format("in the list of member {}: {}", rank, cause->message),
+              cause->origin, cause->work});
     }
   }
   for (std::uint32_t rank = 0; !flaw() && rank < size(); ++rank) {
@@ -323,6 +326,18 @@ future<std::uint64_t> group_list_state::repeat(const repeat_options& options) {
   return watch->done.get_future(std::chrono::milliseconds::max());
 }
 
+bool is_meant_for_list(const queue_state& queue) {
+  if (being_recorded == nullptr ||
+      std::ranges::count(being_recorded->queues, queue.flow, &queue_state::flow) == 0) {
+    return false;
+  }
+  being_recorded->refuse({errc::invalid_argument,
+                          "a command went to a member's queue while its list was being recorded; "
+                          "give it to the recorder, or else before or after record()",
+                          {}});
+  return true;
+}
+
 } // namespace client
 
 recorder group_recorder::on(std::size_t member) const {
@@ -332,7 +347,13 @@ recorder group_recorder::on(std::size_t member) const {
 group_list record(std::span<const queue> queues,
                   const std::function<void(const group_recorder&)>& body) {
   const auto list = std::make_shared<client::group_list_state>(queues);
-  body(group_recorder(*list));
+  {
+    const auto restore = [outer = std::exchange(client::being_recorded, list.get())](void*) {
+      client::being_recorded = outer;
+    };
+    const std::unique_ptr<void, decltype(restore)> scope(list.get(), restore);
+    body(group_recorder(*list));
+  }
   list->define();
   const auto anchors = std::make_shared<std::vector<detail::anchor>>();
   for (const auto& each : queues) {

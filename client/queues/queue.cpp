@@ -57,6 +57,9 @@ tl::unexpected<error> queue::too_large_to_download(const any_buffer& from) {
 }
 
 void queue::copy(const any_buffer& from, const any_buffer& to) const {
+  if (client::is_meant_for_list(*state())) {
+    return;
+  }
   if (auto alike = client::check_copied_type(from, to); !alike) {
     state()->refuse(std::move(alike.error()));
     return;
@@ -73,6 +76,9 @@ void queue::copy(const any_buffer& from, const any_buffer& to) const {
 }
 
 void queue::fill_with(const any_buffer& to, const argument& value) const {
+  if (client::is_meant_for_list(*state())) {
+    return;
+  }
   state()->note_write(*handle_access::state(to));
   step_builder step(*state()->device);
   step.enqueue(*state(), step.fill(to, value));
@@ -80,6 +86,9 @@ void queue::fill_with(const any_buffer& to, const argument& value) const {
 
 void queue::launch_with(const any_kernel& code, const launch_shape& shape,
                         std::span<const argument> arguments) const {
+  if (client::is_meant_for_list(*state())) {
+    return;
+  }
   step_builder step(*state()->device);
   auto launch = step.launch(code, shape, arguments);
   if (const auto watching = state()->observer.lock()) {

@@ -263,7 +263,7 @@ std::shared_ptr<device_state> cluster_state::device_of(const node_info& member,
   auto& device = known.devices[index];
   if (!device) {
     device = std::make_shared<device_state>(known.session, member.incarnation, index,
-                                            member.devices[index], this);
+                                            member.devices[index], weak_from_this());
   }
   return device;
 }

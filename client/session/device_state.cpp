@@ -23,7 +23,7 @@ waiter changing(const queue_state& queue, Change change) {
 
 std::shared_ptr<device_state> device_state::failed(error cause) {
   return std::make_shared<device_state>(connection::failed(std::move(cause)), 0, 0, device_info{},
-                                        nullptr);
+                                        std::weak_ptr<cluster_state>());
 }
 
 std::shared_ptr<remote_resource> device_state::new_resource() {

@@ -12,6 +12,7 @@
 
 namespace gpubridge::client {
 
+class cluster_state;
 class queue_observer;
 class remote_resource;
 
@@ -25,15 +26,19 @@ inline std::uint64_t saturating_product(std::uint64_t count, std::size_t element
 class device_state : public std::enable_shared_from_this<device_state> {
 public:
   device_state(std::shared_ptr<connection> session, std::uint64_t node_run, std::uint32_t place,
-               device_info facts, const void* owner)
+               device_info facts, std::weak_ptr<cluster_state> owner)
       : node(std::move(session)), incarnation(node_run), index(place), info(std::move(facts)),
-        client(owner) {}
+        client(std::move(owner)) {}
 
   /// One on which everything fails with `cause`.
   static std::shared_ptr<device_state> failed(error cause);
 
   std::shared_ptr<queue_flow> open_queue(bool is_helper = false) const {
     return std::make_shared<queue_flow>(node->shared_wire(), index, is_helper);
+  }
+
+  bool has_client_of(const device_state& other) const {
+    return !client.owner_before(other.client) && !other.client.owner_before(client);
   }
 
   messages::device_address address() const { return {info.node, incarnation, index}; }
@@ -45,8 +50,7 @@ public:
   const std::uint64_t incarnation;
   const std::uint32_t index;
   const device_info info;
-  /// The same for all devices of one client.
-  const void* const client;
+  const std::weak_ptr<cluster_state> client;
 
 private:
   std::mutex mutex_;

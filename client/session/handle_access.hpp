@@ -31,6 +31,9 @@ struct handle_access {
   static std::uint64_t offset(const any_buffer& of) { return of.offset_; }
   static void set_offset(any_buffer& of, std::uint64_t offset) { of.offset_ = offset; }
   static dtype scalar(const any_buffer& of) { return of.scalar_; }
+  static std::uint64_t element_bytes(const any_buffer& of) {
+    return of.type_ == dtype::opaque ? of.struct_bytes_ : size_of(of.type_);
+  }
   static bool has_pointers(const any_buffer& of) { return of.has_pointers_; }
   static void set_contents(any_buffer& of, dtype scalar, bool has_pointers) {
     of.scalar_ = scalar;

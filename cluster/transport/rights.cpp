@@ -19,8 +19,8 @@ bool clients_may_send(const message& incoming) {
                      probe_grain, describe_file, query_statistics, start_trace, finish_trace>(
         asked->body);
   }
-  return is_any_of<device_command, cancel_request, hello, goodbye, client_greeting, ucx_signal>(
-      incoming);
+  return is_any_of<device_command, cancel_request, hello, goodbye, client_greeting, ucx_signal,
+                   region_signal>(incoming);
 }
 
 } // namespace gpubridge::net

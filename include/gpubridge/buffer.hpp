@@ -93,6 +93,7 @@ public:
     same.type_ = type;
     same.scalar_ = dtype::opaque;
     same.has_pointers_ = false;
+    same.struct_bytes_ = 1;
     return same;
   }
 
@@ -102,7 +103,8 @@ public:
   }
 
 protected:
-  void note_scalar(dtype scalar) {
+  void note_struct(dtype scalar, std::size_t size_bytes) {
+    struct_bytes_ = static_cast<std::uint32_t>(size_bytes);
     if (type_ == dtype::opaque && scalar_ == dtype::opaque && !has_pointers_) {
       scalar_ = scalar;
     }
@@ -121,6 +123,8 @@ private:
   dtype scalar_ = dtype::opaque;
   bool has_pointers_ = false;
   bool is_null_ = false;
+  /// The size of one, where that is known.
+  std::uint32_t struct_bytes_ = 1;
   std::uint64_t offset_ = 0;
   std::uint64_t size_bytes_;
 };
@@ -133,7 +137,7 @@ public:
   /// another type than the buffer was made with is refused; see `reinterpret`.
   explicit buffer(any_buffer untyped) : any_buffer(std::move(untyped)) {
     if constexpr (dtype_of<T> == dtype::opaque) {
-      note_scalar(detail::scalar_in<T>());
+      note_struct(detail::scalar_in<T>(), sizeof(T));
     }
   }
 

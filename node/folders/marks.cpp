@@ -198,6 +198,8 @@ result<bool> folder_marks::advance(std::chrono::milliseconds patience) {
       .map([&](const store_view& view) {
         if (!view.applied) {
           files().remove(made);
+          // This node may have made the first mark again, after another had replaced it.
+          files().remove(folder_ / (mark_prefix + state_mark{}.name));
           return false;
         }
         for (const auto& name : names_) {

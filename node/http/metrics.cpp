@@ -82,6 +82,10 @@ void add_process(metric_sheet& out, const std::string& process,
     out.label({{"process", process}, {"found", std::string(to_string(cache_level{level++}))}});
     out.add("cache_requests_total", answers, "Requests for code, by where it was found");
   }
+  for (std::size_t path = 0; const auto size_bytes : counts.bulk_bytes) {
+    out.label({{"process", process}, {"path", messages::bulk_path_names.at(path++)}});
+    out.add("bulk_bytes_total", size_bytes, "Large transfers in and out, by what carried them");
+  }
   for (const auto& grains : counts.grains) {
     out.label({{"process", process}, {"type", grains.type}});
     out.add("grains", grains.active, "Grains that are here");

@@ -14,6 +14,7 @@
 
 #include <fmt/core.h>
 
+#include "cluster/transport/bulk_data.hpp"
 #include "cluster/transport/ucx/devices.hpp"
 #include "cluster/transport/ucx/worker.hpp"
 #include "os/fork.hpp"

@@ -11,9 +11,6 @@
 
 namespace gpubridge::net::ucx {
 
-/// Less than this is quicker on the socket.
-inline constexpr std::uint64_t min_payload_bytes = std::uint64_t{64} << 10U;
-
 /// What may wait at the receiver for the other half of its message. Twice a connection's window.
 inline constexpr std::uint64_t max_waiting_bytes = std::uint64_t{128} << 20U;
 

@@ -17,23 +17,6 @@ std::uint64_t weight_of(const messages::message& message) {
 
 } // namespace
 
-messages::queue_step* step_of(messages::message& message) {
-  auto* command = std::get_if<messages::device_command>(&message);
-  auto* queued = command != nullptr ? std::get_if<messages::enqueue>(&command->body) : nullptr;
-  return queued != nullptr ? &queued->step : nullptr;
-}
-
-shared_bytes* payload_of(messages::message& message) {
-  if (auto* read = std::get_if<messages::read_data>(&message)) {
-    return &read->data;
-  }
-  if (auto* note = std::get_if<messages::exchange_note>(&message)) {
-    return &note->data;
-  }
-  auto* write = std::get_if<messages::write_step>(step_of(message));
-  return write != nullptr ? &write->data : nullptr;
-}
-
 bool payload_joiner::lets_pass(messages::message& message) const {
   return messages_.empty() && (!announced_ || payload_of(message) == nullptr);
 }

@@ -4,15 +4,9 @@
 #include <deque>
 #include <optional>
 
-#include "messages/protocol.hpp"
+#include "cluster/transport/bulk_data.hpp"
 
 namespace gpubridge::net::ucx {
-
-/// Null unless the message enqueues a step.
-messages::queue_step* step_of(messages::message& message);
-
-/// The data of a write or a read; null for any other message.
-shared_bytes* payload_of(messages::message& message);
 
 /// Puts the messages from a socket and the payloads from a bulk channel together again, in the
 /// socket's order.

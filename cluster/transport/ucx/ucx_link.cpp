@@ -19,6 +19,7 @@
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
+#include "cluster/transport/shared_memory/shared_memory_link.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/ucx/bulk_channel.hpp"
 #include "cluster/transport/ucx/payload_joiner.hpp"
@@ -87,6 +88,7 @@ public:
     if (sends_by_bulk_channel_ && payload->size() >= min_payload_bytes &&
         payload->size() <= messages::chunk_bytes) {
       bulk_channel_was_used_ = true;
+      count_bulk_bytes(messages::bulk_path::ucx, payload->size());
       if (!bulk_channel_->send(std::exchange(*payload, {}))) {
         socket_->close(
             {errc::overloaded, peer_ + " does not take what it is sent", {}, outcome::unknown});
@@ -120,6 +122,7 @@ public:
     while (auto whole = inbox_.next()) {
       if (whole->payload) {
         bulk_channel_->consume(*whole->payload);
+        count_bulk_bytes(messages::bulk_path::ucx, whole->payload->size());
       }
       stalled_for_ = 0ms;
       handler_->on_message(std::move(whole->message));
@@ -351,7 +354,8 @@ std::shared_ptr<link> accepting(std::shared_ptr<link> socket, actor_ref<socket_b
 std::shared_ptr<link> dial(const actor_ref<socket_broker>& broker, std::string address,
                            std::chrono::milliseconds silence_limit,
                            shared_credentials credentials) {
-  return accepting(net::dial(broker, std::move(address), silence_limit, std::move(credentials)),
+  return accepting(with_shared_memory(net::dial(broker, std::move(address), silence_limit,
+                                                std::move(credentials))),
                    broker, silence_limit);
 }
 

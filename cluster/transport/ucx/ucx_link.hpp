@@ -22,7 +22,7 @@ std::shared_ptr<link> offering(std::shared_ptr<link> socket, actor_ref<socket_br
 std::shared_ptr<link> accepting(std::shared_ptr<link> socket, actor_ref<socket_broker> broker,
                                 std::chrono::milliseconds silence_limit);
 
-/// `net::dial`, made `accepting`.
+/// `net::dial` `with_shared_memory`, made `accepting`.
 std::shared_ptr<link> dial(const actor_ref<socket_broker>& broker, std::string address,
                            std::chrono::milliseconds silence_limit,
                            shared_credentials credentials = {});

@@ -64,7 +64,7 @@ public:
     socket_->start(std::move(handler));
   }
   void send(messages::message outgoing, urgency when) override {
-    if (const auto* payload = net::ucx::payload_of(outgoing)) {
+    if (const auto* payload = net::payload_of(outgoing)) {
       payload_bytes += payload->size();
     }
     socket_->send(std::move(outgoing), when);
@@ -141,7 +141,7 @@ struct manual_caller {
   void connect() {
     send_address();
     bulk_channel->connect(expect(word::address));
-    bulk_channel->send(zeros(net::ucx::min_payload_bytes));
+    bulk_channel->send(zeros(net::min_payload_bytes));
     expect(word::greeted);
     say(word::greeted);
     wire->send(messages::cancel_request{}, urgency::immediate);
@@ -185,8 +185,8 @@ TEST_CASE("large payloads go over UCX, and all messages keep their order and the
   for (auto& expected : sent) {
     auto got = client.heard->next();
     REQUIRE(got.index() == expected.index());
-    if (const auto* payload = net::ucx::payload_of(expected)) {
-      const auto data = net::ucx::payload_of(got)->span();
+    if (const auto* payload = net::payload_of(expected)) {
+      const auto data = net::payload_of(got)->span();
       REQUIRE(data.size() == payload->size());
       REQUIRE((data.empty() || std::memcmp(data.data(), payload->span().data(), data.size()) == 0));
     } else {

@@ -203,7 +203,7 @@ TEST_CASE_FIXTURE(
   CHECK(sent == 1);
   queue.copy(from, to);
   must(queue.flush().get());
-  CHECK(sent < 10);
+  CHECK(sent <= 14); // The steps and events of two queues, none of which waits for an answer.
   CHECK(must(to.device().queue().download(to).get()) == std::vector(to.size(), 6));
 }
 

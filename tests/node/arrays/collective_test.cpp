@@ -219,6 +219,17 @@ TEST_CASE_FIXTURE(five_members, "a collective that makes no sense is refused, wi
   };
   refused([](const auto& all) { all_to_all(all); }, errc::argument_mismatch,
           "48 bytes of i32 make no 5 equal blocks");
+  refused(
+      [](auto all) {
+        for (auto& each : all) {
+          each.data = each.queue.template allocate<std::array<char, 15>>(4);
+        }
+        all_gather(all);
+      },
+      errc::argument_mismatch, "4 structs of 15 bytes make no 5 equal blocks");
+  const auto pair = group(1);
+  send(pair[0], {pair[1].queue, pair[1].data.reinterpret(dtype::f32)});
+  check_error(pair[0].queue.flush().get(), errc::argument_mismatch, "i32 cannot be sent to");
   refused([](const auto& all) { all_reduce(all, argmax); }, errc::invalid_argument, "sum, product");
   refused([&](const auto& all) { all_reduce(taken_for(all, dtype::boolean), mean); },
           errc::invalid_argument, "bools have no mean");

@@ -177,6 +177,18 @@ TEST_CASE_FIXTURE(four_queues, "a flaw in a list or its options fails all, and n
     flaw = [&](const auto& steps) { steps.on(4).fill(counts[0], 1U); };
     cause = "for member 4, but there are only 4";
   }
+  SUBCASE("a collective on the queues themselves") {
+    flaw = [&](const auto&) { send({queues[0], counts[0]}, {queues[1], counts[1]}); };
+    cause = "give it to the recorder";
+  }
+  SUBCASE("a fill on a queue itself") {
+    flaw = [&](const auto&) { queues[0].fill(counts[0], 1U); };
+    cause = "give it to the recorder";
+  }
+  SUBCASE("a command with another member's buffer") {
+    flaw = [&](const auto& steps) { steps.on(2).fill(counts[0], 1U); };
+    cause = "in the list of member 2: the buffer is on another device";
+  }
   SUBCASE("another member's buffer") {
     flaw = [&](const auto& steps) { steps.send({0, counts[0]}, {1, counts[2]}); };
     cause = "the buffer of member 1 is not on its queue's device";

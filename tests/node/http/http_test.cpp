@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(scraped_cluster, "metrics count what a client does, and its na
     queue.fill(values, 1);
     const auto waiting = queue.barrier().ready();
     const std::string cpu = "{device=\"cpu\"}";
-    REQUIRE(eventually([&] { return scrape(0).at("device_queued_commands" + cpu) == 2; }));
+    REQUIRE(eventually([&] { return scrape(0).at("device_queued_commands" + cpu) == 3; }));
 
     const auto now = scrape(0);
     CHECK(now.size() == before.size());

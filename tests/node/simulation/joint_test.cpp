@@ -198,6 +198,14 @@ TEST_CASE("a loop that loses a member says how far all came") {
   CHECK(most > 3);
 }
 
+TEST_CASE_FIXTURE(three_nodes, "a loop that outlasts a node's drain is told that it has stopped") {
+  auto loop = record(queues, [](const auto&) {}).repeat({.at_most = UINT64_MAX});
+  lab.advance(10ms);
+  must(lab.stop(1));
+  check_error(loop.get(), errc::node_lost, lab.address(1));
+  check_error(queues[1].flush().get(), errc::node_lost, lab.address(1) + " has stopped");
+}
+
 TEST_CASE("a loop's deadline passes only when no round ends, and leaves it running") {
   three_nodes all(1, 1, {.timeout = 2s});
   const auto list = record(all.queues, [](const auto&) {});

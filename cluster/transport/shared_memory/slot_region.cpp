@@ -1,0 +1,143 @@
+#include "cluster/transport/shared_memory/slot_region.hpp"
+
+#include <cstring>
+#include <filesystem>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fmt/core.h>
+
+#include "os/ids.hpp"
+#include "os/system_error.hpp"
+
+namespace gpubridge::net {
+
+namespace {
+
+using messages::chunk_bytes;
+
+/// The first chunk has the offer's secret, and then the flags, each on a cache line of its own.
+constexpr std::size_t region_bytes = (slot_region::slots + 1) * chunk_bytes;
+constexpr std::size_t line_bytes = 64;
+constexpr const char* file_name = "gpubridge-bulk";
+/// So that no access to the mapping can fault.
+constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+/// Each takes up to 8 MiB, and any client can have a node make or map one.
+constexpr unsigned max_regions = 128;
+std::atomic<unsigned> regions = 0;
+
+tl::unexpected<error> out_of_reach() {
+  return fail(errc::unsupported, "the two are not processes of one user on one machine");
+}
+
+} // namespace
+
+result<std::shared_ptr<slot_region>> slot_region::map(int file) {
+  if (++regions > max_regions) {
+    --regions;
+    return fail(errc::overloaded,
+                fmt::format("the process has its limit of {} shared regions", max_regions));
+  }
+  void* const mapping = ::mmap(nullptr, region_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (mapping == MAP_FAILED) {
+    --regions;
+    return os::system_failure("cannot map shared memory", errno, errc::out_of_memory);
+  }
+  ::madvise(mapping, region_bytes, MADV_DONTFORK);
+  return std::make_shared<slot_region>(static_cast<std::byte*>(mapping));
+}
+
+slot_region::~slot_region() {
+  ::munmap(mapping_, region_bytes);
+  --regions;
+}
+
+result<std::shared_ptr<slot_region>> slot_region::create(messages::region_offer& offer,
+                                                         os::unique_fd& file) {
+  file.reset(::memfd_create(file_name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ::ftruncate(file.get(), region_bytes) != 0 ||
+      ::fcntl(file.get(), F_ADD_SEALS, seals) != 0) {
+    return os::system_failure("cannot make shared memory", errno, errc::out_of_memory);
+  }
+  offer = {::getpid(), file.get(), {os::random_number(), os::random_number()}};
+  return map(file.get()).map([&](std::shared_ptr<slot_region> made) {
+    std::memcpy(made->mapping_, offer.secret.data(), sizeof offer.secret);
+    return made;
+  });
+}
+
+result<std::shared_ptr<slot_region>> slot_region::open(const messages::region_offer& offer) {
+  // A path alone has no effect on whatever it leads to, and stays the same while it is looked at.
+  const os::unique_fd place(::open(
+      fmt::format("/proc/{}/fd/{}", offer.process, offer.descriptor).c_str(), O_PATH | O_CLOEXEC));
+  const auto own_path = fmt::format("/proc/self/fd/{}", place.get());
+  std::error_code absent;
+  struct stat facts{};
+  if (!place || ::fstat(place.get(), &facts) != 0 || !S_ISREG(facts.st_mode) ||
+      facts.st_uid != ::geteuid() || facts.st_size != region_bytes ||
+      std::filesystem::read_symlink(own_path, absent) !=
+          fmt::format("/memfd:{} (deleted)", file_name)) {
+    return out_of_reach();
+  }
+  const os::unique_fd file(::open(own_path.c_str(), O_RDWR | O_CLOEXEC));
+  decltype(offer.secret) found{};
+  if (!file || (::fcntl(file.get(), F_GET_SEALS) & seals) != seals ||
+      ::pread(file.get(), found.data(), sizeof found, 0) != sizeof found || found != offer.secret) {
+    return out_of_reach();
+  }
+  return map(file.get());
+}
+
+std::atomic_ref<std::uint32_t> slot_region::flag_of(std::uint32_t slot) const {
+  return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(mapping_ + ((slot + 1) * line_bytes)));
+}
+
+bool slot_region::try_claim(std::uint32_t slot) const {
+  return flag_of(slot).load(std::memory_order_relaxed) == 0 &&
+         flag_of(slot).exchange(1, std::memory_order_acquire) == 0;
+}
+
+std::byte* slot_region::data_of(std::uint32_t slot) const {
+  return mapping_ + ((slot + 1) * chunk_bytes);
+}
+
+std::optional<std::uint32_t> slot_region::put(std::span<const std::byte> payload) {
+  // The first that is free is the likeliest to be in the processor's cache.
+  for (std::uint32_t slot = 0; slot < slots; ++slot) {
+    if (try_claim(slot)) {
+      std::memcpy(data_of(slot), payload.data(), payload.size());
+      return slot;
+    }
+  }
+  return std::nullopt;
+}
+
+bool slot_region::trim() {
+  bool are_all_free = true;
+  for (std::uint32_t slot = 0; slot < slots; ++slot) {
+    if (try_claim(slot)) {
+      ::madvise(data_of(slot), chunk_bytes, MADV_REMOVE);
+      flag_of(slot).store(0, std::memory_order_release);
+    } else {
+      are_all_free = false;
+    }
+  }
+  return are_all_free;
+}
+
+result<shared_bytes> slot_region::take(messages::region_slot filled) {
+  if (filled.slot >= slots || filled.size_bytes > chunk_bytes) {
+    return fail(errc::protocol, "a payload lies outside the shared memory");
+  }
+  const auto give_back = [self = shared_from_this(), slot = filled.slot](const void*) {
+    self->flag_of(slot).store(0, std::memory_order_release);
+  };
+  const auto* const data = data_of(filled.slot);
+  return shared_bytes(std::shared_ptr<const void>(data, give_back), {data, filled.size_bytes});
+}
+
+} // namespace gpubridge::net
