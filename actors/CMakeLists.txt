@@ -7,6 +7,7 @@ gpubridge_add_library(actors
     device/device_grain.cpp
     device/device_session.cpp
     device/event_table.cpp
+    device/function_table.cpp
     device/joint_steps.cpp
     device/launch_check.cpp
     device/memory_account.cpp

@@ -3,6 +3,7 @@
 #
 #   GPUBRIDGE_CUDA_INCLUDE_DIR   the folder of cuda.h and nvrtc.h
 #   GPUBRIDGE_NVRTC_LIBRARY      libnvrtc
+#   GPUBRIDGE_NVCC               nvcc, if the toolkit has it
 #   gpubridge_cuda_headers       a target with that folder as a system include
 
 set(roots ${GPUBRIDGE_CUDA_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda
@@ -14,6 +15,9 @@ if(NOT GPUBRIDGE_CUDA_INCLUDE_DIR OR NOT GPUBRIDGE_NVRTC_LIBRARY)
   message(FATAL_ERROR "NVRTC was not found. Run scripts/setup, or set GPUBRIDGE_CUDA_ROOT to a "
                       "CUDA Toolkit 12 or 13.")
 endif()
+
+find_program(GPUBRIDGE_NVCC nvcc NO_DEFAULT_PATH
+  HINTS ${GPUBRIDGE_CUDA_INCLUDE_DIR}/../bin ${GPUBRIDGE_CUDA_INCLUDE_DIR}/../../../bin)
 
 add_library(gpubridge_cuda_headers INTERFACE)
 target_include_directories(gpubridge_cuda_headers SYSTEM INTERFACE ${GPUBRIDGE_CUDA_INCLUDE_DIR})

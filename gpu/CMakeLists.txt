@@ -1,3 +1,4 @@
+add_subdirectory(libraries)
 add_subdirectory(memory)
 add_subdirectory(scheduling)
 if(GPUBRIDGE_WITH_CPU)

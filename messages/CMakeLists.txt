@@ -10,6 +10,7 @@ gpubridge_add_library(messages
     entry_lookup.cpp
     error.cpp
     exchange_plan.cpp
+    function_names.cpp
     grains.cpp
     linked_files.cpp
     npy_header.cpp

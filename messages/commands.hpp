@@ -114,6 +114,13 @@ struct native_step {
   static constexpr std::size_t sent_members = 1;
 };
 
+/// Runs a native function of the node's. Its arguments are laid out like a launch's.
+struct call_step {
+  std::string function;
+  std::vector<launch_argument> arguments;
+  bytes values;
+};
+
 /// Writes values with addresses in them to a variable, or to a table that holds their buffers.
 struct assign_step {
   buffer_range to;
@@ -186,7 +193,7 @@ struct repeat_step {
 
 using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
                                 replay_step, native_step, assign_step, load_step, signal_step,
-                                wait_step, exchange_step, repeat_step>;
+                                wait_step, exchange_step, repeat_step, call_step>;
 
 /// Whether it involves other queues. Such steps have windows and limits of their own, so that those
 /// that wait leave room for the work that they wait for.
@@ -195,8 +202,8 @@ inline bool is_joint(const queue_step& step) {
          std::holds_alternative<exchange_step>(step) || std::holds_alternative<repeat_step>(step);
 }
 
-/// A launch's or an assignment's values, a fill's pattern or a replay's scalars; null for other
-/// steps.
+/// The values of a launch, a call or an assignment, a fill's pattern or a replay's scalars; null
+/// for other steps.
 template <class Step>
 auto* values_of(Step& step) {
   auto* launch = std::get_if<launch_step>(&step);
@@ -204,6 +211,9 @@ auto* values_of(Step& step) {
   auto* replay = std::get_if<replay_step>(&step);
   if (launch != nullptr) {
     return &launch->values;
+  }
+  if (auto* call = std::get_if<call_step>(&step)) {
+    return &call->values;
   }
   if (auto* assign = std::get_if<assign_step>(&step)) {
     return &assign->values;
@@ -288,7 +298,7 @@ struct await_resource {
   static constexpr std::size_t sent_members = 2;
 };
 
-/// A part of a replay's scalars, and its place in a launch's values or a fill's pattern.
+/// A part of a replay's scalars, and its place among the `values_of` a step.
 struct slot_use {
   std::uint32_t from_offset = 0;
   std::uint32_t to_offset = 0;
@@ -296,7 +306,7 @@ struct slot_use {
 };
 
 struct recorded_step {
-  /// A launch, a copy, a fill or, in the list of a loop, an exchange.
+  /// A launch, a call, a copy, a fill or, in the list of a loop, an exchange.
   queue_step step;
   std::vector<slot_use> slots;
 };

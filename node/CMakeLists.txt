@@ -3,6 +3,7 @@ gpubridge_add_library(node_server
     admission.cpp
     devices.cpp
     embedded.cpp
+    functions.cpp
     observation.cpp
     server.cpp
     session.cpp
@@ -13,6 +14,7 @@ gpubridge_add_library(node_server
   PRIVATE
     gpubridge_actors
     gpubridge_compiler
+    gpubridge_libraries
     $<TARGET_NAME_IF_EXISTS:gpubridge_cpu>
     $<TARGET_NAME_IF_EXISTS:gpubridge_cuda>
     $<TARGET_NAME_IF_EXISTS:gpubridge_opencl>)

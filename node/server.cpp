@@ -8,6 +8,7 @@
 #include "cluster/runtime/strand.hpp"
 #include "node/admission.hpp"
 #include "node/folders/save_recorder.hpp"
+#include "node/functions.hpp"
 #include "node/platform.hpp"
 #include "node/session_table.hpp"
 #include "node/store_closing.hpp"
@@ -60,6 +61,7 @@ struct node_setup {
   actors::grain_runtime::settings grains;
   net::remote_store::dialer dial;
   admission admitted{};
+  std::vector<native_function> functions{};
 };
 
 /// Null where there is nothing that a stale copy of the store could hide. It has the grains use it.
@@ -120,13 +122,13 @@ public:
     const auto dial_peer = [this](const messages::device_address& where) {
       return where.incarnation == view_.self().incarnation ? connect_locally() : dial_(where.node);
     };
+    std::vector<std::shared_ptr<const actors::function_table>> functions;
     for (std::uint32_t index = 0; auto& device : given.devices.opened) {
       auto name = device->info().name + " at " + node.self.address;
-      actors::device_grain::neighbours rest{get_code,
-                                            grains_.room_on(index++),
-                                            *traces_,
-                                            files_.ref(),
-                                            {node.self.incarnation, dial_peer}};
+      functions.push_back(functions_for(device->info(), given.functions));
+      actors::device_grain::neighbours rest{
+          get_code,     grains_.room_on(index++),           *traces_,
+          files_.ref(), {node.self.incarnation, dial_peer}, functions.back()};
       node.devices.push_back(devices_
                                  .emplace_back(net::make_strand(machine_->spawn()),
                                                std::move(device), std::move(name), node.limits,
@@ -135,7 +137,7 @@ public:
       node.devices.back().tell(&actors::device_grain::on_overdue, options.on_device_overdue);
     }
     session_table_->open(std::make_shared<const services>(std::move(node)));
-    grains_.start(own_client(actors::client_kind::grains));
+    grains_.start(own_client(actors::client_kind::grains), functions);
     losses_->listen([this](std::uint32_t index) {
       grains_.on_device_lost(index);
       amend([index](node_info& own) { own.devices[index].is_lost = true; });
@@ -323,6 +325,10 @@ result<node_setup> set_up_node(const server_options& options, std::unique_ptr<pl
   if (!types) {
     return fail(std::move(types.error()));
   }
+  auto functions = gather_functions(options.resources);
+  if (!functions) {
+    return fail(std::move(functions.error()));
+  }
   auto devices = open_devices(options.resources.devices, options.on_device_lost,
                               std::bind_front(&platform::open_device, machine.get()));
   if (!devices) {
@@ -347,8 +353,9 @@ result<node_setup> set_up_node(const server_options& options, std::unique_ptr<pl
   }
   grains.folder = admitted->folder;
   grains.is_store_in_memory = admitted->location.kind == store_location::medium::memory;
-  return node_setup{std::move(machine), std::move(self), std::move(toolchain), std::move(*devices),
-                    std::move(grains),  std::move(dial), std::move(*admitted)};
+  return node_setup{std::move(machine),   std::move(self),      std::move(toolchain),
+                    std::move(*devices),  std::move(grains),    std::move(dial),
+                    std::move(*admitted), std::move(*functions)};
 }
 
 } // namespace

@@ -47,7 +47,7 @@ were local. This package has the command, a systemd unit for a node, and the
 C++20 libraries with their headers. To compile kernels, a node needs the CUDA
 Toolkit 12 or 13, even without a GPU.")
   list(APPEND depends "systemd-standalone-sysusers | systemd-sysusers")
-  list(PREPEND suggests cuda-toolkit)
+  list(PREPEND suggests cuda-toolkit libopenblas0)
   if(GPUBRIDGE_WITH_OPENCL)
     list(APPEND suggests opencl-icd)
   endif()

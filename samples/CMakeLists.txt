@@ -17,6 +17,20 @@ foreach(name IN ITEMS kmeans option_pricing solvers vector_search)
   target_link_libraries(sample_${name} PRIVATE gpubridge::node)
 endforeach()
 
+# CUB needs nvcc, and a host compiler that nvcc accepts, so the plugin is built only on request. Its
+# PTX serves every later GPU.
+if(GPUBRIDGE_NVCC)
+  set(plugin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sort_plugin.so)
+  set(folders "$<TARGET_PROPERTY:gpubridge_api,INTERFACE_INCLUDE_DIRECTORIES>")
+  add_custom_command(OUTPUT ${plugin}
+    COMMAND ${GPUBRIDGE_NVCC} -std=c++20 -O2 -arch=sm_75 --shared -Xcompiler=-fPIC
+            "-I$<JOIN:$<FILTER:${folders},EXCLUDE,^/usr/include$>,;-I>"
+            -o ${plugin} ${CMAKE_CURRENT_SOURCE_DIR}/sort_plugin.cu
+    DEPENDS sort_plugin.cu ${PROJECT_SOURCE_DIR}/include/gpubridge/native_function.hpp
+    COMMAND_EXPAND_LISTS VERBATIM)
+  add_custom_target(sample_sort_plugin DEPENDS ${plugin})
+endif()
+
 # It is written for Debian's CAF; version 1 spells requests and settings differently.
 if(gpubridge_CAF_VERSION VERSION_LESS 1)
   add_executable(sample_caf_cluster caf_cluster.cpp)

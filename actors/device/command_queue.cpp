@@ -172,7 +172,7 @@ bool command_queue::take_next() {
 }
 
 bool command_queue::take_operation(waiting_step& next) {
-  auto prepared = prepare(next.bound, context_.resources, context_.device.device->info());
+  auto prepared = prepare(next.bound, context_.resources, context_.device);
   if (!prepared) {
     return false;
   }

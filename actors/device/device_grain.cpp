@@ -33,9 +33,11 @@ device_grain::device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gp
           }),
           node.traces,
           std::move(node.files),
-          exchange_table(std::move(node.peers), [grain = self_](std::function<void()> task) {
-            grain.tell_promptly(&device_grain::run, std::move(task));
-          })} {
+          exchange_table(std::move(node.peers),
+                         [grain = self_](std::function<void()> task) {
+                           grain.tell_promptly(&device_grain::run, std::move(task));
+                         }),
+          std::move(node.functions)} {
   context_.device->limit_cancels(limits.cancel_time, self_.callback(&device_grain::retire));
 }
 

@@ -23,6 +23,7 @@ public:
     trace_collector& traces;
     net::actor_ref<file_agent> files;
     peer_links::wiring peers;
+    std::shared_ptr<const function_table> functions;
   };
 
   /// `name` is the origin of its errors.

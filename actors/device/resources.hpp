@@ -26,6 +26,7 @@
 
 namespace gpubridge::actors {
 
+class function_table;
 class trace_collector;
 
 /// What all the clients of a device share.
@@ -42,6 +43,7 @@ struct device_context {
   trace_collector& traces;
   net::actor_ref<file_agent> files;
   exchange_table exchanges;
+  std::shared_ptr<const function_table> functions;
   event_table events{};
   /// The numbers of the sessions that have something to move on.
   os::ring<std::uint64_t> woken_sessions{};

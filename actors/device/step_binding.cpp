@@ -8,6 +8,7 @@
 
 #include <gpubridge/task.hpp>
 
+#include "actors/device/function_table.hpp"
 #include "actors/device/launch_check.hpp"
 #include "messages/argument_check.hpp"
 #include "messages/chunk_memory.hpp"
@@ -45,6 +46,12 @@ void for_each_range(const queue_step& step, Visit visit) {
       }
     }
     std::ranges::for_each(launch->pointers, std::ref(visit), &pointer_use::target);
+  } else if (const auto* call = std::get_if<call_step>(&step)) {
+    for (const auto& argument : call->arguments) {
+      if (argument.range.buffer != 0) {
+        visit(argument.range);
+      }
+    }
   } else if (const auto* assign = std::get_if<assign_step>(&step)) {
     visit(assign->to);
     std::ranges::for_each(assign->pointers, std::ref(visit), &pointer_use::target);
@@ -342,6 +349,7 @@ result<bound_step> instantiate(const list_record& list, std::size_t index, const
                                bool is_in_loop) {
   auto [bound, slots] = list.steps[index];
   if (!std::holds_alternative<launch_step>(bound.step) &&
+      !std::holds_alternative<call_step>(bound.step) &&
       !std::holds_alternative<copy_step>(bound.step) &&
       !std::holds_alternative<fill_step>(bound.step) &&
       !(is_in_loop && std::holds_alternative<exchange_step>(bound.step))) {
@@ -359,7 +367,7 @@ result<bound_step> instantiate(const list_record& list, std::size_t index, const
 }
 
 eventually<std::optional<gpu::operation>> prepare(bound_step& bound, resource_table& resources,
-                                                  const device_info& device) {
+                                                  const device_context& device) {
   auto resolved = resolve_buffers(bound, resources);
   if (!resolved) {
     return std::nullopt;
@@ -387,13 +395,17 @@ eventually<std::optional<gpu::operation>> prepare(bound_step& bound, resource_ta
     add_variable_targets(bound, memory);
     return prepare_native(*native, memory);
   }
+  if (const auto* call = std::get_if<call_step>(&bound.step)) {
+    return prepared(device.functions->prepare(*call, std::move(memory)));
+  }
   auto kernel = resources.resolve(bound.kernel);
   if (!kernel) {
     return std::nullopt;
   }
   return std::move(*kernel).and_then([&](loaded_kernel loaded) {
     add_variable_targets(bound, memory);
-    return prepare_launch(std::get<launch_step>(bound.step), std::move(loaded), memory, device);
+    return prepare_launch(std::get<launch_step>(bound.step), std::move(loaded), memory,
+                          device.device->info());
   });
 }
 

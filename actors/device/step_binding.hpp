@@ -26,6 +26,6 @@ eventually<memories> resolve_buffers(const bound_step& bound, resource_table& re
 /// into none where it has nothing to do. It can be asked again until it gives an operation. A read
 /// with no destination gets memory of its own.
 eventually<std::optional<gpu::operation>> prepare(bound_step& bound, resource_table& resources,
-                                                  const device_info& device);
+                                                  const device_context& device);
 
 } // namespace gpubridge::actors

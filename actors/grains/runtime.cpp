@@ -94,12 +94,13 @@ grain_runtime::grain_runtime(net::spawner& actors, net::peers& view, net::store&
 
 grain_runtime::~grain_runtime() = default;
 
-void grain_runtime::start(const cluster& client) {
+void grain_runtime::start(const cluster& client,
+                          std::span<const std::shared_ptr<const function_table>> functions) {
   parts_->client = client;
   std::vector<grain_device*> grain_devices;
   for (std::uint32_t index = 0; index < parts_->self.devices.size(); ++index) {
     const auto own = client::hosting::device_at(client, parts_->self.incarnation, index);
-    grain_devices.push_back(&parts_->grain_devices.emplace_back(client, own));
+    grain_devices.push_back(&parts_->grain_devices.emplace_back(client, own, functions[index]));
   }
   parts_->host.ref().tell(&grain_host::start, &*parts_->client, std::move(grain_devices));
   if (parts_->watches_store) {

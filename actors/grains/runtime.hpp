@@ -17,6 +17,7 @@
 
 namespace gpubridge::actors {
 
+class function_table;
 enum class client_kind : std::uint8_t;
 
 /// The application's types with their default policies, and the built-in one; or what is wrong
@@ -48,7 +49,9 @@ public:
   ~grain_runtime();
 
   /// Comes before the node joins. `client` is the grains' own, and reaches this node in process.
-  void start(const cluster& client);
+  /// `functions` has a table for each device.
+  void start(const cluster& client,
+             std::span<const std::shared_ptr<const function_table>> functions);
   net::lease_keeper::listener term_listener();
   void on_device_lost(std::uint32_t device);
   eviction_hook room_on(std::uint32_t device);

@@ -38,6 +38,9 @@ messages::trace_span describe(const gpu::operation& work, const bound_step& step
   if (const auto* fill = std::get_if<gpu::fill_operation>(&work)) {
     return transfer("fill", fill->size_bytes);
   }
+  if (const auto* call = std::get_if<messages::call_step>(&step.step)) {
+    return {.row = device + kernels_row, .name = call->function};
+  }
   return {.row = device + kernels_row,
           .name = std::holds_alternative<gpu::native_operation>(work) ? "native work" : "clock"};
 }

@@ -10,8 +10,6 @@ target_link_libraries(bench_cuda PRIVATE
 
 # CUB's host code needs nvcc, which the rest of the project does without, and is slow to compile for
 # every architecture. So it is a library that is built on request, and loaded if it is there.
-find_program(GPUBRIDGE_NVCC nvcc NO_DEFAULT_PATH
-  HINTS ${GPUBRIDGE_CUDA_INCLUDE_DIR}/../bin ${GPUBRIDGE_CUDA_INCLUDE_DIR}/../../../bin)
 if(GPUBRIDGE_NVCC)
   set(library ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/cub_baseline.so)
   add_custom_command(OUTPUT ${library}

@@ -57,6 +57,20 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
   target_->add({std::move(step), std::move(slots)}, value_bytes);
 }
 
+void recorder::call_with(std::string_view function, std::span<const argument> arguments) const {
+  for (const auto& given : arguments) {
+    if (const auto* memory = client::handle_access::buffer(given)) {
+      client::handle_access::state(*memory)->lend();
+    }
+  }
+  std::vector<messages::slot_use> slots;
+  auto step = target_->builder.call(function, arguments, &slots);
+  const auto value_bytes =
+      function.size() + step.values.size() +
+      (arguments.size() * (sizeof(messages::launch_argument) + sizeof(messages::slot_use)));
+  target_->add({std::move(step), std::move(slots)}, value_bytes);
+}
+
 void recorder::copy(const any_buffer& from, const any_buffer& to) const {
   if (auto alike = client::check_copied_type(from, to); !alike) {
     target_->builder.refuse(std::move(alike.error()));

@@ -6,6 +6,7 @@
 #include "client/queues/group.hpp"
 #include "client/queues/step_builder.hpp"
 #include "client/session/handle_access.hpp"
+#include "messages/function_names.hpp"
 
 namespace gpubridge {
 
@@ -95,6 +96,19 @@ void queue::launch_with(const any_kernel& code, const launch_shape& shape,
     }
   }
   step.enqueue(*state(), std::move(launch));
+}
+
+void queue::call_with(std::string_view function, std::span<const argument> arguments) const {
+  step_builder step(*state()->device);
+  for (std::size_t position = 0; position < arguments.size(); ++position) {
+    if (const auto* memory = handle_access::buffer(arguments[position])) {
+      handle_access::state(*memory)->note_read();
+      if (messages::may_write(function, position)) {
+        state()->note_write(*handle_access::state(*memory));
+      }
+    }
+  }
+  step.enqueue(*state(), step.call(function, arguments));
 }
 
 void queue::run_native(const std::vector<any_buffer>& buffers, native_work work) const {

@@ -9,6 +9,7 @@
 #include "client/programs/program_state.hpp"
 #include "client/session/handle_access.hpp"
 #include "messages/argument_check.hpp"
+#include "messages/function_names.hpp"
 
 namespace gpubridge::client {
 
@@ -122,6 +123,32 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
     add_pointers(step.pointers, step.values, start, given);
     for (const auto& member : handle_access::pointers(given)) {
       use_held_buffers(member.target, uses_);
+    }
+  }
+  return step;
+}
+
+messages::call_step step_builder::call(std::string_view function,
+                                       std::span<const argument> arguments,
+                                       std::vector<messages::slot_use>* slots) {
+  if (auto named = messages::check_function_name(function); !named) {
+    refuse(std::move(named.error()));
+  }
+  messages::call_step step{std::string(function), {}, {}};
+  step.arguments.reserve(arguments.size());
+  for (const auto& given : arguments) {
+    if (const auto* memory = handle_access::buffer(given); memory == nullptr) {
+      step.arguments.push_back(as_argument(given));
+      append_value(step.values, given, slots);
+    } else {
+      step.arguments.push_back(as_argument(*memory, range_of(*memory)));
+      check_exists(*memory);
+    }
+    if (step.arguments.back().form == argument_form::has_pointers) {
+      refuse({errc::argument_mismatch,
+              fmt::format("argument {} of {} holds addresses, which a native function cannot take",
+                          step.arguments.size(), function),
+              {}});
     }
   }
   return step;

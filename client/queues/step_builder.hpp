@@ -26,6 +26,8 @@ public:
   messages::launch_step launch(const any_kernel& code, const launch_shape& shape,
                                std::span<const argument> arguments,
                                std::vector<messages::slot_use>* slots = nullptr);
+  messages::call_step call(std::string_view function, std::span<const argument> arguments,
+                           std::vector<messages::slot_use>* slots = nullptr);
   messages::fill_step fill(const any_buffer& to, const argument& value,
                            std::vector<messages::slot_use>* slots = nullptr);
   /// Adds a value, or a buffer's address, to the end of `step`.

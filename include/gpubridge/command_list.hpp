@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <string_view>
 
 #include <gpubridge/argument.hpp>
 #include <gpubridge/kernel.hpp>
@@ -48,6 +49,14 @@ public:
 
   void launch_with(const any_kernel& code, const launch_shape& shape,
                    std::span<const argument> arguments) const;
+
+  /// Likewise.
+  template <class... Given>
+  void call(std::string_view function, const Given&... arguments) const {
+    call_with(function, std::array<argument, sizeof...(Given)>{argument(arguments)...});
+  }
+
+  void call_with(std::string_view function, std::span<const argument> arguments) const;
 
   void copy(const any_buffer& from, const any_buffer& to) const;
 

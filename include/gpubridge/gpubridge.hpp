@@ -13,6 +13,7 @@
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/code_file.hpp>
 #include <gpubridge/collective.hpp>
+#include <gpubridge/gemm.hpp>
 #include <gpubridge/grain.hpp>
 #include <gpubridge/node.hpp>
 #include <gpubridge/stream.hpp>

@@ -9,6 +9,7 @@
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/grain_type.hpp>
 #include <gpubridge/limits.hpp>
+#include <gpubridge/native_function.hpp>
 
 namespace gpubridge {
 
@@ -30,6 +31,10 @@ struct embedded_options {
   std::filesystem::path state_dir{};
   /// Keeps the saves only while the node runs, in place of `data_dir`.
   bool in_memory = false;
+  /// What clients may `call`, beside `gemm`.
+  std::vector<native_function> functions{};
+  /// Shared libraries with more of those, made with `GPUBRIDGE_PLUGIN`.
+  std::vector<std::filesystem::path> plugins{};
 };
 
 /// A cluster of one node inside this process, which opens no port. A GPU that it loses stays
@@ -41,6 +46,7 @@ cluster embedded(const embedded_options& node = {}, const client_options& option
 /// Runs this process as `gpubridge node` does, with the same flags, until SIGINT, SIGTERM or
 /// SIGHUP, and returns the exit status. It starts the program again for each GPU, so call it first
 /// in `main`.
-int node_main(int argc, char** argv, std::vector<grain_type> grains = {});
+int node_main(int argc, char** argv, std::vector<grain_type> grains = {},
+              std::vector<native_function> functions = {});
 
 } // namespace gpubridge

@@ -153,6 +153,16 @@ public:
   void launch_with(const any_kernel& code, const launch_shape& shape,
                    std::span<const argument> arguments) const;
 
+  /// Runs a `native_function` of the device's node, at most once, with buffers and values that are
+  /// checked like a launch's. The queue fails with `errc::entry_not_found` if there is none of that
+  /// name, or with the function's own error. A cancel does not stop one that has begun.
+  template <class... Given>
+  void call(std::string_view function, const Given&... arguments) const {
+    call_with(function, std::array<argument, sizeof...(Given)>{argument(arguments)...});
+  }
+
+  void call_with(std::string_view function, std::span<const argument> arguments) const;
+
   /// Runs a list of this device's, by one message.
   template <class... Scalars>
   void replay(const command_list<Scalars...>& list,

@@ -16,6 +16,7 @@
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/grain_type.hpp>
 #include <gpubridge/limits.hpp>
+#include <gpubridge/native_function.hpp>
 
 namespace gpubridge::testing {
 
@@ -37,6 +38,8 @@ struct options {
   /// The virtual time after which a wait of the application's that has no deadline counts as a
   /// hang, which ends the program.
   std::chrono::milliseconds hang_time = std::chrono::hours(24);
+  /// What clients may `call` on every node, beside `gemm`.
+  std::vector<native_function> functions{};
 };
 
 /// Real nodes and clients in this process, on virtual time, links and disks.

@@ -17,7 +17,8 @@ struct local_cluster_options {
   std::vector<std::string> command;
   unsigned nodes = 1;
   /// For each node, except that the GPUs, named here or found, are dealt out between them.
-  /// Without a `data_dir`, the cluster store is in memory.
+  /// Without a `data_dir`, the cluster store is in memory. Grains and functions are those that the
+  /// program gives `node_main`.
   embedded_options resources{};
   std::chrono::milliseconds node_timeout = client_options{}.node_timeout;
   bool offers_ucx = false;

@@ -67,14 +67,14 @@ int report_failure(const std::string& name, const error& failure, bool json) {
   return is_misuse ? exit_misuse : exit_failed;
 }
 
-int run_for_user(std::span<const std::string> words, std::vector<grain_type> grains) {
+int run_for_user(std::span<const std::string> words, embedded_options own) {
   const auto name = command_name(words);
   const auto arguments = words.subspan(words.empty() ? 0 : 1);
   command_line line(name, "Runs a node of a cluster until SIGINT, SIGTERM or SIGHUP.");
   bool json = asks_for_json(arguments);
   line.option("--json", json, "Print the address, or the failure, as one JSON object");
   orders wanted{.expects_grains = true};
-  wanted.settings.resources.grains = std::move(grains);
+  wanted.settings.resources = std::move(own);
   add_node_settings(line, wanted.settings);
   line.footer(fmt::format("Examples:\n"
                           "  {0} --data-dir /var/lib/gpubridge --http 9400\n"
@@ -100,13 +100,14 @@ int run_for_user(std::span<const std::string> words, std::vector<grain_type> gra
   return outcome ? EXIT_SUCCESS : report_failure(name, outcome.error(), json);
 }
 
-int run_for_owner(const owner_link& owner, std::vector<grain_type> grains) {
+int run_for_owner(const owner_link& owner, embedded_options own) {
   auto wanted = owner.receive_orders();
   if (!wanted) {
     std::cerr << wanted.error().message + "\n";
     return exit_failed;
   }
-  wanted->settings.resources.grains = std::move(grains);
+  wanted->settings.resources.grains = std::move(own.grains);
+  wanted->settings.resources.functions = std::move(own.functions);
   const auto outcome = run(
       *wanted, owner.descriptor(), [&](const result<report>& news) { owner.send(news); },
       [&](std::chrono::milliseconds) { owner.send(report{.is_progress = true}); });
@@ -126,11 +127,13 @@ int run_for_owner(const owner_link& owner, std::vector<grain_type> grains) {
 
 } // namespace
 
-int node_main(int argc, char** argv, std::vector<grain_type> grains) {
+int node_main(int argc, char** argv, std::vector<grain_type> grains,
+              std::vector<native_function> functions) {
+  embedded_options own{.grains = std::move(grains), .functions = std::move(functions)};
   if (const auto owner = owner_link::inherit()) {
-    return run_for_owner(*owner, std::move(grains));
+    return run_for_owner(*owner, std::move(own));
   }
-  return run_for_user(std::vector<std::string>(argv, argv + argc), std::move(grains));
+  return run_for_user(std::vector<std::string>(argv, argv + argc), std::move(own));
 }
 
 } // namespace gpubridge

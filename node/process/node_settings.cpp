@@ -64,6 +64,13 @@ binding comma_list(std::vector<std::string>& target) {
   return binding(append, {}, binding::arity::many);
 }
 
+binding path_list(std::vector<std::filesystem::path>& target) {
+  const auto append = [&target](const std::string& text) {
+    return path_setting(target.emplace_back()).set(text);
+  };
+  return binding(append, {}, binding::arity::many);
+}
+
 } // namespace
 
 void add_node_settings(command_line& line, node_settings& settings) {
@@ -89,6 +96,8 @@ void add_node_settings(command_line& line, node_settings& settings) {
 
   line.setting("--read-dir DIR", path_setting(settings.read_dir),
                "The files that clients may have the node load (default: none)");
+  line.setting("--plugin LIBRARY.so", path_list(settings.resources.plugins),
+               "Native functions that clients may call; repeat it for more");
   line.heading("The cluster store and the grains' state");
   line.setting("--data-dir DIR", folder_for_saves(settings.resources.data_dir),
                "The first node's cluster store (default: ~/.local/state/gpubridge/PROGRAM)");

@@ -22,8 +22,9 @@ auto fields_of(auto& message) {
   auto& [listen, advertise, join, etcd, tls_dir, insecure, ucx, ports, node_timeout, join_time,
          drain_time, read_dir, resources, http, insecure_http, log] = settings;
   auto& [endpoints, prefix, authority, certificate, key, is_shared] = etcd;
-  // The grain types are the program's own.
-  auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory] = resources;
+  // The grain types and the functions are the program's own.
+  auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory, functions,
+         plugins] = resources;
   auto& [source, time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
          waiting_calls, json_depth, cancel_time] = limits;
   return std::tie(part, share.index, share.count, listen, advertise, tls_dir, join, endpoints,
@@ -32,7 +33,7 @@ auto fields_of(auto& message) {
                   data_dir, state_dir, in_memory, source, time, memory, frame, pending,
                   memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
                   cancel_time, http, insecure_http, log.level, log.format, is_shared,
-                  expects_grains);
+                  expects_grains, plugins);
 }
 
 void get_field(messages::reader& in, auto& field) {
@@ -43,6 +44,12 @@ void get_field(messages::reader& in, std::filesystem::path& field) {
   std::string text;
   in.get(text);
   field = text;
+}
+
+void get_field(messages::reader& in, std::vector<std::filesystem::path>& field) {
+  std::vector<std::string> texts;
+  in.get(texts);
+  field.assign(texts.begin(), texts.end());
 }
 
 bool send_packet(int socket, const bytes& packet) {

@@ -136,6 +136,7 @@ private:
     wanted.resources.devices = {"cpu"};
     wanted.resources.limits = slot.shared_.chosen.limits;
     wanted.resources.grains = slot.grains;
+    wanted.resources.functions = slot.shared_.chosen.functions;
     wanted.resources.data_dir = slot.index_ == 0 ? "/simulated/data" : "";
     wanted.resources.state_dir = "/simulated/state";
     wanted.listen = address_of(slot.index_);

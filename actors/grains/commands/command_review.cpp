@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/device/function_table.hpp"
 #include "actors/device/launch_check.hpp"
 #include "client/hosting/hosting.hpp"
 
@@ -31,6 +32,11 @@ bool is_bad_fill(const messages::fill_step& fill) {
   const auto width = fill.pattern.size();
   return is_bad_slice(fill.to) || width == 0 || width > max_pattern_bytes ||
          fill.to.size_bytes % width != 0;
+}
+
+bool is_bad_call(const messages::call_step& call, const function_table& functions) {
+  return std::ranges::any_of(call.arguments, is_bad_slice, &messages::launch_argument::range) ||
+         functions.would_refuse(call);
 }
 
 /// Without `kernel`, it may be written.
@@ -99,16 +105,21 @@ void command_review::on_step(const messages::queue_step& step) {
   const auto* const replay = std::get_if<messages::replay_step>(&step);
   const auto* const copy = std::get_if<messages::copy_step>(&step);
   const auto* const fill = std::get_if<messages::fill_step>(&step);
+  const auto* const call = std::get_if<messages::call_step>(&step);
   if (replay != nullptr || std::holds_alternative<messages::launch_step>(step) ||
       std::holds_alternative<messages::native_step>(step) ||
       std::holds_alternative<messages::repeat_step>(step)) {
     ++launches_;
   }
-  if ((copy != nullptr && is_bad_copy(*copy)) || (fill != nullptr && is_bad_fill(*fill))) {
+  if ((copy != nullptr && is_bad_copy(*copy)) || (fill != nullptr && is_bad_fill(*fill)) ||
+      (call != nullptr && is_bad_call(*call, *home_device_.functions))) {
     log_.note_refusal(log_.current());
     raise_alarm();
   }
   log_.add(step);
+  if (call != nullptr) {
+    raise_alarm(); // A function may also fail once it runs, as for the lack of its library.
+  }
   if (replay != nullptr) {
     // Only the device has a list's commands, so its first replay is waited for.
     const std::scoped_lock lock(mutex_);

@@ -16,10 +16,13 @@
 
 namespace gpubridge::actors {
 
+class function_table;
+
 /// What the grains on one device share. Safe to use from any thread.
 class grain_device {
 public:
-  grain_device(cluster own, device where) : client(std::move(own)), handle(std::move(where)) {}
+  grain_device(cluster own, device where, std::shared_ptr<const function_table> offered)
+      : client(std::move(own)), handle(std::move(where)), functions(std::move(offered)) {}
 
   any_kernel kernel(const std::string& type, const source& code, const std::string& entry);
   /// The types that have asked for a kernel.
@@ -31,6 +34,7 @@ public:
 
   const cluster client;
   const device handle;
+  const std::shared_ptr<const function_table> functions;
   const std::shared_ptr<kernel_fact_table> facts = std::make_shared<kernel_fact_table>();
   const std::shared_ptr<shared_reader> reader = std::make_shared<shared_reader>(handle);
   std::atomic<std::uint64_t> waiting_calls = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "messages/exchange.hpp"
+#include "messages/function_names.hpp"
 
 namespace gpubridge::actors {
 
@@ -64,6 +65,12 @@ void turn_log::add(const messages::queue_step& step) {
     for (std::size_t index = 0; index < part.ranges.size(); ++index) {
       add_use(part.ranges[index].buffer, at,
               part.legs.empty() ? index == 1 : !part.legs[index].is_outgoing);
+    }
+  } else if (const auto* call = std::get_if<messages::call_step>(&step)) {
+    for (std::size_t position = 0; position < call->arguments.size(); ++position) {
+      if (const auto buffer = call->arguments[position].range.buffer; buffer != 0) {
+        add_use(buffer, at, messages::may_write(call->function, position));
+      }
     }
   } else if (std::holds_alternative<messages::replay_step>(step) ||
              std::holds_alternative<messages::repeat_step>(step) ||
