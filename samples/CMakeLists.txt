@@ -12,7 +12,7 @@ target_link_libraries(sample_vector_add PRIVATE gpubridge::node)
 add_executable(sample_tally tally.cpp)
 target_link_libraries(sample_tally PRIVATE gpubridge::node)
 
-foreach(name IN ITEMS kmeans option_pricing solvers vector_search)
+foreach(name IN ITEMS kmeans option_pricing solvers training vector_search)
   add_executable(sample_${name} ${name}.cpp)
   target_link_libraries(sample_${name} PRIVATE gpubridge::node)
 endforeach()

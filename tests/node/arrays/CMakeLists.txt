@@ -4,4 +4,5 @@ gpubridge_add_test(array
 gpubridge_add_test(applications
   SOURCES applications_test.cpp
   LINK gpubridge_client gpubridge_test_processes
-  NEEDS gpubridge_cli sample_kmeans sample_option_pricing sample_solvers sample_vector_search)
+  NEEDS gpubridge_cli sample_kmeans sample_option_pricing sample_solvers sample_training
+        sample_vector_search)

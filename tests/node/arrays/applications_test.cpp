@@ -43,7 +43,8 @@ struct three_processes {
   std::string address() { return nodes[0]->address(); }
 
   /// The last node dies while the program is frozen, once that has said `cue`.
-  finished_program run_through_a_kill(const words& command, const std::string& cue) {
+  finished_program run_through_a_kill(const words& command, const std::string& cue,
+                                      std::string_view notice = "going on without cpu") {
     running_program program(command);
     while (program.errors().find(cue) == std::string::npos && is_running(program.id())) {
       std::this_thread::yield();
@@ -53,7 +54,7 @@ struct three_processes {
     program.signal(SIGCONT);
     auto ended = program.finish();
     REQUIRE_MESSAGE(ended.status.success(), ended.err);
-    check_holds(ended.err, "going on without cpu");
+    check_holds(ended.err, notice);
     return ended;
   }
 
@@ -99,6 +100,23 @@ TEST_CASE_FIXTURE(three_processes, "option pricing") {
   const auto refused = running_program({program, address(), "1000", "x - strike"}).finish();
   CHECK(refused.status.code == 1);
   check_holds(refused.err, "\"strike\" is undefined");
+}
+
+TEST_CASE_FIXTURE(three_processes, "training") {
+  start_all();
+  const auto program = built_program("sample_training");
+  const auto killed = run_through_a_kill({program, "2000", address()}, "checkpoint at step 100\n",
+                                         "going back to step");
+  check_holds(killed.err, "training on 3 devices");
+  check_holds(killed.err, "training on 2 devices");
+  const auto alone = running_program({program, "2000"}).finish();
+  REQUIRE_MESSAGE(alone.status.success(), alone.out, alone.err);
+  CHECK(killed.out == alone.out);
+  const auto number_after = [&](const std::string& text) {
+    return std::stod(alone.out.substr(alone.out.find(text) + text.size()));
+  };
+  CHECK(number_after(" to ") < number_after("from ") / 3);
+  CHECK(number_after("plain ones by ") < 0.01);
 }
 
 /// Lloyd's algorithm in the plane, from evenly spaced rows.
