@@ -112,7 +112,7 @@ result<void> guarded(const native_function& function, outcome work, const auto& 
 /// The call's types and sizes have been checked. Without `memory`, its buffers get null pointers.
 result<std::shared_ptr<const bound_call>> bind_call(const native_function& function,
                                                     const call_step& call, const memories* memory) {
-  const auto bound = std::make_shared<bound_call>(bound_call{call.values});
+  auto bound = std::make_shared<bound_call>(bound_call{call.values});
   std::vector<placed_buffer> buffers;
   std::span<std::byte> values = bound->values;
   for (std::size_t position = 0; position < call.arguments.size(); ++position) {
@@ -166,6 +166,7 @@ result<const function_table::overload*> function_table::choose(const call_step& 
       return fail(std::move(named.error()));
     }
     std::vector<std::string_view> names;
+    names.reserve(by_name_.size());
     for (const auto& each : by_name_) {
       names.emplace_back(each.first);
     }
