@@ -44,7 +44,7 @@ error transport_failure(httplib::Error cause) {
   }
 }
 
-error refusal_in(const httplib::Response& answer) {
+error refusal_in(const httplib::Response& answer, bool is_secure) {
   const auto says = [&](const char* words) { return answer.body.find(words) != std::string::npos; };
   if (says("requested lease not found")) {
     return lease_has_ended().value();
@@ -56,6 +56,15 @@ error refusal_in(const httplib::Response& answer) {
     return {errc::limit_exceeded,
             "its database is full; raise its --quota-backend-bytes, or if it is shared, run "
             "etcdctl compact, etcdctl defrag --cluster and etcdctl alarm disarm",
+            {},
+            outcome::unknown};
+  }
+  // The gateway is a client of its own member, to which it shows the member's certificate.
+  if (is_secure && (says("connection closed") || says("bad certificate"))) {
+    return {errc::unavailable,
+            fmt::format("its gateway cannot reach it ({}); if that lasts, see that etcd's own "
+                        "--cert-file allows clientAuth and is signed by its --trusted-ca-file",
+                        answer.body.substr(0, max_quoted_bytes)),
             {},
             outcome::unknown};
   }
@@ -164,7 +173,7 @@ result<std::string> etcd_gateway::post_to(std::size_t member, const std::string&
     answer.status = 503;
   }
   if (answer.status > 200) {
-    return fail(refusal_in(answer));
+    return fail(refusal_in(answer, members_.settings.endpoints[member].starts_with("https://")));
   }
   return sent ? result<std::string>(std::move(answer.body)) : fail(transport_failure(sent.error()));
 }

@@ -83,13 +83,13 @@ void etcd_cluster::start(std::size_t member, const words& flags) {
                         "--initial-advertise-peer-urls {2} --initial-cluster {3} --data-dir",
                         member, settings_.endpoints[member], peer_url(member),
                         fmt::join(peers, ","))) +
-      words{data_dir(member)} + flags;
+      words{data_dir(member)};
   if (!settings_.key.empty()) {
     command = command + words{"--client-cert-auth", "--trusted-ca-file",   settings_.authority,
                               "--cert-file",        settings_.certificate, "--key-file",
                               settings_.key};
   }
-  members_[member].emplace(std::move(command));
+  members_[member].emplace(command + flags);
 }
 
 std::size_t etcd_cluster::leader() const {
@@ -107,7 +107,8 @@ void etcd_cluster::compact(std::int64_t revision) const {
            fmt::format(R"({{"revision":"{}","physical":true}})", revision)));
 }
 
-std::filesystem::path etcd_cluster::make_certificate(const std::string& name) const {
+std::filesystem::path etcd_cluster::make_certificate(const std::string& name,
+                                                     const words& flags) const {
   auto file = folder_.path() / (name + ".pem");
   const auto made =
       running_program(
@@ -115,7 +116,7 @@ std::filesystem::path etcd_cluster::make_certificate(const std::string& name) co
               "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
               "-subj /O={} -addext subjectAltName=IP:{}",
               name, host_)) +
-          words{"-out", file, "-keyout", folder_.path() / (name + ".key")})
+          words{"-out", file, "-keyout", folder_.path() / (name + ".key")} + flags)
           .finish();
   REQUIRE_MESSAGE(std::filesystem::exists(file), made.err);
   return file;

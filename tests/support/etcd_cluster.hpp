@@ -38,8 +38,8 @@ public:
   void compact(std::int64_t revision) const;
 
   /// Writes NAME.pem and NAME.key, for the members' host and signed by itself, and returns the
-  /// first.
-  std::filesystem::path make_certificate(const std::string& name) const;
+  /// first. `flags` are for `openssl req`.
+  std::filesystem::path make_certificate(const std::string& name, const words& flags = {}) const;
 
   result<std::string> ask(std::size_t member, const std::string& path,
                           const std::string& body) const;

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "cluster/runtime/runtime.hpp"
+#include "os/files.hpp"
 #include "tests/cluster/store/waiting_store.hpp"
 #include "tests/support/etcd_cluster.hpp"
 
@@ -141,6 +142,27 @@ TEST_CASE("etcd over TLS checks both ends, and prefixes keep clusters apart") {
               errc::invalid_argument, "is no etcd endpoint");
   etcd.kill(0);
   check_error(read_with([](auto&) {}), errc::unavailable, "takes no connection");
+}
+
+TEST_CASE("an etcd whose own certificate lacks clientAuth is told apart") {
+  etcd_cluster etcd(1, etcd_cluster::security::mutual_tls);
+  auto settings = etcd.settings();
+  const auto own = etcd.make_certificate("server", split("-addext extendedKeyUsage=serverAuth"));
+  const scratch_dir folder;
+  settings.authority =
+      folder.write("both.pem", must(os::read_file(own, 1 << 20)) +
+                                   must(os::read_file(settings.authority, 1 << 20)));
+  etcd.kill(0);
+  etcd.start(0, {"--cert-file", own, "--key-file", own.parent_path() / "server.key",
+                 "--trusted-ca-file", settings.authority});
+  const auto store = must(net::open_etcd_store(settings));
+  std::string message;
+  const bool names_the_cure = eventually([&] {
+    const auto read = waiting_store(*store).run({.reads = {"k"}});
+    message = read ? "it answered" : read.error().message;
+    return message.find("--cert-file allows clientAuth") != std::string::npos;
+  });
+  CHECK_MESSAGE(names_the_cure, message);
 }
 
 } // namespace
