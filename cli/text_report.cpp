@@ -94,7 +94,9 @@ std::string describe(const kernel_info& kernel) {
   std::vector<row> rows;
   if (metadata.required_registers != 0) {
     rows.push_back({"registers", fmt::format("{} a thread", metadata.required_registers)});
-    rows.push_back({"stack", fmt::format("{} bytes a thread", extended.stack_bytes)});
+    rows.push_back({"stack", extended.stack_bytes == unbounded_stack
+                                 ? "unbounded; --gpu-stack-bytes sets what a thread gets"
+                                 : fmt::format("{} bytes a thread", extended.stack_bytes)});
     rows.push_back({"spills", fmt::format("{} bytes stored, {} loaded", extended.spill_store_bytes,
                                           extended.spill_load_bytes)});
   }

@@ -30,6 +30,9 @@ struct parameter {
   friend bool operator==(const parameter&, const parameter&) = default;
 };
 
+/// The `stack_bytes`, on a GPU, of a kernel that recurses, calls through pointers or uses `alloca`.
+inline constexpr std::uint32_t unbounded_stack = 0xffff'ffff;
+
 /// What only some targets record.
 struct extended_metadata {
   /// The exact limit, which launches are checked against.

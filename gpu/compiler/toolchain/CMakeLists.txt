@@ -45,6 +45,7 @@ gpubridge_add_library(toolchain
     ptx_outline.cpp
     recipe.cpp
     serve.cpp
+    specific_target.cpp
     standard_headers.cpp
     type_notes.cpp
   PUBLIC gpubridge_messages

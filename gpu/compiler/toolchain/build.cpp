@@ -12,6 +12,7 @@
 #include "gpu/compiler/toolchain/options.hpp"
 #include "gpu/compiler/toolchain/prebuilt.hpp"
 #include "gpu/compiler/toolchain/ptx_lines.hpp"
+#include "gpu/compiler/toolchain/specific_target.hpp"
 #include "messages/linked_files.hpp"
 #include "messages/missing_definition.hpp"
 #include "os/text.hpp"
@@ -67,7 +68,7 @@ step_result<device_code> make_loadable(device_code code, const compile_job& job,
   }
   const auto& options = job.code.options;
   auto flags = assemble ? assembler_flags(options) : std::vector<std::string>();
-  flags.push_back("-arch=" + job.target.architecture);
+  flags.push_back("-arch=" + architecture_for(code.ptx, job.target.architecture));
   if (assemble) {
     flags.emplace_back("-verbose");
   }
@@ -79,6 +80,10 @@ step_result<device_code> make_loadable(device_code code, const compile_job& job,
                          : back_end.link(code.cubin, language::binary, flags);
   if (!linked) {
     return give_up(linked.error());
+  }
+  if (assemble && !linked->succeeded && misses_instructions(linked->log) &&
+      make_specific(code.ptx, job.target.architecture)) {
+    return make_loadable(std::move(code), job, back_end);
   }
   auto log = read_log(linked->log);
   std::string errors;
@@ -152,6 +157,24 @@ step_result<compiled_code> read_and_complete(const compile_job& job, const toolc
   });
 }
 
+step_result<compiled_code> build_with_needed_instructions(const compile_job& job,
+                                                          const toolchain& tools) {
+  const auto specific = specific_architecture(job.target.architecture);
+  if (!specific || !tests_specific_macros(job.code, job.target.architecture)) {
+    auto built = read_and_complete(job, tools);
+    if (built || !specific || !misses_instructions(built.error().cause.message)) {
+      return built;
+    }
+  }
+  auto again = job;
+  again.target.architecture = *specific;
+  auto built = read_and_complete(again, tools);
+  if (built) {
+    built->target = job.target;
+  }
+  return built;
+}
+
 /// Whether it lacks a definition, or has an instruction that is known only by its spelling.
 bool may_hold_a_slip(const kernel_info& kernel) {
   return std::ranges::any_of(kernel.unsupported, [](std::string_view feature) {
@@ -188,7 +211,7 @@ step_result<compiled_code> build(const compile_job& job, const toolchain& tools)
   if (!valid) {
     return give_up(valid.error());
   }
-  auto built = read_and_complete(job, tools);
+  auto built = build_with_needed_instructions(job, tools);
   if (built) {
     add_lines_to_refusals(*built, job, tools);
   }

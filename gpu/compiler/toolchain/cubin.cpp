@@ -66,12 +66,11 @@ void note_own_record(cubin_kernel& kernel, attribute what, std::string_view valu
 /// The module's records name their function by its index among the symbols.
 void note_module_record(cubin_contents& contents, const elf_file& file, attribute what,
                         std::string_view value) {
-  constexpr std::uint32_t unknown = 0xffff'ffff; // The stack of a recursion.
   const auto index = number_at<std::uint32_t>(value, 0);
   const auto amount = number_at<std::uint32_t>(value, 4);
   const auto kernel = index < file.symbols.size() ? contents.kernels.find(file.symbols[index].name)
                                                   : contents.kernels.end();
-  if (kernel == contents.kernels.end() || amount == unknown) {
+  if (kernel == contents.kernels.end()) {
     return;
   }
   if (what == attribute::registers) {

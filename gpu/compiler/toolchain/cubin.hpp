@@ -18,7 +18,7 @@ inline constexpr std::string_view device_runtime_unit = "_cuda_device_runtime_cu
 struct cubin_kernel {
   std::uint32_t registers = 0;
   std::uint32_t shared_bytes = 0;
-  /// With the frames of all that it calls, where the assembler can tell.
+  /// With the frames of all that it calls. For a recursion, a debug build has `unbounded_stack`.
   std::uint32_t stack_bytes = 0;
   std::uint32_t barriers = 0;
   block_bounds bounds{};

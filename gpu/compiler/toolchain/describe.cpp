@@ -53,6 +53,9 @@ void list_from_ptx(compiled_code& code) {
       metadata.uses_shared_memory = usage.shared_memory;
       metadata.uses_dynamic_parallelism = usage.child_launches;
       metadata.extended.synchronises_grid = usage.grid_sync;
+      // An optimised cubin does not record this.
+      metadata.extended.stack_bytes =
+          usage.unbounded_stack && !code.target.is_cpu() ? unbounded_stack : 0;
       set_thread_limits(metadata, item.bounds);
     }
   }
@@ -115,7 +118,7 @@ void add_resources(compiled_code& code, const cubin_contents& cubin) {
     metadata.required_shared_memory = recorded.shared_bytes;
     metadata.uses_shared_memory |= recorded.shared_bytes > 0;
     metadata.extended.min_compute_capability = cubin.compute_capability;
-    metadata.extended.stack_bytes = recorded.stack_bytes;
+    metadata.extended.stack_bytes = std::max(metadata.extended.stack_bytes, recorded.stack_bytes);
     metadata.extended.spill_store_bytes = spilled.store_bytes;
     metadata.extended.spill_load_bytes = spilled.load_bytes;
     set_thread_limits(metadata, recorded.bounds);

@@ -1,7 +1,6 @@
 #include "gpu/compiler/toolchain/ptx_outline.hpp"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "gpu/ptx_tokens.hpp"
@@ -113,6 +112,8 @@ void read_body(ptx_tokens& tokens, ptx_item& function,
     function.declares_shared_memory |= token == ".shared";
     function.reads_grid_workspace |= token == "%envreg1";
     function.traps |= token == "trap";
+    function.has_dynamic_stack |=
+        token == ".callprototype" || token == ".calltargets" || token.starts_with("alloca.");
     if (token == "ld.param.u64" || token == "ld.param.b64" || token == "cvta.to.global.u64") {
       auto ahead = tokens;
       const auto output = ahead.next();
@@ -225,6 +226,7 @@ ptx_usage ptx_outline::usage_of(const ptx_item& kernel) const {
     waiting.pop_back();
     reads_grid_workspace |= item.reads_grid_workspace;
     traps |= item.traps;
+    usage.unbounded_stack |= item.has_dynamic_stack;
     usage.atomics |= item.uses_atomics;
     usage.shared_memory |= item.declares_shared_memory || item.is == kind::shared_variable;
     usage.child_launches |= item.name.starts_with("__cudaCDP2LaunchDevice") ||
@@ -241,7 +243,42 @@ ptx_usage ptx_outline::usage_of(const ptx_item& kernel) const {
   // A grid's barrier traps unless the launch gave it a workspace. Reading alone is no sign of one:
   // unoptimised code does that for every `this_grid()`.
   usage.grid_sync = reads_grid_workspace && traps;
+  usage.unbounded_stack |= has_recursion(reached);
   return usage;
+}
+
+/// Takes away the functions that nothing calls, until none or only circles are left.
+bool ptx_outline::has_recursion(const std::set<std::size_t>& reached) const {
+  std::map<std::string_view, std::size_t> callers;
+  for (const auto index : reached) {
+    if (items_[index].is == kind::function) {
+      callers.emplace(items_[index].name, 0);
+    }
+  }
+  const auto for_each_callee = [&](std::string_view caller, auto visit) {
+    for (const auto name : items_[by_name_.at(caller)].mentions) {
+      if (const auto callee = callers.find(name); callee != callers.end()) {
+        visit(callee->first, callee->second);
+      }
+    }
+  };
+  for (const auto& each : callers) {
+    for_each_callee(each.first, [](std::string_view, std::size_t& count) { ++count; });
+  }
+  std::vector<std::string_view> uncalled;
+  for (const auto& [name, count] : callers) {
+    if (count == 0) {
+      uncalled.push_back(name);
+    }
+  }
+  for (std::size_t next = 0; next < uncalled.size(); ++next) {
+    for_each_callee(uncalled[next], [&](std::string_view name, std::size_t& count) {
+      if (--count == 0) {
+        uncalled.push_back(name);
+      }
+    });
+  }
+  return uncalled.size() < callers.size();
 }
 
 std::optional<source_line> source_line_of(std::string_view ptx, std::uint32_t ptx_line) {

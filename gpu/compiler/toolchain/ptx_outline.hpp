@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,8 @@ struct ptx_item {
   bool declares_shared_memory = false;
   bool reads_grid_workspace = false;
   bool traps = false;
+  /// It calls through a pointer, or uses `alloca`.
+  bool has_dynamic_stack = false;
   /// The names in its body or initialiser.
   std::vector<std::string_view> mentions{};
 };
@@ -45,6 +48,7 @@ struct ptx_usage {
   bool shared_memory = false;
   bool child_launches = false;
   bool grid_sync = false;
+  bool unbounded_stack = false;
 };
 
 /// The top level of a PTX module, pointing into its text. Reading never fails: judging the text is
@@ -62,6 +66,9 @@ public:
   ptx_usage usage_of(const ptx_item& kernel) const;
 
 private:
+  /// Whether some of these items call each other in a circle.
+  bool has_recursion(const std::set<std::size_t>& reached) const;
+
   std::string_view version_;
   std::string_view target_;
   std::vector<ptx_item> items_;

@@ -8,7 +8,7 @@ gpubridge_add_test(compiler_source
   LINK gpubridge_test_compile gpubridge_compiler_cache)
 
 gpubridge_add_test(compiler_binary
-  SOURCES metadata_test.cpp prebuilt_test.cpp round_trip_test.cpp
+  SOURCES metadata_test.cpp prebuilt_test.cpp round_trip_test.cpp specific_target_test.cpp
   LINK gpubridge_test_compile gpubridge_source)
 
 gpubridge_add_test(compiler_worker

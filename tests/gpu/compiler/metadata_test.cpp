@@ -118,6 +118,30 @@ TEST_CASE("metadata covers a kernel and what it calls, not the module") {
   }
 }
 
+TEST_CASE("a stack that the assembler cannot bound is reported as unbounded") {
+  const std::string text = R"(
+    __device__ __noinline__ int fib(int n) { return n < 2 ? n : fib(n - 1) * fib(n - 2) + 1; }
+    __device__ __noinline__ int odd(int n);
+    __device__ __noinline__ int even(int n) { return n == 0 ? 1 : odd(n - 1) * odd(n / 2); }
+    __device__ __noinline__ int odd(int n) { return n == 0 ? 0 : even(n - 1) + even(n / 2); }
+    __device__ __noinline__ int leaf(int n) { return n * n; }
+    __device__ __noinline__ int branch(int n) { return leaf(n) + leaf(n + 1); }
+    __device__ int (*chosen)(int) = leaf;
+    __global__ void direct(int* x) { *x = fib(*x); }
+    __global__ void mutual(int* x) { *x = even(*x); }
+    __global__ void pointer(int* x) { *x = chosen(*x); }
+    __global__ void bounded(int* x) { *x = branch(*x) + leaf(x[1]); })";
+  for (const bool is_debug : {false, true}) {
+    const auto code = compile(text, sm_90, {}, {.debug_info = is_debug});
+    REQUIRE(code->kernels.size() == 4);
+    for (const auto& kernel : code->kernels) {
+      INFO(kernel.name);
+      CHECK((kernel.metadata.extended.stack_bytes == unbounded_stack) ==
+            (kernel.name != "bounded"));
+    }
+  }
+}
+
 TEST_CASE("occupancy follows each architecture's limits") {
   const std::string text = R"(
     __global__ void light() {}
