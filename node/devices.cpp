@@ -33,13 +33,19 @@ result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] bool is_re
 }
 
 result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
-                                                 [[maybe_unused]] gpu::loss_handler on_loss) {
+                                                 [[maybe_unused]] gpu::loss_handler on_loss,
+                                                 [[maybe_unused]] const node_limits& limits,
+                                                 [[maybe_unused]] const std::string& gpu_uuid) {
   if (name == "cpu") {
     return open_cpu_device(false);
   }
   if (const auto ordinal = ordinal_after(gpu_prefix, name)) {
     if constexpr (GPUBRIDGE_WITH_CUDA) {
-      return gpu::cuda::open_device(*ordinal, std::move(on_loss));
+      return gpu::cuda::open_device(*ordinal, std::move(on_loss),
+                                    {.uuid = gpu_uuid,
+                                     .stack_bytes = limits.gpu_stack_bytes,
+                                     .heap_bytes = limits.gpu_heap_bytes,
+                                     .printf_bytes = limits.gpu_printf_bytes});
     }
     return left_out(name, "GPUBRIDGE_WITH_CUDA");
   }

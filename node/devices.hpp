@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <gpubridge/limits.hpp>
+
 #include "gpu/device.hpp"
 
 // The back ends that this build has, by the names of their devices.
@@ -17,11 +19,14 @@ namespace gpubridge::node {
 /// present but unusable is an error.
 result<std::vector<std::string>> all_device_names();
 
-result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
-                                                 gpu::loss_handler on_loss);
+/// `gpu_uuid` is as `server_options` has it.
+result<std::unique_ptr<gpu::device>> open_device(const std::string& name, gpu::loss_handler on_loss,
+                                                 const node_limits& limits,
+                                                 const std::string& gpu_uuid);
 result<std::unique_ptr<gpu::device>> open_cpu_device(bool is_repeatable);
 
-using device_opener = std::function<decltype(open_device)>;
+using device_opener =
+    std::function<result<std::unique_ptr<gpu::device>>(const std::string& name, gpu::loss_handler)>;
 
 /// The devices that a node has lost. Safe to use from any thread.
 class loss_record {

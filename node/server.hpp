@@ -59,6 +59,8 @@ struct server_options {
   /// `give_up` is called, which loses it. Without this, that happens once its idle grains are
   /// saved.
   std::function<void(std::function<void()> give_up)> on_device_overdue;
+  /// For a node with one CUDA GPU: the card to open, whatever number the driver now gives it.
+  std::string gpu_uuid;
 };
 
 /// One node in this process: its devices, grains, compiler pool and membership, wired together.

@@ -49,7 +49,7 @@ public:
   this_machine(const server_options& options, listen_setup front)
       : front_(std::move(front)), limits_(options.resources.limits),
         cache_dir_(options.resources.cache_dir), silence_limit_(options.node_timeout),
-        offers_ucx_(options.offers_ucx) {}
+        offers_ucx_(options.offers_ucx), gpu_uuid_(options.gpu_uuid) {}
 
   std::string address() const override { return front_.advertised; }
   std::string bound_address() const override { return front_.listener.address; }
@@ -64,7 +64,7 @@ public:
 
   result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                                                    gpu::loss_handler on_loss) override {
-    return node::open_device(name, std::move(on_loss));
+    return node::open_device(name, std::move(on_loss), limits_, gpu_uuid_);
   }
 
   std::unique_ptr<gpu::compiler::job_runner> make_compiler() override {
@@ -107,6 +107,7 @@ private:
   const std::filesystem::path cache_dir_;
   const std::chrono::milliseconds silence_limit_;
   const bool offers_ucx_;
+  const std::string gpu_uuid_;
   std::unique_ptr<net::runtime> runtime_;
 };
 

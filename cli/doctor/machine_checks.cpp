@@ -99,9 +99,14 @@ findings check_driver() {
          "run nvidia-smi. After an upgrade of the driver, reboot; in a container, pass the GPUs "
          "in. To work without them, give --devices cpu"}};
   }
-  if (*gpus > 0) {
-    return {
-        {"driver", verdict::ok, fmt::format("CUDA has {} GPU{}", *gpus, *gpus == 1 ? "" : "s")}};
+  if (!gpus->empty()) {
+    auto listed = fmt::format("CUDA has {} GPU{}", gpus->size(), gpus->size() == 1 ? "" : "s");
+    for (std::size_t ordinal = 0; ordinal < gpus->size(); ++ordinal) {
+      const auto& uuid = (*gpus)[ordinal];
+      listed += fmt::format("{} cuda:{} {}", ordinal == 0 ? ":" : ",", ordinal,
+                            uuid.empty() ? "gives no UUID" : "is " + uuid);
+    }
+    return {{"driver", verdict::ok, listed}};
   }
   if (has_nvidia_card()) {
     return {{"driver", verdict::warning, "the machine has an NVIDIA card, but CUDA has no GPU",

@@ -1,10 +1,13 @@
 gpubridge_add_library(cuda
   SOURCES
+    block_cache.cpp
     context.cpp
     cuda_device.cpp
     device_clock.cpp
     driver.cpp
+    driver_pool.cpp
     engine.cpp
+    host_copier.cpp
     memory_pool.cpp
     module.cpp
     module_loader.cpp

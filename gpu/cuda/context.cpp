@@ -54,14 +54,35 @@ context::~context() {
   }
 }
 
-result<void> context::open(unsigned ordinal) {
-  info_.name = fmt::format("cuda:{}", ordinal);
+result<void> context::open(std::string name, unsigned ordinal) {
+  info_.name = std::move(name);
   return check(api_.cuDeviceGet(&device_, static_cast<int>(ordinal)), "find the device")
       .and_then([&] { return read_properties(); })
       .and_then([&] {
         return check(api_.cuDevicePrimaryCtxRetain(&context_, device_), "open the primary context");
       })
       .and_then([&] { return check(enter(), "enter the primary context"); });
+}
+
+result<void> context::set_limit(CUlimit limit, std::string_view setting, std::uint64_t size_bytes) {
+  if (size_bytes == 0) {
+    return {};
+  }
+  const auto action = fmt::format("set {} to {}", setting, size_bytes);
+  std::size_t granted_bytes = 0;
+  CUresult status = api_.cuCtxGetLimit(&granted_bytes, limit);
+  // Once a kernel has used the heap or printf, their sizes cannot be set, even to what they are.
+  if (status == CUDA_SUCCESS && granted_bytes != size_bytes) {
+    status = api_.cuCtxSetLimit(limit, size_bytes);
+  }
+  if (status == CUDA_SUCCESS) {
+    status = api_.cuCtxGetLimit(&granted_bytes, limit);
+  }
+  if (status == CUDA_SUCCESS && granted_bytes < size_bytes) {
+    return fail(errc::limit_exceeded, fmt::format("{} cannot {}: the driver allows {}", info_.name,
+                                                  action, granted_bytes));
+  }
+  return check(status, action);
 }
 
 result<void> context::read_properties() {
@@ -92,6 +113,7 @@ result<void> context::read_properties() {
   info_.max_grid = {read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
                     read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
                     read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)};
+  has_memory_pools_ = read(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   return check(status, "read the device's properties");
 }
 
@@ -146,12 +168,15 @@ error context::lose(std::string_view reason, bool by_kernel_fault) {
     loss_.by_kernel_fault = by_kernel_fault;
     lost_ = true;
   }
+  {
+    const std::lock_guard no_copy_runs(copy_mutex_);
+  }
   on_loss_(loss_);
   return loss_.cause;
 }
 
 void context::copy_unless_lost(std::byte* to, std::span<const std::byte> from) {
-  const std::lock_guard lock(loss_mutex_);
+  const std::shared_lock lock(copy_mutex_);
   if (!lost_) {
     std::memcpy(to, from.data(), from.size());
   }

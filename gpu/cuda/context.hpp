@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,7 +39,10 @@ public:
   ~context() override;
 
   /// Also adopts this thread.
-  result<void> open(unsigned ordinal);
+  result<void> open(std::string name, unsigned ordinal);
+
+  /// With 0, it leaves what the driver or the application has set. `setting` names it for users.
+  result<void> set_limit(CUlimit limit, std::string_view setting, std::uint64_t size_bytes);
 
   /// Every thread of the back end calls this before it calls the driver.
   void adopt_thread();
@@ -49,6 +53,8 @@ public:
   const driver& api() const { return api_; }
   CUdevice handle() const { return device_; }
   const device_info& info() const { return info_; }
+  /// Fractional virtual GPUs have none.
+  bool has_memory_pools() const { return has_memory_pools_; }
 
   /// The error for a driver call that failed while trying to `action`; `code` serves where the
   /// status implies none. A status that poisons the context also loses the device.
@@ -79,10 +85,13 @@ private:
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   device_info info_;
+  bool has_memory_pools_ = false;
 
   std::mutex loss_mutex_;
   loss loss_;
   std::atomic<bool> lost_ = false;
+  /// Shared by the copies in progress, which end before a loss is reported.
+  std::shared_mutex copy_mutex_;
 };
 
 } // namespace gpubridge::gpu::cuda

@@ -1,5 +1,6 @@
 #include "gpu/cuda/cuda_device.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
@@ -51,8 +52,19 @@ public:
     gpu_.adopt_thread();
   }
 
-  result<void> open(unsigned ordinal, loss_handler on_loss) {
-    return gpu_.open(ordinal)
+  result<void> open(std::string name, unsigned ordinal, const device_options& options,
+                    loss_handler on_loss) {
+    return gpu_.open(std::move(name), ordinal)
+        .and_then([&] {
+          return gpu_.set_limit(CU_LIMIT_STACK_SIZE, "gpu_stack_bytes", options.stack_bytes);
+        })
+        .and_then([&] {
+          return gpu_.set_limit(CU_LIMIT_MALLOC_HEAP_SIZE, "gpu_heap_bytes", options.heap_bytes);
+        })
+        .and_then([&] {
+          return gpu_.set_limit(CU_LIMIT_PRINTF_FIFO_SIZE, "gpu_printf_bytes",
+                                options.printf_bytes);
+        })
         .and_then([&] { return pool_.open(); })
         .and_then([&] { return staging_.open(); })
         .map([&] {
@@ -148,13 +160,43 @@ private:
   std::unique_ptr<machinery> parts_;
 };
 
-result<std::unique_ptr<device>> assemble(const driver& api, unsigned ordinal,
-                                         loss_handler on_loss) {
+result<std::unique_ptr<device>> assemble(const driver& api, std::string name, unsigned ordinal,
+                                         const device_options& options, loss_handler on_loss) {
   auto parts = std::make_unique<machinery>(api);
-  if (const auto opened = parts->open(ordinal, std::move(on_loss)); !opened) {
+  if (const auto opened = parts->open(std::move(name), ordinal, options, std::move(on_loss));
+      !opened) {
     return fail(errc::no_device, opened.error().message);
   }
   return std::make_unique<cuda_device>(std::move(parts));
+}
+
+std::string read_uuid(const driver& api, unsigned ordinal) {
+  CUdevice handle = 0;
+  CUuuid uuid{};
+  if (api.cuDeviceGet(&handle, static_cast<int>(ordinal)) != CUDA_SUCCESS ||
+      api.cuDeviceGetUuid(&uuid, handle) != CUDA_SUCCESS) {
+    return "";
+  }
+  std::string text = "GPU";
+  for (std::size_t index = 0; index < sizeof uuid.bytes; ++index) {
+    const bool starts_group = index % 2 == 0 && index != 2 && index <= 10;
+    text += fmt::format("{}{:02x}", starts_group ? "-" : "",
+                        static_cast<unsigned char>(uuid.bytes[index]));
+  }
+  return text;
+}
+
+/// The driver's present ordinal for the device `name`, which is `uuid` or else has `ordinal`.
+result<unsigned> locate(const std::string& name, unsigned ordinal, const std::string& uuid) {
+  return list_uuids().and_then([&](const std::vector<std::string>& all) -> result<unsigned> {
+    const std::size_t found = uuid.empty() ? ordinal : std::ranges::find(all, uuid) - all.begin();
+    if (found >= all.size()) {
+      return fail(errc::no_device, fmt::format("there is no {}: this machine shows {} GPU{}{}",
+                                               name, all.size(), all.size() == 1 ? "" : "s",
+                                               uuid.empty() ? "" : ", but not its card " + uuid));
+    }
+    return static_cast<unsigned>(found);
+  });
 }
 
 } // namespace
@@ -170,18 +212,25 @@ result<unsigned> count_devices() {
   });
 }
 
-result<std::unique_ptr<device>> open_device(unsigned ordinal, loss_handler on_loss) {
-  const auto count = count_devices();
-  if (!count) {
-    return fail(count.error());
-  }
-  if (ordinal >= *count) {
-    return fail(errc::no_device, fmt::format("there is no cuda:{}: this machine shows {} GPU{}",
-                                             ordinal, *count, *count == 1 ? "" : "s"));
-  }
-  const driver& api = **load_driver();
-  return std::async(std::launch::async, [&] { return assemble(api, ordinal, std::move(on_loss)); })
-      .get();
+result<std::vector<std::string>> list_uuids() {
+  return count_devices().map([](unsigned count) {
+    std::vector<std::string> uuids(count);
+    for (unsigned ordinal = 0; ordinal < count; ++ordinal) {
+      uuids[ordinal] = read_uuid(**load_driver(), ordinal);
+    }
+    return uuids;
+  });
+}
+
+result<std::unique_ptr<device>> open_device(unsigned ordinal, loss_handler on_loss,
+                                            const device_options& options) {
+  const std::string name = fmt::format("cuda:{}", ordinal);
+  return locate(name, ordinal, options.uuid).and_then([&](unsigned present) {
+    const auto open = [&] {
+      return assemble(**load_driver(), name, present, options, std::move(on_loss));
+    };
+    return std::async(std::launch::async, open).get();
+  });
 }
 
 } // namespace gpubridge::gpu::cuda

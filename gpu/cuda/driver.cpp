@@ -51,7 +51,10 @@ const char* resolve(void* library, driver& api) {
   };
 #define GPUBRIDGE_CUDA_QUOTE(symbol) #symbol
 #define GPUBRIDGE_CUDA_FIND(name) find(api.name, GPUBRIDGE_CUDA_QUOTE(name));
+#define GPUBRIDGE_CUDA_FIND_FIXED(name, symbol) find(api.name, symbol);
   GPUBRIDGE_CUDA_FUNCTIONS(GPUBRIDGE_CUDA_FIND)
+  GPUBRIDGE_CUDA_FIXED_SYMBOLS(GPUBRIDGE_CUDA_FIND_FIXED)
+#undef GPUBRIDGE_CUDA_FIND_FIXED
 #undef GPUBRIDGE_CUDA_FIND
 #undef GPUBRIDGE_CUDA_QUOTE
   return missing;
@@ -82,7 +85,10 @@ result<const driver*> start_driver(driver& api, const driver_location& where) {
                 fmt::format("the CUDA driver is too old: {} lacks {}", where.library, missing));
   }
   if (status != CUDA_SUCCESS) {
-    return fail(errc::no_device, "the CUDA driver does not start: " + api.describe(status));
+    return fail(errc::no_device, "the CUDA driver does not start: " + api.describe(status) +
+                                     (status == CUDA_ERROR_SYSTEM_NOT_READY
+                                          ? "; with NVSwitch, nvidia-fabricmanager must be running"
+                                          : ""));
   }
   return &api;
 }

@@ -6,11 +6,13 @@
 
 #include <gpubridge/error.hpp>
 
-// Every driver function that the back end calls. cuda.h makes many of these names macros for
+// The driver functions that the back end calls. cuda.h makes many of these names macros for
 // versioned symbols, and they expand alike in the table, the lookup and each call. So the symbol
 // that is loaded is always the one whose prototype the compiler checked.
 #define GPUBRIDGE_CUDA_FUNCTIONS(X)                                                                \
+  X(cuCtxGetLimit)                                                                                 \
   X(cuCtxSetCurrent)                                                                               \
+  X(cuCtxSetLimit)                                                                                 \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
@@ -21,7 +23,6 @@
   X(cuDriverGetVersion)                                                                            \
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy)                                                                                \
-  X(cuEventElapsedTime)                                                                            \
   X(cuEventQuery)                                                                                  \
   X(cuEventRecord)                                                                                 \
   X(cuEventSynchronize)                                                                            \
@@ -32,7 +33,9 @@
   X(cuInit)                                                                                        \
   X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
+  X(cuMemAlloc)                                                                                    \
   X(cuMemAllocFromPoolAsync)                                                                       \
+  X(cuMemFree)                                                                                     \
   X(cuMemFreeAsync)                                                                                \
   X(cuMemFreeHost)                                                                                 \
   X(cuMemGetInfo)                                                                                  \
@@ -58,12 +61,20 @@
   X(cuStreamWaitEvent)                                                                             \
   X(cuThreadExchangeStreamCaptureMode)
 
+// For these, the symbol depends on the header's release, and all versions have one prototype.
+// cuEventElapsedTime_v2 would refuse drivers older than CUDA 12.8, and the first cuDeviceGetUuid
+// does not tell the MIG instances of a card apart.
+#define GPUBRIDGE_CUDA_FIXED_SYMBOLS(X)                                                            \
+  X(cuDeviceGetUuid, "cuDeviceGetUuid_v2")                                                         \
+  X(cuEventElapsedTime, "cuEventElapsedTime")
+
 namespace gpubridge::gpu::cuda {
 
 struct driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
-#define GPUBRIDGE_CUDA_MEMBER(name) decltype(&::name) name = nullptr;
+#define GPUBRIDGE_CUDA_MEMBER(name, ...) decltype(&::name) name = nullptr;
   GPUBRIDGE_CUDA_FUNCTIONS(GPUBRIDGE_CUDA_MEMBER)
+  GPUBRIDGE_CUDA_FIXED_SYMBOLS(GPUBRIDGE_CUDA_MEMBER)
 #undef GPUBRIDGE_CUDA_MEMBER
 
   /// "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".

@@ -24,16 +24,22 @@ constexpr std::size_t max_spare_pipelines = 32;
 /// The driver does not say which kernel faulted, so each one in flight is a suspect.
 void name_suspects(error& cause, const std::vector<shared_batch>& running) {
   std::set<std::string_view> suspects;
+  bool may_overflow = false;
   for (const shared_batch& batch : running) {
     for (const operation& step : *batch) {
       if (const auto* launch = std::get_if<launch_operation>(&step)) {
-        suspects.insert(static_cast<loaded_module&>(*launch->code).kernel(launch->kernel).name);
+        const auto& kernel = static_cast<loaded_module&>(*launch->code).kernel(launch->kernel);
+        suspects.insert(kernel.name);
+        may_overflow |= kernel.metadata.extended.stack_bytes == unbounded_stack;
       }
     }
   }
   if (!suspects.empty()) {
     cause.code = errc::kernel_fault;
     cause.message += fmt::format("; this queue was running {}", fmt::join(suspects, ", "));
+  }
+  if (may_overflow) {
+    cause.message += "; a stack that is unbounded may need a larger gpu_stack_bytes";
   }
 }
 
@@ -119,6 +125,7 @@ void engine::stop() {
   if (thread_.joinable()) {
     thread_.join();
   }
+  copier_.stop();
   loader_.stop();
 }
 
@@ -162,7 +169,7 @@ std::optional<engine::queue_list> engine::await_news(std::chrono::nanoseconds pa
 
 void engine::attach(const std::shared_ptr<batch_queue>& queue) {
   if (spare_.empty()) {
-    auto fresh = std::make_unique<pipeline>(gpu_, staging_, clock_, cancels_);
+    auto fresh = std::make_unique<pipeline>(gpu_, staging_, copier_, clock_, cancels_);
     if (const auto opened = fresh->open(); !opened) {
       queue->fail(opened.error());
       forget(queue);

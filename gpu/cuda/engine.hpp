@@ -88,6 +88,7 @@ private:
 
   std::thread thread_;
   cancel_watch cancels_{"gb-cuda-watch"};
+  host_copier copier_{gpu_, [this] { wake(); }};
   module_loader loader_{gpu_, cancels_, [this] { wake(); }};
 };
 

@@ -1,7 +1,6 @@
 #include "gpu/cuda/memory_pool.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <thread>
 #include <vector>
 
@@ -53,28 +52,18 @@ memory_pool::~memory_pool() {
   if (stream_ != nullptr && !gpu_.lost()) {
     gpu_.api().cuStreamDestroy(stream_);
   }
-  if (pool_ != nullptr && !gpu_.lost()) {
-    gpu_.api().cuMemPoolDestroy(pool_);
-  }
 }
 
 result<void> memory_pool::open() {
-  const driver& api = gpu_.api();
-  CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.handleTypes = CU_MEM_HANDLE_TYPE_NONE;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = gpu_.handle();
-  CUresult status = api.cuMemPoolCreate(&pool_, &properties);
-  if (status == CUDA_SUCCESS) {
-    // By default a pool gives up all that is free whenever anyone synchronises.
-    cuuint64_t never = std::numeric_limits<cuuint64_t>::max();
-    status = api.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &never);
+  auto source = gpu_.has_memory_pools() ? open_driver_pool(gpu_) : open_block_cache(gpu_);
+  if (!source) {
+    return fail(source.error());
   }
-  if (status == CUDA_SUCCESS) {
-    status = api.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
-  }
-  return gpu_.check(status, "create a stream-ordered memory pool").map([&] { measure(); });
+  source_ = std::move(*source);
+  return gpu_
+      .check(gpu_.api().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING),
+             "create the stream of its memory pool")
+      .map([&] { measure(); });
 }
 
 memory_usage memory_pool::usage() {
@@ -104,14 +93,8 @@ void memory_pool::measure() {
 }
 
 bool memory_pool::measure_pool() {
-  cuuint64_t reserved = 0;
-  if (gpu_.lost() || !gpu_.check(gpu_.api().cuMemPoolGetAttribute(
-                                     pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved),
-                                 "measure its pool")) {
-    return false;
-  }
-  reserved_bytes_ = reserved;
-  return true;
+  return !gpu_.lost() && source_->reserved_bytes().map(
+                             [&](std::uint64_t size_bytes) { reserved_bytes_ = size_bytes; });
 }
 
 void memory_pool::allocate(request wanted, callback<std::shared_ptr<memory>> done) {
@@ -160,9 +143,7 @@ result<std::shared_ptr<memory>> memory_pool::take_new(request wanted) {
 }
 
 CUresult memory_pool::reserve(range& wanted) {
-  const auto attempt = [&] {
-    return gpu_.api().cuMemAllocFromPoolAsync(&wanted.address, wanted.padded_bytes, pool_, stream_);
-  };
+  const auto attempt = [&] { return source_->take(wanted.address, wanted.padded_bytes, stream_); };
   const CUresult status = attempt();
   return status == CUDA_ERROR_OUT_OF_MEMORY && keep_spares(0) ? attempt() : status;
 }
@@ -219,16 +200,15 @@ void memory_pool::release(std::span<const range> unused) {
   if (unused.empty() || gpu_.lost()) {
     return;
   }
-  const driver& api = gpu_.api();
   for (const range& each : unused) {
-    if (!gpu_.check(api.cuMemFreeAsync(each.address, stream_), "free memory") && gpu_.lost()) {
+    if (!gpu_.check(source_->give_back(each.address, stream_), "free memory") && gpu_.lost()) {
       return;
     }
   }
   // A trim passes over a free that the host has not seen complete. cuda.h promises that of a
   // synchronisation and not of a query; after the query, one returns at once.
-  if (await_stream() && gpu_.check(api.cuStreamSynchronize(stream_), "free memory")) {
-    api.cuMemPoolTrimTo(pool_, used_bytes_ + gpu_.info().memory_bytes / kept_share_divisor);
+  if (await_stream() && gpu_.check(gpu_.api().cuStreamSynchronize(stream_), "free memory")) {
+    source_->trim_to(used_bytes_ + gpu_.info().memory_bytes / kept_share_divisor);
     measure_pool();
   }
 }
@@ -237,7 +217,7 @@ void memory_pool::trim() {
   thread_.post([this] {
     keep_spares(0);
     if (!gpu_.lost()) {
-      gpu_.api().cuMemPoolTrimTo(pool_, 0);
+      source_->trim_to(0);
       measure_pool();
     }
   });

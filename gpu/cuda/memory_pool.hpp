@@ -9,13 +9,13 @@
 #include <span>
 #include <vector>
 
+#include "gpu/cuda/block_source.hpp"
 #include "gpu/cuda/context.hpp"
 #include "gpu/scheduling/job_thread.hpp"
 
 namespace gpubridge::gpu::cuda {
 
-/// Device memory from a stream-ordered pool of our own, so that the application's default pool
-/// keeps its settings. Growing a pool is slow, so the driver is called on `thread` alone.
+/// Cleared device memory. Getting more from the driver is slow, so that is done on `thread` alone.
 ///
 /// Each block has the margins of `margins.hpp`. The last few small blocks that were freed are
 /// cleared and kept as spares. Taking one needs no other thread and no trip to the GPU, which
@@ -67,7 +67,7 @@ private:
 
   context& gpu_;
   job_thread& thread_;
-  CUmemoryPool pool_ = nullptr;
+  std::unique_ptr<block_source> source_;
   CUstream stream_ = nullptr;
   std::atomic<std::uint64_t> used_bytes_ = 0;
   /// What the pool has from the driver, and that plus what the driver has left.

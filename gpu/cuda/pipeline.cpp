@@ -24,6 +24,11 @@ constexpr std::size_t max_slots_held = 4;
 constexpr std::size_t staging_alignment = 256;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
 
+template <class T>
+bool is_ready(const std::future<T>& answer) {
+  return answer.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 launch_time& time_of(const launch_operation& launch) {
   return static_cast<loaded_module&>(*launch.code).times().of(launch);
 }
@@ -67,10 +72,9 @@ std::chrono::steady_clock::time_point pipeline::launching_since() const {
 
 bool pipeline::retire() {
   bool any = false;
-  while (!in_flight_.empty() && has_ended(in_flight_.front())) {
+  while (!in_flight_.empty() && deliver(in_flight_.front())) {
     segment ended = std::move(in_flight_.front());
     in_flight_.pop_front();
-    deliver(ended);
     if (gpu_.lost()) {
       break;
     }
@@ -107,25 +111,36 @@ bool pipeline::retire() {
   return any;
 }
 
-void pipeline::deliver(const segment& ended) {
-  for (const guard_check& each : ended.checks) {
+bool pipeline::deliver(segment& oldest) {
+  if (oldest.copied.valid()) {
+    return is_ready(oldest.copied);
+  }
+  if (!has_ended(oldest)) {
+    return false;
+  }
+  for (const guard_check& each : oldest.checks) {
     if (auto whole = check_guards(each.before, each.after, each.size_bytes); !whole) {
       queue_->fail(std::move(whole.error()));
     }
   }
   if (queue_->failed()) {
-    return;
+    return true;
   }
-  for (const delivery& each : ended.deliveries) {
-    gpu_.copy_unless_lost(each.destination, each.staged);
-  }
-  for (const reading& each : ended.readings) {
+  for (const reading& each : oldest.readings) {
     if (auto time_ns = clock_.read(each.mark)) {
       gpu_.copy_unless_lost(each.destination, clock_bytes(*time_ns));
     } else {
       queue_->fail(std::move(time_ns.error()));
     }
   }
+  if (!oldest.deliveries.empty() && oldest.slot_used_bytes > host_copier::max_inline_bytes) {
+    oldest.copied = copier_.start(oldest.deliveries);
+    return false;
+  }
+  for (const host_copy& each : oldest.deliveries) {
+    gpu_.copy_unless_lost(each.to, each.from);
+  }
+  return true;
 }
 
 bool pipeline::has_ended(const segment& oldest) {
@@ -151,9 +166,12 @@ bool pipeline::issue(admitted_launches admitted) {
   if (gpu_.lost()) {
     return false;
   }
+  if (filling_) {
+    return issue_uploads();
+  }
   // What native work has enqueued must be waited for, even on a queue that has failed since.
   if (loan_.valid()) {
-    if (loan_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    if (!is_ready(loan_)) {
       return false;
     }
   } else if (refusal_ || queue_->failed()) {
@@ -179,10 +197,45 @@ bool pipeline::issue(admitted_launches admitted) {
     refusal_ = std::move(filled.error());
     const bool begun = next_operation_ + transferred_bytes_ + next.calls > 0;
     refusal_->work = begun ? outcome::unknown : outcome::not_run;
+  } else if (!next.uploads.empty()) {
+    start_uploads(std::move(next));
+    return true;
   } else if (next_operation_ == batch_->size()) {
     next.completes = std::move(batch_);
   } else if (next.calls == 0) {
     return false;
+  }
+  seal(std::move(next));
+  return true;
+}
+
+void pipeline::start_uploads(segment next) {
+  std::vector<host_copy> copies(next.uploads.size());
+  std::ranges::transform(next.uploads, copies.begin(), &upload::staging);
+  next.copied = copier_.start(std::move(copies));
+  filling_ = std::move(next);
+}
+
+bool pipeline::issue_uploads() {
+  if (!is_ready(filling_->copied)) {
+    return false;
+  }
+  segment next = *std::exchange(filling_, std::nullopt);
+  next.copied = {};
+  if (in_flight_.empty()) {
+    front_since_ = std::chrono::steady_clock::now();
+  }
+  for (const upload& each : next.uploads) {
+    if (refusal_ || queue_->failed()) {
+      break;
+    }
+    if (auto sent = send(each.destination, {each.staging.to, each.staging.from.size()}); !sent) {
+      refusal_ = std::move(sent.error());
+      refusal_->work = outcome::unknown;
+    }
+  }
+  if (!refusal_ && next_operation_ == batch_->size()) {
+    next.completes = std::move(batch_);
   }
   seal(std::move(next));
   return true;
@@ -209,6 +262,9 @@ result<void> pipeline::fill(segment& next, admitted_launches admitted) {
   while (next_operation_ < batch_->size() && next.calls < max_calls_per_segment &&
          next.expected < max_segment_time && !next.signalled) {
     const operation& due = (*batch_)[next_operation_];
+    if (!next.uploads.empty() && !std::holds_alternative<write_operation>(due)) {
+      break;
+    }
     if (owed_check_ == nullptr && !loan_.valid() && must_wait(due, admitted)) {
       break;
     }
@@ -296,18 +352,32 @@ pipeline::step pipeline::advance_transfer(std::size_t piece_bytes, std::size_t t
 
 result<pipeline::step> pipeline::add(segment& next, const write_operation& write) {
   const auto rest = write.data.span().subspan(transferred_bytes_);
+  const bool is_inline =
+      next.uploads.empty() && next.slot_used_bytes + rest.size() <= host_copier::max_inline_bytes;
+  // What has been issued gets its event first, and so does not wait for the copier.
+  if (!is_inline && next.uploads.empty() && next.calls > 0) {
+    return step::needs_new_segment;
+  }
   const auto room = stage(next, rest.size());
   if (room.empty()) {
     return step::needs_new_segment;
   }
-  gpu_.copy_unless_lost(room.data(), rest.first(room.size()));
-  const CUresult status = gpu_.api().cuMemcpyHtoDAsync(
-      write.to->address() + write.offset + transferred_bytes_, room.data(), room.size(), stream_);
-  if (status != CUDA_SUCCESS) {
-    return gpu_.failure(status, "copy from the host");
+  const CUdeviceptr destination = write.to->address() + write.offset + transferred_bytes_;
+  if (is_inline) {
+    gpu_.copy_unless_lost(room.data(), rest);
+    if (const auto sent = send(destination, room); !sent) {
+      return fail(sent.error());
+    }
+  } else {
+    next.uploads.push_back({{rest.first(room.size()), room.data()}, destination});
   }
   ++next.calls;
   return advance_transfer(room.size(), write.data.size());
+}
+
+result<void> pipeline::send(CUdeviceptr to, std::span<const std::byte> staged) {
+  return gpu_.check(gpu_.api().cuMemcpyHtoDAsync(to, staged.data(), staged.size(), stream_),
+                    "copy from the host");
 }
 
 result<void> pipeline::fetch(segment& next, std::span<std::byte> room, CUdeviceptr from) {

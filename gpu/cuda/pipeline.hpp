@@ -8,6 +8,9 @@
 // blocks once the driver's own queue is full, and because nothing there can be cancelled.
 // `lookahead.hpp` bounds it in time too.
 //
+// Large copies to and from a slot are left to the `host_copier`. A segment's uploads are issued
+// once its slot is filled, and a segment retires once its slot is emptied.
+//
 // A signal ends its segment, whose event other streams then wait for on the device.
 
 #include <deque>
@@ -19,6 +22,7 @@
 
 #include "gpu/cuda/context.hpp"
 #include "gpu/cuda/device_clock.hpp"
+#include "gpu/cuda/host_copier.hpp"
 #include "gpu/cuda/load_gate.hpp"
 #include "gpu/cuda/staging.hpp"
 #include "gpu/scheduling/batch_queue.hpp"
@@ -31,8 +35,9 @@ namespace gpubridge::gpu::cuda {
 /// Used on the engine's thread alone.
 class pipeline : public resource {
 public:
-  pipeline(context& gpu, staging_area& staging, device_clock& clock, cancel_watch& cancels)
-      : gpu_(gpu), staging_(staging), clock_(clock), cancels_(cancels) {}
+  pipeline(context& gpu, staging_area& staging, host_copier& copier, device_clock& clock,
+           cancel_watch& cancels)
+      : gpu_(gpu), staging_(staging), copier_(copier), clock_(clock), cancels_(cancels) {}
   ~pipeline() override;
 
   result<void> open();
@@ -53,10 +58,10 @@ public:
   std::chrono::steady_clock::time_point launching_since() const;
 
 private:
-  /// Bytes that the device puts in a slot, for the host to pass on.
-  struct delivery {
-    std::span<const std::byte> staged;
-    std::byte* destination = nullptr;
+  /// Bytes that the copier puts in a slot, for the device to fetch.
+  struct upload {
+    host_copy staging;
+    CUdeviceptr destination = 0;
   };
 
   struct reading {
@@ -80,7 +85,12 @@ private:
     std::chrono::nanoseconds expected{};
     std::byte* slot = nullptr;
     std::size_t slot_used_bytes = 0;
-    std::vector<delivery> deliveries;
+    /// Nothing else follows these in a segment.
+    std::vector<upload> uploads;
+    /// Bytes that the device puts in the slot, for the host to pass on.
+    std::vector<host_copy> deliveries;
+    /// Valid once the copier has been given either.
+    std::future<void> copied;
     std::vector<reading> readings;
     std::vector<guard_check> checks;
     std::shared_ptr<gpu::event> signalled;
@@ -104,10 +114,14 @@ private:
   result<step> spread(segment& next, const fill_operation& fill);
   result<step> read_with_guards(segment& next, const read_operation& read);
   result<step> add_owed_check(segment& next);
+  result<void> send(CUdeviceptr to, std::span<const std::byte> staged);
   result<void> fetch(segment& next, std::span<std::byte> room, CUdeviceptr from);
   void count_launch(segment& next, std::chrono::nanoseconds expected);
   void lend_stream(const native_operation& native);
-  void deliver(const segment& ended);
+  /// Passes on what the oldest segment has read. False until it has ended and that is done.
+  bool deliver(segment& oldest);
+  void start_uploads(segment next);
+  bool issue_uploads();
   /// Room in the segment's slot for up to `wanted_bytes`; empty where there is none.
   std::span<std::byte> stage(segment& next, std::size_t wanted_bytes);
   step advance_transfer(std::size_t piece_bytes, std::size_t total_bytes);
@@ -118,6 +132,7 @@ private:
 
   context& gpu_;
   staging_area& staging_;
+  host_copier& copier_;
   device_clock& clock_;
   cancel_watch& cancels_;
   CUstream stream_ = nullptr;
@@ -139,6 +154,8 @@ private:
   /// Valid while that thread has the stream, and until its answer is taken.
   std::future<result<void>> loan_;
 
+  /// The next segment, while the copier fills its slot.
+  std::optional<segment> filling_;
   std::deque<segment> in_flight_;
   std::size_t calls_in_flight_ = 0;
   std::size_t launches_in_flight_ = 0;

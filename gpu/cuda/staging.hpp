@@ -8,7 +8,7 @@
 namespace gpubridge::gpu::cuda {
 
 /// The pinned host memory that transfers pass through, in slots of one size. It is allocated once,
-/// because pinning is slow and holds up the device. Only the engine's thread uses the slots.
+/// because pinning is slow and holds up the device. Only the engine's thread deals out the slots.
 ///
 /// A slot that is queued behind a kernel stays taken for as long as that kernel runs. A reserve
 /// is never used that way, so no number of long kernels keeps another stream from transferring.

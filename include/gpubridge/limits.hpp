@@ -30,6 +30,11 @@ struct node_limits {
   unsigned json_depth = 128;
   /// How long a cancelled kernel may go on running on a GPU before the GPU is given up.
   std::chrono::milliseconds cancel_time = std::chrono::minutes(5);
+  /// On a CUDA GPU: each thread's stack, the heap of `malloc` and the buffer of `printf`. With 0,
+  /// the driver's size stands.
+  std::uint64_t gpu_stack_bytes = 0;
+  std::uint64_t gpu_heap_bytes = 0;
+  std::uint64_t gpu_printf_bytes = 0;
 };
 
 } // namespace gpubridge

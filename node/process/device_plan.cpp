@@ -63,21 +63,27 @@ device_plan plan_all_devices(unsigned gpus, gpu_share share) {
   return plan;
 }
 
-result<unsigned> probe_gpus(const std::vector<std::string>& command) {
+result<std::vector<std::string>> probe_gpus(const std::vector<std::string>& command,
+                                            const stop_flag* stop) {
   if (!may_have_gpus()) {
-    return 0U;
+    return {};
   }
   return node_process::start(command, {.part = role::probe})
-      .and_then([](node_process probe) { return probe.next_report(gpu_start_patience); })
-      .map([](const report& heard) { return heard.gpus; });
+      .and_then([&](node_process probe) { return probe.next_report(gpu_start_patience, stop); })
+      .map([](const report& heard) { return heard.gpu_uuids; });
 }
 
-result<unsigned> count_gpus_here() {
+result<std::vector<std::string>> list_gpus_here() {
 #if GPUBRIDGE_WITH_CUDA
-  return gpu::cuda::count_devices();
+  return gpu::cuda::list_uuids();
 #else
-  return 0U;
+  return {};
 #endif
+}
+
+std::string uuid_of(const std::string& name, const std::vector<std::string>& uuids) {
+  const auto ordinal = device_ordinal(name, "cuda");
+  return ordinal && *ordinal < uuids.size() ? uuids[*ordinal] : "";
 }
 
 } // namespace gpubridge::node

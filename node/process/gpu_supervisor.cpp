@@ -1,7 +1,10 @@
 #include "node/process/gpu_supervisor.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
+#include "node/process/device_plan.hpp"
 #include "node/process/restart_policy.hpp"
 #include "os/log.hpp"
 
@@ -11,18 +14,30 @@ namespace {
 
 using std::chrono::steady_clock;
 
+/// The subject of a problem that no single GPU has.
+constexpr const char* all_gpus = "the GPUs";
+
+std::string with_verb(const std::string& gpu) {
+  return gpu + (gpu == all_gpus ? " are" : " is");
+}
+
 std::string describe(const std::string& gpu, const error& cause) {
-  return fmt::format("{} is out of service: {}", gpu, cause.message);
+  return fmt::format("{} out of service: {}", with_verb(gpu), cause.message);
 }
 
 } // namespace
 
 gpu_supervisor::gpu_supervisor(options chosen, const stop_flag& stop)
     : options_(std::move(chosen)), stop_(stop) {
-  for (const auto& gpu : options_.gpus) {
-    std::promise<result<void>> first_start;
-    first_starts_.push_back(first_start.get_future());
-    threads_.emplace_back(&gpu_supervisor::keep_running, this, gpu, std::move(first_start));
+  if (options_.probed) {
+    first_starts_ = supervise_share(*options_.probed);
+  }
+  for (const auto& gpu : options_.named) {
+    first_starts_.push_back(supervise(gpu, ""));
+  }
+  if (!options_.probed) {
+    mark_down(all_gpus, options_.probed.error());
+    prober_ = std::jthread(&gpu_supervisor::keep_probing, this);
   }
 }
 
@@ -41,26 +56,62 @@ result<void> gpu_supervisor::await_first_starts() {
 
 std::map<std::string, std::string> gpu_supervisor::addresses() const {
   const std::scoped_lock lock(mutex_);
-  auto all = addresses_;
-  for (const auto& gpu : options_.gpus) {
-    all.try_emplace(gpu);
-  }
-  return all;
+  return addresses_;
 }
 
 result<void> gpu_supervisor::await_stops() {
+  prober_ = {};
   threads_.clear();
   return last_words_;
 }
 
-void gpu_supervisor::keep_running(const std::string& gpu, std::promise<result<void>> first_start) {
+std::future<result<void>> gpu_supervisor::supervise(const std::string& gpu,
+                                                    const std::string& uuid) {
+  {
+    const std::scoped_lock lock(mutex_);
+    addresses_.try_emplace(gpu);
+  }
+  std::promise<result<void>> first_start;
+  auto started = first_start.get_future();
+  threads_.emplace_back(&gpu_supervisor::keep_running, this, gpu, uuid, std::move(first_start));
+  return started;
+}
+
+std::vector<std::future<result<void>>>
+gpu_supervisor::supervise_share(const std::vector<std::string>& uuids) {
+  std::vector<std::future<result<void>>> started;
+  const auto plan = plan_all_devices(static_cast<unsigned>(uuids.size()), options_.share);
+  started.reserve(plan.gpus.size());
+  for (const auto& gpu : plan.gpus) {
+    started.push_back(supervise(gpu, uuid_of(gpu, uuids)));
+  }
+  return started;
+}
+
+void gpu_supervisor::keep_probing() {
+  restart_policy policy;
+  while (!stop_.wait(policy.on_ended(steady_clock::now()))) {
+    const auto uuids = probe_gpus(options_.command, &stop_);
+    if (uuids) {
+      for (const auto& started : supervise_share(*uuids)) {
+        started.wait();
+      }
+      mark_serving(all_gpus);
+      return;
+    }
+    mark_down(all_gpus, uuids.error());
+  }
+}
+
+void gpu_supervisor::keep_running(const std::string& gpu, std::string uuid,
+                                  std::promise<result<void>> first_start) {
   restart_policy policy;
   bool first = true;
   do {
-    auto child = start_child(gpu);
+    auto child = start_child(gpu, uuid);
     if (child) {
       mark_serving(gpu);
-    } else if (first && options_.required && !stop_.is_set()) {
+    } else if (first && std::ranges::count(options_.named, gpu) != 0 && !stop_.is_set()) {
       first_start.set_value(fail(child.error().code, describe(gpu, child.error())));
       return;
     } else {
@@ -94,8 +145,8 @@ void gpu_supervisor::watch_child(const std::string& gpu, node_process& child) {
   }
 }
 
-result<node_process> gpu_supervisor::start_child(const std::string& gpu) {
-  orders wanted{.part = role::gpu, .settings = options_.settings};
+result<node_process> gpu_supervisor::start_child(const std::string& gpu, std::string& uuid) {
+  orders wanted{.part = role::gpu, .settings = options_.settings, .gpu_uuid = uuid};
   wanted.settings.resources.devices = {gpu};
   auto child = node_process::start(options_.command, wanted);
   if (!child) {
@@ -105,7 +156,11 @@ result<node_process> gpu_supervisor::start_child(const std::string& gpu) {
   if (!heard) {
     return fail(heard.error());
   }
-  os::log_info(fmt::format("process {} serves {} on {}", child->id(), gpu, heard->address));
+  if (!heard->gpu_uuids.empty()) {
+    uuid = heard->gpu_uuids.front();
+  }
+  os::log_info(fmt::format("process {} serves {} on {}{}", child->id(), gpu, heard->address,
+                           uuid.empty() ? "" : ", with the card " + uuid));
   const std::scoped_lock lock(mutex_);
   addresses_[gpu] = heard->address;
   return child;
@@ -114,7 +169,7 @@ result<node_process> gpu_supervisor::start_child(const std::string& gpu) {
 void gpu_supervisor::mark_serving(const std::string& gpu) {
   const std::scoped_lock lock(mutex_);
   if (problems_.erase(gpu) != 0) {
-    os::log_warning(gpu + " is in service again");
+    os::log_warning(with_verb(gpu) + " in service again");
     publish_problems();
   }
 }
@@ -122,9 +177,11 @@ void gpu_supervisor::mark_serving(const std::string& gpu) {
 void gpu_supervisor::mark_down(const std::string& gpu, const error& cause) {
   const auto problem = describe(gpu, cause);
   const std::scoped_lock lock(mutex_);
-  addresses_.erase(gpu);
+  if (const auto address = addresses_.find(gpu); address != addresses_.end()) {
+    address->second.clear();
+  }
   if (!stop_.is_set() && std::exchange(problems_[gpu], problem) != problem) {
-    os::log_error(problem + "; starting it again");
+    os::log_error(problem + (gpu == all_gpus ? "; looking for them again" : "; starting it again"));
     publish_problems();
   }
 }

@@ -12,6 +12,20 @@
 
 namespace gpubridge::node {
 
+namespace {
+
+std::vector<std::string> environment_for(role part) {
+  std::vector<std::string> added{std::string(owner_link::variable) + "=1"};
+  // Streams that share one of a GPU's hardware queues wait for each other's kernels. The driver
+  // opens 8 by default, and 32 at most.
+  if (part == role::gpu && os::variable("CUDA_DEVICE_MAX_CONNECTIONS").empty()) {
+    added.emplace_back("CUDA_DEVICE_MAX_CONNECTIONS=32");
+  }
+  return added;
+}
+
+} // namespace
+
 result<node_process> node_process::start(const std::vector<std::string>& command,
                                          const orders& wanted) {
   std::array<int, 2> ends{};
@@ -24,7 +38,7 @@ result<node_process> node_process::start(const std::vector<std::string>& command
       .and_then([&] {
         return os::child_process::start(
             {.command = command,
-             .environment = {std::string(owner_link::variable) + "=1"},
+             .environment = environment_for(wanted.part),
              .descriptors = {-1, STDOUT_FILENO, STDERR_FILENO, node_end.get()}});
       })
       .map([&](os::child_process process) {

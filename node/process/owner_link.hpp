@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "node/process/node_settings.hpp"
 #include "os/unique_fd.hpp"
@@ -23,7 +24,7 @@ namespace gpubridge::node {
 enum class role : std::uint8_t {
   parent, ///< As `gpubridge node` from a shell.
   gpu,    ///< Serves the devices of its settings itself.
-  probe,  ///< Counts the GPUs and exits.
+  probe,  ///< Lists the GPUs and exits.
 };
 
 /// Every `count`-th GPU, starting with the `index`-th.
@@ -38,13 +39,15 @@ struct orders {
   gpu_share share{};
   /// As `server_options` has it; true for a node that a user started.
   bool expects_grains = false;
+  /// As `server_options` has it.
+  std::string gpu_uuid{};
 };
 
 struct report {
   /// Where the node serves.
   std::string address{};
-  /// What a probe found.
-  std::uint32_t gpus = 0;
+  /// What a probe found, by ordinal; or the one CUDA GPU that a child serves.
+  std::vector<std::string> gpu_uuids{};
   /// Empty without --http.
   std::string http_address{};
   /// It says only that the node is stopping, and that its grace starts anew.

@@ -59,6 +59,12 @@ void add_resource_settings(command_line& line, embedded_options& resources) {
                "Nesting in a call's arguments");
   line.setting("--cancel-time DURATION", limits.cancel_time,
                "A cancelled kernel that goes on running on a GPU");
+  line.setting("--gpu-stack-bytes SIZE", byte_size(limits.gpu_stack_bytes),
+               "A GPU thread's stack (default: the driver's)");
+  line.setting("--gpu-heap-bytes SIZE", byte_size(limits.gpu_heap_bytes),
+               "The heap of malloc on a GPU (default: the driver's)");
+  line.setting("--gpu-printf-bytes SIZE", byte_size(limits.gpu_printf_bytes),
+               "The buffer of printf on a GPU (default: the driver's)");
 }
 
 } // namespace gpubridge::node

@@ -76,9 +76,9 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
     return fail(http_port.error());
   }
   const auto& named = wanted.settings.resources.devices;
-  const auto found = named.empty() ? probe_gpus(*command) : 0U;
-  const auto plan = named.empty() ? plan_all_devices(found.value_or(0U), wanted.share)
-                                  : plan_named_devices(named, wanted.share);
+  const auto probed = named.empty() ? probe_gpus(*command) : std::vector<std::string>();
+  const auto plan =
+      named.empty() ? plan_all_devices(0, wanted.share) : plan_named_devices(named, wanted.share);
   if (!plan) {
     return fail(plan.error());
   }
@@ -93,17 +93,13 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   server& node = **started;
   shutdown.set_grace(stop_grace(role::parent, options.drain_time));
   warn_of_risks(options, node.address());
-  if (!found) {
-    const auto problem = "the GPUs are out of service: " + found.error().message;
-    os::log_error(problem);
-    node.report_problems({problem});
-  }
 
   gpu_supervisor children(
       {.command = *command,
        .settings = child_settings(wanted.settings, node.address()),
-       .gpus = plan->gpus,
-       .required = !named.empty(),
+       .named = plan->gpus,
+       .probed = probed,
+       .share = wanted.share,
        .on_problems = [&node](auto problems) { node.report_problems(std::move(problems)); },
        .on_progress = [&shutdown] { shutdown.note_progress(); }},
       shutdown.requested());
@@ -129,10 +125,22 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   return outcome.and_then([&] { return own; }).and_then([&] { return theirs; });
 }
 
-result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
-                       const announcer& announce) {
-  auto options = to_server_options(settings);
-  options.last_port = settings.child_ports.last;
+/// The CUDA GPU that a child has opened, or none.
+std::vector<std::string> served_uuids(const orders& wanted) {
+  if (!wanted.gpu_uuid.empty()) {
+    return {wanted.gpu_uuid};
+  }
+  const auto& name = wanted.settings.resources.devices.front();
+  if (!device_ordinal(name, "cuda")) {
+    return {};
+  }
+  return {uuid_of(name, list_gpus_here().value_or(std::vector<std::string>()))};
+}
+
+result<void> serve_gpu(const orders& wanted, shutdown_watch& shutdown, const announcer& announce) {
+  auto options = to_server_options(wanted.settings);
+  options.last_port = wanted.settings.child_ports.last;
+  options.gpu_uuid = wanted.gpu_uuid;
   std::atomic<bool> is_lost = false;
   options.on_device_lost = [&](const error& cause) {
     is_lost = true;
@@ -152,7 +160,7 @@ result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
   return server::start(options).and_then([&](const std::unique_ptr<server>& node) {
     shutdown.set_grace(
         stop_grace(role::gpu, is_lost ? std::chrono::milliseconds() : options.drain_time));
-    announce(report{.address = node->address()});
+    announce(report{.address = node->address(), .gpu_uuids = served_uuids(wanted)});
     shutdown.requested().wait();
     auto drained = is_lost ? result<void>() : drain(*node, shutdown);
     if (is_overdue) {
@@ -171,9 +179,9 @@ result<void> serve_gpu(const node_settings& settings, shutdown_watch& shutdown,
 result<void> play_role(const orders& wanted, shutdown_watch& shutdown, const announcer& announce) {
   switch (wanted.part) {
   case role::parent: return serve_as_parent(wanted, shutdown, announce);
-  case role::gpu: return serve_gpu(wanted.settings, shutdown, announce);
+  case role::gpu: return serve_gpu(wanted, shutdown, announce);
   case role::probe:
-    return count_gpus_here().map([&](unsigned count) { announce(report{.gpus = count}); });
+    return list_gpus_here().map([&](const auto& uuids) { announce(report{.gpu_uuids = uuids}); });
   }
   return fail(errc::protocol, "the owner of this process gave it an unknown role");
 }

@@ -30,6 +30,19 @@ TEST_CASE_FIXTURE(two_gpus, "a GPU is chosen wherever there is one") {
   check_holds(output_of(split("compile k.cu")), "k.cu for sm_75");
 }
 
+TEST_CASE_FIXTURE(two_gpus, "the doctor shows each GPU's UUID") {
+  check_holds(program_run(split("doctor --json")).finish().out,
+              "cuda:1 is GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae01");
+}
+
+TEST_CASE_FIXTURE(two_gpus, "the stack of a recursion is reported as unbounded") {
+  write("r.cu", R"(
+    __device__ __noinline__ int fib(int n) { return n < 2 ? n : fib(n - 1) * fib(n - 2) + 1; }
+    __global__ void deep(int* x) { *x = fib(*x); })");
+  check_holds(output_of(split("compile r.cu")), "unbounded; --gpu-stack-bytes");
+  check_holds(output_of(split("compile r.cu --json")), R"("stack_bytes": null)");
+}
+
 TEST_CASE_FIXTURE(two_gpus, "a trace has a GPU's work by its own clock") {
   output_of(count + split("--nodes 1 --device cuda:1 --trace t.json"));
   check_json(read("t.json"), R"(

@@ -23,10 +23,13 @@ set_target_properties(stand_in_driver PROPERTIES
 gpubridge_add_test(cuda
   SOURCES
     back_end_test.cpp
+    block_cache_test.cpp
     driver_test.cpp
     embedded_test.cpp
+    limits_test.cpp
     load_gate_test.cpp
     placement_test.cpp
+    staging_test.cpp
   LINK gpubridge_node gpubridge_cuda gpubridge_cuda_headers gpubridge_test_processes gpubridge_test_rig ${CMAKE_DL_LIBS}
   NEEDS stand_in_driver)
 set_tests_properties(cuda PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>)

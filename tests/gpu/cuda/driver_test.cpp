@@ -92,6 +92,31 @@ TEST_CASE("a driver that does not start is loud") {
   }
 }
 
+TEST_CASE("a driver that waits for Fabric Manager says so") {
+  if (!ran_in_own_process({"GPUBRIDGE_STAND_IN_FAIL=cuInit:802"})) {
+    check_error(count_devices(), errc::no_device, "nvidia-fabricmanager must be running");
+  }
+}
+
+TEST_CASE("a driver from before CUDA 12.8 is accepted") {
+  const auto& api = *must(gpu::cuda::load_driver());
+  void* library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  CHECK(::dlsym(library, "cuEventElapsedTime_v2") == nullptr);
+  CHECK(::dlsym(library, "cuEventElapsedTime") == reinterpret_cast<void*>(api.cuEventElapsedTime));
+}
+
+TEST_CASE("a GPU opens by its UUID, whatever its ordinal") {
+  if (ran_in_own_process({"GPUBRIDGE_STAND_IN_DEVICES=2", "GPUBRIDGE_STAND_IN_BROKEN_DEVICE=1"})) {
+    return;
+  }
+  const auto uuids = must(gpu::cuda::list_uuids());
+  REQUIRE(uuids.size() == 2);
+  CHECK(uuids[1] == "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae01");
+  CHECK(must(open_device(1, {}, {.uuid = uuids[0]}))->info().name == "cuda:1");
+  check_error(open_device(0, {}, {.uuid = uuids[1]}), errc::no_device, "cuda:0 cannot open");
+  check_error(open_device(0, {}, {.uuid = "GPU-1"}), errc::no_device, "not its card GPU-1");
+}
+
 TEST_CASE("a status that the driver cannot name is given by number") {
   if (!ran_in_own_process({"GPUBRIDGE_STAND_IN_FAIL=cuDeviceGetCount:12345"})) {
     check_error(count_devices(), errc::no_device, "CUDA error 12345");

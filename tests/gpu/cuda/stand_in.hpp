@@ -15,8 +15,14 @@
 // cuInit reads these variables:
 //
 //   GPUBRIDGE_STAND_IN_DEVICES=N         how many sm_75 devices there are (1)
+//   GPUBRIDGE_STAND_IN_CARDS=FILE        in place of that, the file lists the cards by number. The
+//                                        number ends a card's UUID. While there is no such file,
+//                                        cuInit fails as it does before Fabric Manager is up
 //   GPUBRIDGE_STAND_IN_BROKEN_DEVICE=N   the context of this one does not open
 //   GPUBRIDGE_STAND_IN_MEMORY_MIB=N      the memory of each (2048)
+//   GPUBRIDGE_STAND_IN_POOLS=0           they have no stream-ordered memory pools
+//   GPUBRIDGE_STAND_IN_SHARED_QUEUES=1   streams are dealt to CUDA_DEVICE_MAX_CONNECTIONS (8)
+//                                        hardware queues, each of which runs one task at a time
 //   GPUBRIDGE_STAND_IN_BLOCKING_LOADS=0  loads and unloads do not wait for all work in flight, and
 //                                        hold up every other call meanwhile, as they otherwise do
 //   GPUBRIDGE_STAND_IN_FAIL=RULE,...     FUNCTION:STATUS fails every call with that CUresult, and
@@ -30,7 +36,9 @@
 // process. A kernel cannot be stopped. Where a real driver's behaviour is undefined, as with a
 // destroyed handle or memory freed under a copy, it aborts with the reason. While a graph is being
 // captured, it refuses unsafe calls from every thread in the default mode. A pool gives back only
-// what was freed before a cuStreamSynchronize.
+// what was freed before a cuStreamSynchronize, and cuMemFree waits for all work in flight. The
+// limits of the heap and of printf cannot be set once a kernel has used them; kernels still run
+// with the CPU device's own.
 
 #include <cstdint>
 #include <string_view>

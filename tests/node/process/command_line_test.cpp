@@ -197,16 +197,31 @@ TEST_CASE("a bad file is named, with the key") {
 }
 
 TEST_CASE_FIXTURE(run_command, "every resource and limit has a setting") {
-  must(parse({"a.cu", "--devices=cpu,cuda:0", "--devices=cuda:1", "--cache-dir=/c", "--compilers=1",
-              "--source-bytes=2", "--compile-time=3ms", "--compile-memory-bytes=4",
-              "--message-bytes=5MiB", "--pending-requests=6", "--memory-cache-bytes=7",
-              "--disk-cache-bytes=0", "--loaded-code-bytes=9", "--client-memory-bytes=10",
-              "--waiting-calls=11", "--json-depth=12", "--cancel-time=13s"}));
+  must(parse({"a.cu",
+              "--devices=cpu,cuda:0",
+              "--devices=cuda:1",
+              "--cache-dir=/c",
+              "--compilers=1",
+              "--source-bytes=2",
+              "--compile-time=3ms",
+              "--compile-memory-bytes=4",
+              "--message-bytes=5MiB",
+              "--pending-requests=6",
+              "--memory-cache-bytes=7",
+              "--disk-cache-bytes=0",
+              "--loaded-code-bytes=9",
+              "--client-memory-bytes=10",
+              "--waiting-calls=11",
+              "--json-depth=12",
+              "--cancel-time=13s",
+              "--gpu-stack-bytes=14",
+              "--gpu-heap-bytes=15",
+              "--gpu-printf-bytes=16"}));
   CHECK(resources.devices == words{"cpu", "cuda:0", "cuda:1"});
   CHECK(resources.cache_dir == "/c");
   CHECK(resources.compilers == 1);
   const auto [source, time, memory, message, pending, cached, disk, loaded, quota, waiting, depth,
-              cancel] = resources.limits;
+              cancel, stack, heap, printed] = resources.limits;
   CHECK(source == 2);
   CHECK(time == 3ms);
   CHECK(memory == 4);
@@ -219,6 +234,9 @@ TEST_CASE_FIXTURE(run_command, "every resource and limit has a setting") {
   CHECK(waiting == 11);
   CHECK(depth == 12);
   CHECK(cancel == 13s);
+  CHECK(stack == 14);
+  CHECK(heap == 15);
+  CHECK(printed == 16);
 }
 
 TEST_CASE_FIXTURE(run_command, "help needs no other argument, and shows the defaults") {

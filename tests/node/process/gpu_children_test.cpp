@@ -211,6 +211,85 @@ TEST_CASE_FIXTURE(two_gpus, "an unusable GPU is reported loudly, and is fatal if
   check_holds(strict.errors(), cause);
 }
 
+TEST_CASE_FIXTURE(two_gpus, "GPUs are served once their driver starts") {
+  const scratch_dir folder;
+  auto node = serving_node({}, {"GPUBRIDGE_STAND_IN_CARDS=" + (folder.path() / "cards").string()});
+  CHECK(eventually([&] { return problems_of(node.address()).starts_with("the GPUs are out of"); }));
+  check_holds(node.errors(), "CUDA_ERROR_SYSTEM_NOT_READY");
+  std::filesystem::rename(folder.write("draft", "0 1"), folder.path() / "cards");
+  REQUIRE(comes_back(node.address(), "cuda:0"));
+  REQUIRE(comes_back(node.address(), "cuda:1"));
+  const auto children = descendants_of(node.id());
+  node.signal(SIGTERM);
+  CHECK(node.finish().status.success());
+  CHECK(std::ranges::none_of(children, is_running));
+}
+
+TEST_CASE_FIXTURE(two_gpus, "a name keeps its card when another card drops out") {
+  words arguments{"--log-level", "info"};
+  SUBCASE("found") {}
+  SUBCASE("named") {
+    arguments.emplace_back("--devices=cuda:0,cuda:1");
+  }
+  const scratch_dir folder;
+  auto node = serving_node(arguments,
+                           {"GPUBRIDGE_STAND_IN_CARDS=" + folder.write("cards", "4 5").string()});
+  const std::string card = "card GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae0";
+  const auto before = servers_of(node.address());
+  folder.write("cards", "5");
+  for (const char* gpu : {"cuda:0", "cuda:1"}) {
+    ::kill(static_cast<pid_t>(before.at(gpu).process_id), SIGKILL);
+  }
+  REQUIRE(eventually([&] {
+    const auto now = servers_of(node.address());
+    return now.contains("cuda:1") &&
+           now.at("cuda:1").incarnation != before.at("cuda:1").incarnation &&
+           problems_of(node.address()).ends_with("not its " + card + "4\n");
+  }));
+  const auto line = fmt::format("cuda:1 on {}, with the {}5",
+                                servers_of(node.address()).at("cuda:1").address, card);
+  CHECK(eventually([&] { return node.errors().find(line) != std::string::npos; }));
+}
+
+TEST_CASE_FIXTURE(two_gpus, "a child gets the sizes of its GPU's stack, heap and printf buffer") {
+  for (const std::string size : {"stack", "heap", "printf"}) {
+    auto node =
+        start_node({"--listen=127.0.0.1:0", "--devices=cuda:0", "--gpu-" + size + "-bytes=3GiB"});
+    CHECK(node.finish().status.code == 1);
+    check_holds(node.errors(), "cuda:0 cannot set gpu_" + size + "_bytes to 3221225472");
+  }
+}
+
+TEST_CASE_FIXTURE(two_gpus,
+                  "a child allocates while more queues are busy than a GPU has by default") {
+  const scoped_variable unset("CUDA_DEVICE_MAX_CONNECTIONS", "");
+  auto node = serving_node({"--devices", "cuda:0"}, {"GPUBRIDGE_STAND_IN_SHARED_QUEUES=1"});
+  const auto cluster = connect(node.address(), {.timeout = patience, .node_timeout = patience});
+  const auto hold = cluster
+                        .compile(R"(
+    __global__ void hold(volatile int* flags, int own) {
+      flags[own] = 1;
+      while (flags[0] == 0) __nanosleep(1000000);
+    })")
+                        .kernel<int*, int>("hold");
+  const auto gpu = cluster.device({.name = "cuda:0"});
+  const auto control = gpu.queue();
+  constexpr int busy_count = 9;
+  const auto flags = control.allocate<int>(busy_count + 1);
+  must(control.flush().get());
+  std::vector<queue> busy;
+  for (int own = 1; own <= busy_count; ++own) {
+    busy.emplace_back(gpu.queue()).launch(hold, {.grid = {1}, .block = {1}}, flags, own);
+  }
+  REQUIRE(eventually(
+      [&] { return std::ranges::count(must(control.download(flags).get()), 1) == busy_count; }));
+  CHECK(must(control.download(control.allocate<int>(3)).get()) == std::vector{0, 0, 0});
+  control.fill(flags, 1);
+  for (const auto& each : busy) {
+    must(each.flush().get());
+  }
+}
+
 TEST_CASE_FIXTURE(two_gpus, "a local cluster divides the GPUs between its nodes") {
   const scoped_variable three("GPUBRIDGE_STAND_IN_DEVICES", "3");
   {

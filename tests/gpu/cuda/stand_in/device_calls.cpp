@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <numeric>
 #include <sstream>
 
 #include "gpu/cpu/cpu_device.hpp"
@@ -33,9 +36,30 @@ std::vector<failure_rule> read_rules() {
   return rules;
 }
 
+std::vector<unsigned> read_cards() {
+  if (const char* path = std::getenv("GPUBRIDGE_STAND_IN_CARDS")) {
+    std::ifstream file(path);
+    state().is_fabric_ready = file.is_open();
+    return {std::istream_iterator<unsigned>(file), {}};
+  }
+  std::vector<unsigned> cards(setting("GPUBRIDGE_STAND_IN_DEVICES", 1));
+  std::iota(cards.begin(), cards.end(), 0U);
+  return cards;
+}
+
 void configure() {
   const std::lock_guard lock(state().mutex);
-  state().devices.resize(setting("GPUBRIDGE_STAND_IN_DEVICES", 1));
+  const std::uint64_t queues =
+      setting("GPUBRIDGE_STAND_IN_SHARED_QUEUES", 0) == 0
+          ? 0
+          : std::clamp<std::uint64_t>(setting("CUDA_DEVICE_MAX_CONNECTIONS", 8), 1, 32);
+  for (const unsigned card : read_cards()) {
+    CUctx_st& device = state().devices.emplace_back();
+    device.card = card;
+    std::generate_n(std::back_inserter(device.queues), queues,
+                    [] { return std::make_shared<hardware_queue>(); });
+  }
+  state().has_pools = setting("GPUBRIDGE_STAND_IN_POOLS", 1) != 0;
   state().memory_bytes = setting("GPUBRIDGE_STAND_IN_MEMORY_MIB", 2048) << 20U;
   state().loads_block = setting("GPUBRIDGE_STAND_IN_BLOCKING_LOADS", 1) != 0;
   state().rules = read_rules();
@@ -79,6 +103,7 @@ constexpr std::array known_statuses{
     GPUBRIDGE_STATUS(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large"),
     GPUBRIDGE_STATUS(CUDA_ERROR_ASSERT, "a kernel's assertion failed"),
     GPUBRIDGE_STATUS(CUDA_ERROR_NOT_SUPPORTED, "the stand-in cannot do this"),
+    GPUBRIDGE_STATUS(CUDA_ERROR_SYSTEM_NOT_READY, "a daemon of the driver is not up"),
     GPUBRIDGE_STATUS(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the kernel module is of another version"),
 };
 #undef GPUBRIDGE_STATUS
@@ -93,6 +118,7 @@ int value_of(CUdevice_attribute attribute) {
   switch (attribute) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 7;
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return 5;
+  case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return state().has_pools ? 1 : 0;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return multiprocessors;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return max_shared_bytes;
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
@@ -106,6 +132,16 @@ int value_of(CUdevice_attribute attribute) {
   }
 }
 
+constexpr std::size_t max_stack_bytes = std::size_t{512} << 10U;
+
+context_limit& limit_of(CUlimit which) {
+  const auto found = current_context()->limits.find(which);
+  if (found == current_context()->limits.end()) {
+    undefined_behaviour("this limit is not modelled");
+  }
+  return found->second;
+}
+
 } // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
@@ -116,6 +152,9 @@ CUresult cuInit(unsigned flags) {
   return call(needs::nothing, [&](machine_lock&) {
     if (flags != 0) {
       return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!state().is_fabric_ready) {
+      return CUDA_ERROR_SYSTEM_NOT_READY;
     }
     state().initialised = !state().devices.empty();
     return state().initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -152,6 +191,14 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
   return call_on(device, [&](CUctx_st&) {
     name[model.copy(name, capacity - 1)] = '\0';
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return call_on(device, [&](CUctx_st& found) {
+    std::iota(std::begin(uuid->bytes), std::end(uuid->bytes), '\xa0');
+    uuid->bytes[sizeof uuid->bytes - 1] = static_cast<char>(found.card);
     return CUDA_SUCCESS;
   });
 }
@@ -202,6 +249,29 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   return call(needs::initialisation, [&](machine_lock&) {
     current_context() = context;
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxGetLimit(std::size_t* size_bytes, CUlimit which) {
+  return call(needs::context, [&](machine_lock&) {
+    *size_bytes = limit_of(which).size_bytes;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxSetLimit(CUlimit which, std::size_t size_bytes) {
+  return call(needs::context, [&](machine_lock& lock) {
+    const bool is_stack = which == CU_LIMIT_STACK_SIZE;
+    if (limit_of(which).is_fixed) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    // Every thread that the GPU can hold gets a stack.
+    const std::size_t granted_bytes = is_stack ? std::min(size_bytes, max_stack_bytes) : size_bytes;
+    if (granted_bytes > state().memory_bytes / (is_stack ? multiprocessors * 1024 : 1)) {
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    limit_of(which).size_bytes = granted_bytes;
+    return await(lock, [&] { return !is_stack || state().tasks_in_flight == 0; });
   });
 }
 

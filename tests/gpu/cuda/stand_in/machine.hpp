@@ -19,8 +19,26 @@
 
 #include "gpu/device.hpp"
 
+namespace gpubridge::test::stand_in {
+
+/// Runs the tasks of its streams one at a time, in the order in which they were enqueued.
+struct hardware_queue {
+  std::uint64_t enqueued = 0;
+  std::uint64_t finished = 0;
+};
+
+struct context_limit {
+  std::size_t size_bytes = 0;
+  /// A kernel has used it, so it can no longer be set.
+  bool is_fixed = false;
+};
+
+} // namespace gpubridge::test::stand_in
+
 /// A device and its primary context.
 struct CUctx_st { // NOLINT(readability-identifier-naming): cuda.h declares it.
+  /// The last byte of its UUID.
+  unsigned card = 0;
   bool broken = false;
   int retained = 0;
   std::uint64_t used_bytes = 0;
@@ -28,6 +46,13 @@ struct CUctx_st { // NOLINT(readability-identifier-naming): cuda.h declares it.
   /// synchronised.
   std::uint64_t pooled_bytes = 0;
   std::uint64_t unseen_bytes = 0;
+  std::map<CUlimit, gpubridge::test::stand_in::context_limit> limits{
+      {CU_LIMIT_STACK_SIZE, {1U << 10U}},
+      {CU_LIMIT_PRINTF_FIFO_SIZE, {1U << 20U}},
+      {CU_LIMIT_MALLOC_HEAP_SIZE, {8U << 20U}}};
+  /// Streams take these in turn. Where there are none, each has its own.
+  std::vector<std::shared_ptr<gpubridge::test::stand_in::hardware_queue>> queues;
+  std::size_t streams_created = 0;
   std::unique_ptr<gpubridge::gpu::device> engine;
 };
 
@@ -44,7 +69,14 @@ struct object : gpu::resource {
 };
 
 struct stream_object : object {
-  std::deque<std::function<gpu::operation()>> tasks;
+  struct task {
+    std::function<gpu::operation()> make;
+    /// Its place in `queue`.
+    std::uint64_t turn = 0;
+  };
+
+  std::shared_ptr<hardware_queue> queue;
+  std::deque<task> tasks;
   std::uint64_t enqueued = 0;
   std::uint64_t finished = 0;
   bool destroyed = false;
@@ -53,6 +85,7 @@ struct stream_object : object {
 struct device_range {
   CUcontext context = nullptr;
   std::shared_ptr<gpu::memory> memory;
+  bool is_from_mem_alloc = false;
 };
 
 struct failure_rule {
@@ -71,6 +104,8 @@ struct machine {
   bool initialised = false;
   std::uint64_t memory_bytes = 0;
   bool loads_block = false;
+  bool has_pools = false;
+  bool is_fabric_ready = true;
   std::vector<failure_rule> rules;
   std::map<std::string, std::uint64_t, std::less<>> calls;
 

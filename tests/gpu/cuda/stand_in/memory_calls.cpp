@@ -14,6 +14,27 @@ std::uint64_t reserved_bytes(const CUctx_st& device) {
   return device.used_bytes + device.pooled_bytes;
 }
 
+/// What new memory holds.
+constexpr std::byte dirt{0xa5};
+
+CUresult allocate(CUctx_st& device, CUdeviceptr& address, std::size_t size_bytes) {
+  if (size_bytes == 0) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (size_bytes > state().memory_bytes - device.used_bytes) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  const auto made = wait_for<std::shared_ptr<gpu::memory>>(
+      [&](const auto& done) { device.engine->allocate(size_bytes, done); });
+  if (!made) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  device.used_bytes += size_bytes;
+  address = (*made)->address();
+  state().device_memory[address] = {&device, *made};
+  return CUDA_SUCCESS;
+}
+
 /// A place in device memory. It holds no share, so that a free ahead of its use is noticed.
 struct place {
   CUdeviceptr base = 0;
@@ -92,6 +113,9 @@ CUresult cuMemFreeHost(void* address) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   return call(needs::context, [&](machine_lock&) {
+    if (!state().has_pools) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
     const auto ordinal = static_cast<std::size_t>(properties->location.id);
     if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
@@ -148,29 +172,57 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t size_bytes, C
                                  CUstream stream) {
   return call(needs::context, [&](machine_lock& lock) {
     CUctx_st& device = *find<pool_object>(pool)->context;
-    if (size_bytes == 0) {
-      return CUDA_ERROR_INVALID_VALUE;
+    if (const CUresult status = allocate(device, *address, size_bytes); status != CUDA_SUCCESS) {
+      return status;
     }
-    if (size_bytes > state().memory_bytes - device.used_bytes) {
-      return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    const auto made = wait_for<std::shared_ptr<gpu::memory>>(
-        [&](const auto& done) { device.engine->allocate(size_bytes, done); });
-    if (!made) {
-      return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    device.used_bytes += size_bytes;
     device.pooled_bytes -= std::min(device.pooled_bytes, size_bytes);
     device.unseen_bytes = std::min(device.unseen_bytes, device.pooled_bytes);
-    *address = (*made)->address();
-    state().device_memory[*address] = {&device, *made};
-    return fill(lock, *find<stream_object>(stream), {*address, *made}, size_bytes,
-                {std::byte{0xa5}});
+    return fill(lock, *find<stream_object>(stream),
+                {*address, state().device_memory[*address].memory}, size_bytes, {dirt});
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, std::size_t size_bytes) {
+  return call(needs::context, [&](machine_lock& lock) {
+    CUctx_st& device = *current_context();
+    if (const CUresult status = allocate(device, *address, size_bytes); status != CUDA_SUCCESS) {
+      return status;
+    }
+    device_range& made = state().device_memory[*address];
+    made.is_from_mem_alloc = true;
+    const gpu::fill_operation soil{made.memory, 0, size_bytes, {dirt}};
+    lock.unlock();
+    const auto stream = device.engine->open_stream();
+    const auto soiled = wait_for<void>([&](const auto& done) { stream->submit({soil}, done); });
+    return soiled ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+  });
+}
+
+/// cuda.h says that it may synchronise, so here it always does.
+CUresult cuMemFree(CUdeviceptr address) {
+  return call(needs::context, [&](machine_lock& lock) {
+    if (const CUresult status = await(lock, [] { return state().tasks_in_flight == 0; });
+        status != CUDA_SUCCESS) {
+      return status;
+    }
+    const auto start = locate(address, 1);
+    if (!start || start->offset != 0) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!state().device_memory[address].is_from_mem_alloc) {
+      undefined_behaviour("cuMemFree is modelled only for the blocks of cuMemAlloc");
+    }
+    current_context()->used_bytes -= start->memory()->size_bytes();
+    state().device_memory.erase(address);
+    return CUDA_SUCCESS;
   });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
   return call(needs::context, [&](machine_lock& lock) {
+    if (!state().has_pools) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
     const auto stream = find<stream_object>(handle);
     const auto start = locate(address, 1);
     if (!start || start->offset != 0) {

@@ -23,6 +23,8 @@ struct function_object : object {
   kernel_metadata metadata;
   bool runs_on_cpu = false;
   int max_dynamic_shared_bytes = 0;
+  /// By any kernel of its module.
+  std::vector<CUlimit> limits_used;
 
   int static_shared_bytes() const { return static_cast<int>(metadata.required_shared_memory); }
 };
@@ -105,6 +107,9 @@ CUresult launch(machine_lock& lock, CUfunction handle, extent grid, extent block
       status != CUDA_SUCCESS) {
     return status;
   }
+  for (const CUlimit used : function->limits_used) {
+    function->context->limits.at(used).is_fixed = true;
+  }
   return enqueue(lock, *find<stream_object>(stream), [=, packed = gather(parameters, arguments)] {
     const auto owner = function->owner.lock();
     if (!owner) {
@@ -162,6 +167,12 @@ CUresult cuModuleGetFunction(CUfunction* handle, CUmodule from, const char* symb
       made->metadata = owner->code.gpu->kernels[index].metadata;
       made->runs_on_cpu = owner->code.cpu->kernels[index].unsupported.empty();
       made->max_dynamic_shared_bytes = default_shared_bytes - made->static_shared_bytes();
+      for (const auto& [name, limit] : {std::pair{"malloc", CU_LIMIT_MALLOC_HEAP_SIZE},
+                                        std::pair{"vprintf", CU_LIMIT_PRINTF_FIFO_SIZE}}) {
+        if (owner->code.gpu->ptx.find(name) != std::string::npos) {
+          made->limits_used.push_back(limit);
+        }
+      }
       publish(&owner->functions[index], made);
     }
     *handle = owner->functions[index];

@@ -30,9 +30,12 @@ void run_stream(const std::shared_ptr<stream_object>& stream) {
   machine& all = state();
   const auto runner = stream->context->engine->open_stream();
   machine_lock lock(all.mutex);
-  while (await(lock, [&] { return stream->destroyed || !stream->tasks.empty(); }) == CUDA_SUCCESS &&
-         !stream->tasks.empty()) {
-    std::vector<gpu::operation> batch{stream->tasks.front()()};
+  const auto may_go_on = [&] {
+    return stream->tasks.empty() ? stream->destroyed
+                                 : stream->tasks.front().turn == stream->queue->finished;
+  };
+  while (await(lock, may_go_on) == CUDA_SUCCESS && !stream->tasks.empty()) {
+    std::vector<gpu::operation> batch{stream->tasks.front().make()};
     stream->tasks.pop_front();
     lock.unlock();
     const auto outcome =
@@ -42,6 +45,7 @@ void run_stream(const std::shared_ptr<stream_object>& stream) {
       all.sticky = status_of(outcome.error());
     }
     ++stream->finished;
+    ++stream->queue->finished;
     --all.tasks_in_flight;
     all.changed.notify_all();
   }
@@ -53,7 +57,7 @@ CUresult gpubridge::test::stand_in::enqueue(machine_lock& lock, stream_object& s
                                             std::function<gpu::operation()> task) {
   const CUresult status = await(lock, [&] { return stream.tasks.size() < queue_capacity; });
   if (status == CUDA_SUCCESS) {
-    stream.tasks.push_back(std::move(task));
+    stream.tasks.push_back({std::move(task), stream.queue->enqueued++});
     ++stream.enqueued;
     ++state().tasks_in_flight;
     state().changed.notify_all();
@@ -69,6 +73,10 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
       undefined_behaviour("streams that synchronise with the default stream are not modelled");
     }
     const auto stream = std::make_shared<stream_object>();
+    CUctx_st& device = *current_context();
+    stream->queue = device.queues.empty()
+                        ? std::make_shared<hardware_queue>()
+                        : device.queues[device.streams_created++ % device.queues.size()];
     publish(handle, stream);
     std::thread(run_stream, stream).detach();
     return CUDA_SUCCESS;
@@ -174,7 +182,11 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
   });
 }
 
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle, CUevent end_handle) {
+// Like a driver older than CUDA 12.8, it has only the first version.
+#undef cuEventElapsedTime
+// NOLINTNEXTLINE(readability-identifier-naming): the driver's name.
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle,
+                                       CUevent end_handle) {
   return call(needs::context, [&](machine_lock&) {
     const auto start = find<event_object>(start_handle);
     const auto end = find<event_object>(end_handle);
