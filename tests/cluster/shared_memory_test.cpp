@@ -94,7 +94,7 @@ TEST_CASE("with shared memory off, all goes by the socket, and the reason is kep
     pair.check_echoes(5);
     pair.check_echoes(5);
     CHECK(bytes_by(bulk_path::shared_memory) == before);
-    check_holds(net::last_shared_memory_refusal(), "GPUBRIDGE_SHARED_MEMORY is off");
+    CHECK(net::last_shared_memory_refusal() == "GPUBRIDGE_SHARED_MEMORY is off");
   }
   ::unsetenv("GPUBRIDGE_SHARED_MEMORY");
 }
