@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -20,6 +21,9 @@ using abi::parked_group;
 using abi::wait;
 
 constexpr std::uint64_t max_scratch_bytes = std::uint64_t{1} << 30U;
+
+/// The memory of the last runner's warps. A short launch would spend a third of its time on that.
+thread_local std::vector<abi::warp_state> spare_warps;
 
 std::span<parked_group> groups_of(abi::warp_state& state) {
   return std::span(state.groups).first(state.group_count);
@@ -73,7 +77,7 @@ const loaded_variant& choose_variant(const loaded_kernel& kernel, extent block) 
 block_runner::block_runner(const loaded_kernel& kernel, launch_operation& launch,
                            const arena& memory, const launch_services& services,
                            const std::atomic<bool>& stop)
-    : kernel_(&kernel), services_(&services) {
+    : kernel_(&kernel), services_(&services), warps_(std::exchange(spare_warps, {})) {
   const auto [grid, block] = std::pair(launch.grid, launch.block);
   block_.serve = serve;
   block_.runtime = this;
@@ -101,6 +105,11 @@ block_runner::block_runner(const loaded_kernel& kernel, launch_operation& launch
   if (kernel.checks_bounds && block_.shared_bytes > 0) {
     races_ = std::make_unique<race_check>(block_, warps_.size(), kernel.places);
   }
+}
+
+block_runner::~block_runner() {
+  warps_.clear();
+  spare_warps = std::move(warps_);
 }
 
 void block_runner::deal_threads(extent block, abi::warp_layout layout) {

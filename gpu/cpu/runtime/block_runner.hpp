@@ -20,6 +20,7 @@ public:
 
   block_runner(const loaded_kernel& kernel, launch_operation& launch, const arena& memory,
                const launch_services& services, const std::atomic<bool>& stop);
+  ~block_runner() override;
 
   /// The numbers count the grid's blocks, x fastest. False after a stop or a failure.
   bool run(std::uint64_t first, std::uint64_t end);
