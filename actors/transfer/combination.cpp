@@ -83,8 +83,8 @@ T apply(T left, T right) {
     return holds || left != left ? left : right; // NOLINT(misc-redundant-expression)
   } else if constexpr (std::is_integral_v<T> && sizeof(T) <= 8) {
     using bits = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
-    const auto one = static_cast<bits>(left);
-    const auto other = static_cast<bits>(right);
+    const bits one = static_cast<std::make_unsigned_t<T>>(left);
+    const bits other = static_cast<std::make_unsigned_t<T>>(right);
     return static_cast<T>(Op == combiner::product ? one * other : one + other);
   } else {
     return Op == combiner::product ? left * right : left + right;

@@ -170,7 +170,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
     if (flags != CU_EVENT_WAIT_DEFAULT) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    // It waits for what the event stands for now, whatever is recorded in it later.
+    // It waits for what the event has captured at this call, whatever is recorded in it later.
     const auto event = find<event_object>(handle);
     const auto wait = [source = event->stream, position = event->position](void*) {
       machine_lock again(state().mutex);
