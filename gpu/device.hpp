@@ -192,6 +192,9 @@ struct memory_owner {
   bool is_guarded = false;
 };
 
+class path_log;
+class peer_access;
+
 /// Hears why a device should be given up.
 using overdue_handler = std::function<void(const std::string& reason)>;
 
@@ -234,6 +237,12 @@ public:
 
   /// A stream that cannot be set up fails its first batch.
   virtual std::unique_ptr<stream> open_stream() = 0;
+
+  /// Null unless its memory is apart from the host's, and its kind can share that.
+  virtual peer_access* peers() { return nullptr; }
+
+  /// Null if it has no fast paths.
+  virtual path_log* paths() { return nullptr; }
 
   // A device that can stop its kernels needs neither of these.
 

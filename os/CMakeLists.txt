@@ -10,6 +10,7 @@ gpubridge_add_library(os
     log.cpp
     sealed.cpp
     sha256.cpp
+    shared_file.cpp
     simulated_process.cpp
     spin.cpp
     temporary_folder.cpp

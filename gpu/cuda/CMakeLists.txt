@@ -11,7 +11,9 @@ gpubridge_add_library(cuda
     memory_pool.cpp
     module.cpp
     module_loader.cpp
+    peer_blocks.cpp
     pipeline.cpp
+    pipeline_transfers.cpp
     staging.cpp
   PRIVATE gpubridge_cuda_headers gpubridge_device_memory gpubridge_messages gpubridge_scheduling
           ${CMAKE_DL_LIBS})

@@ -11,6 +11,7 @@
 
 #include "gpu/cuda/driver.hpp"
 #include "gpu/device.hpp"
+#include "gpu/scheduling/path_log.hpp"
 
 namespace gpubridge::gpu::cuda {
 
@@ -53,6 +54,7 @@ public:
   const driver& api() const { return api_; }
   CUdevice handle() const { return device_; }
   const device_info& info() const { return info_; }
+  path_log& paths() { return paths_; }
   /// Fractional virtual GPUs have none.
   bool has_memory_pools() const { return has_memory_pools_; }
 
@@ -85,6 +87,7 @@ private:
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   device_info info_;
+  path_log paths_;
   bool has_memory_pools_ = false;
 
   std::mutex loss_mutex_;

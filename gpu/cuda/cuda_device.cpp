@@ -11,6 +11,7 @@
 
 #include "gpu/cuda/engine.hpp"
 #include "gpu/cuda/memory_pool.hpp"
+#include "gpu/cuda/peer_blocks.hpp"
 #include "gpu/memory/margins.hpp"
 #include "os/log.hpp"
 
@@ -43,9 +44,11 @@ class machinery : public resource {
 public:
   explicit machinery(const driver& api)
       : gpu_(api, [this](const loss& lost) { report(lost); }), pool_(gpu_, memory_thread_),
-        staging_(gpu_), engine_(gpu_, staging_) {}
+        staging_(gpu_), engine_(gpu_, staging_),
+        peers_(gpu_, std::bind_front(&engine::put_off, &engine_)) {}
 
   ~machinery() override {
+    peers_.stop();
     // The engine may hand memory back.
     engine_.stop();
     memory_thread_.stop();
@@ -80,11 +83,14 @@ public:
     in_service_ = false;
     const error cause{errc::cancelled, info().name + " was closed", {}, outcome::unknown};
     memory_thread_.refuse(cause);
+    peers_.refuse(cause);
     engine_.close(cause);
   }
 
   const device_info& info() const { return gpu_.info(); }
   memory_pool& pool() { return pool_; }
+  peer_blocks& peers() { return peers_; }
+  path_log& paths() { return gpu_.paths(); }
   engine& streams() { return engine_; }
 
   void give_up(const std::string& reason) { gpu_.lose(reason); }
@@ -93,6 +99,7 @@ private:
   /// The handler comes last, as it may end the process and the failures should get out first.
   void report(const loss& lost) {
     memory_thread_.refuse(lost.cause);
+    peers_.refuse(lost.cause);
     engine_.abandon(lost);
     if (in_service_ && on_loss_) {
       on_loss_(lost.cause);
@@ -106,6 +113,7 @@ private:
   memory_pool pool_;
   staging_area staging_;
   engine engine_;
+  peer_blocks peers_;
 };
 
 class cuda_device final : public device {
@@ -132,7 +140,7 @@ public:
 
   void allocate_for(memory_owner owner, std::uint64_t size_bytes,
                     callback<std::shared_ptr<memory>> done) override {
-    parts_->pool().allocate({size_bytes, owner.is_guarded}, std::move(done));
+    parts_->pool().allocate(owner, size_bytes, std::move(done));
   }
 
   std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const override {
@@ -149,6 +157,9 @@ public:
   std::unique_ptr<stream> open_stream() override {
     return std::make_unique<cuda_stream>(parts_->streams());
   }
+
+  peer_access* peers() override { return &parts_->peers(); }
+  path_log* paths() override { return &parts_->paths(); }
 
   void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) override {
     parts_->streams().limit_cancels(limit, on_overdue);

@@ -10,6 +10,7 @@
 // versioned symbols, and they expand alike in the table, the lookup and each call. So the symbol
 // that is loaded is always the one whose prototype the compiler checked.
 #define GPUBRIDGE_CUDA_FUNCTIONS(X)                                                                \
+  X(cuCtxEnablePeerAccess)                                                                         \
   X(cuCtxGetLimit)                                                                                 \
   X(cuCtxSetCurrent)                                                                               \
   X(cuCtxSetLimit)                                                                                 \
@@ -31,6 +32,9 @@
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuInit)                                                                                        \
+  X(cuIpcCloseMemHandle)                                                                           \
+  X(cuIpcGetMemHandle)                                                                             \
+  X(cuIpcOpenMemHandle)                                                                            \
   X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
   X(cuMemAlloc)                                                                                    \
@@ -40,6 +44,8 @@
   X(cuMemFreeHost)                                                                                 \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemHostAlloc)                                                                                \
+  X(cuMemHostRegister)                                                                             \
+  X(cuMemHostUnregister)                                                                           \
   X(cuMemPoolCreate)                                                                               \
   X(cuMemPoolDestroy)                                                                              \
   X(cuMemPoolGetAttribute)                                                                         \

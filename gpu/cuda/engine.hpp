@@ -39,6 +39,8 @@ public:
     loader_.load(std::move(code), std::move(done));
   }
 
+  void put_off(std::function<void()> call) { loader_.put_off(std::move(call)); }
+
   /// Answers every batch and load, present and future, without the engine's thread.
   void abandon(const loss& lost);
 

@@ -97,7 +97,9 @@ bool memory_pool::measure_pool() {
                              [&](std::uint64_t size_bytes) { reserved_bytes_ = size_bytes; });
 }
 
-void memory_pool::allocate(request wanted, callback<std::shared_ptr<memory>> done) {
+void memory_pool::allocate(memory_owner owner, std::uint64_t size_bytes,
+                           callback<std::shared_ptr<memory>> done) {
+  const request wanted{size_bytes, owner.is_guarded};
   if (const auto spare = take_spare(wanted)) {
     done(std::make_shared<block>(*this, *spare));
     return;

@@ -32,7 +32,8 @@ public:
 
   result<void> open();
 
-  void allocate(request wanted, callback<std::shared_ptr<memory>> done);
+  void allocate(memory_owner owner, std::uint64_t size_bytes,
+                callback<std::shared_ptr<memory>> done);
   void trim();
   memory_usage usage();
 

@@ -31,7 +31,9 @@ loaded_module::loaded_module(context& gpu, module_loader& loader,
 
 loaded_module::~loaded_module() {
   if (module_ != nullptr) {
-    loader_.unload(module_, code_);
+    // The driver loads lazily and may read the image until the end, so that goes along.
+    loader_.put_off(
+        [&api = gpu_.api(), handle = module_, image = code_] { api.cuModuleUnload(handle); });
   }
 }
 

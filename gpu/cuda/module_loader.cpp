@@ -25,10 +25,10 @@ void module_loader::load(std::shared_ptr<const compiled_code> code,
   wake_();
 }
 
-void module_loader::unload(CUmodule handle, std::shared_ptr<const compiled_code> image) {
+void module_loader::put_off(std::function<void()> call) {
   {
     const std::lock_guard lock(mutex_);
-    unused_.push_back({handle, std::move(image)});
+    put_off_.push_back(std::move(call));
     wants_turn_ = true;
   }
   wake_();
@@ -37,14 +37,14 @@ void module_loader::unload(CUmodule handle, std::shared_ptr<const compiled_code>
 std::vector<module_loader::waiting_load> module_loader::take_loads() {
   const std::lock_guard lock(mutex_);
   has_load_ = false;
-  wants_turn_ = !unused_.empty();
+  wants_turn_ = !put_off_.empty();
   return std::exchange(loads_, {});
 }
 
 void module_loader::take_turn() {
   has_turn_ = true;
   cancels_.stop_clock();
-  thread_.post([this] { unload_unused(); });
+  thread_.post([this] { run_put_off(); });
   for (waiting_load& each : take_loads()) {
     thread_.request<std::shared_ptr<loaded_code>>(
         [this, code = std::move(each.code)] {
@@ -61,14 +61,14 @@ void module_loader::take_turn() {
   });
 }
 
-void module_loader::unload_unused() {
+void module_loader::run_put_off() {
   std::unique_lock lock(mutex_);
-  const auto unused = std::exchange(unused_, {});
+  const auto calls = std::exchange(put_off_, {});
   wants_turn_ = !loads_.empty();
   lock.unlock();
-  for (const unused_module& each : unused) {
+  for (const auto& each : calls) {
     if (!gpu_.lost()) {
-      gpu_.api().cuModuleUnload(each.handle);
+      each();
     }
   }
 }
@@ -88,7 +88,7 @@ void module_loader::refuse(const error& cause) {
 }
 
 void module_loader::stop() {
-  thread_.post([this] { unload_unused(); });
+  thread_.post([this] { run_put_off(); });
   thread_.stop();
 }
 

@@ -24,8 +24,8 @@ public:
   void start();
 
   void load(std::shared_ptr<const compiled_code> code, callback<std::shared_ptr<loaded_code>> done);
-  /// The driver loads lazily and may read the image until the end, so that goes along.
-  void unload(CUmodule handle, std::shared_ptr<const compiled_code> image);
+  /// For an unload, or another driver call that may wait for the device. A lost device drops it.
+  void put_off(std::function<void()> call);
 
   bool wants_turn() const { return wants_turn_; }
   /// Only a load is worth holding launches back for.
@@ -37,7 +37,7 @@ public:
   /// Fails every load, present and future, with the first such cause.
   void refuse(const error& cause);
 
-  /// Unloads what is left, and ends the thread.
+  /// Runs what was put off, and ends the thread.
   void stop();
 
 private:
@@ -46,13 +46,8 @@ private:
     callback<std::shared_ptr<loaded_code>> done;
   };
 
-  struct unused_module {
-    CUmodule handle = nullptr;
-    std::shared_ptr<const compiled_code> image;
-  };
-
   std::vector<waiting_load> take_loads();
-  void unload_unused();
+  void run_put_off();
 
   context& gpu_;
   cancel_watch& cancels_;
@@ -60,7 +55,7 @@ private:
 
   std::mutex mutex_;
   std::vector<waiting_load> loads_;
-  std::vector<unused_module> unused_;
+  std::vector<std::function<void()>> put_off_;
   std::optional<error> refusal_;
   // The engine polls these without the lock.
   std::atomic<bool> wants_turn_ = false;

@@ -18,10 +18,6 @@ constexpr std::size_t max_calls_per_segment = 32;
 constexpr std::size_t max_calls_in_flight = 128;
 /// Several segments fit the lookahead, so that the device has work when one ends.
 constexpr auto max_segment_time = lookahead_time / 4;
-/// Up to this size, one copy of a buffer with its guards is quicker than three.
-constexpr std::uint64_t max_whole_read_bytes = std::uint64_t{16} << 10U;
-constexpr std::size_t max_slots_held = 4;
-constexpr std::size_t staging_alignment = 256;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
 
 template <class T>
@@ -324,116 +320,6 @@ void pipeline::seal(segment next) {
   }
   calls_in_flight_ += next.calls;
   in_flight_.push_back(std::move(next));
-}
-
-std::span<std::byte> pipeline::stage(segment& next, std::size_t wanted_bytes) {
-  if (next.slot == nullptr) {
-    next.slot = slots_held_ < max_slots_held ? staging_.take(launches_in_flight_ > 0) : nullptr;
-    if (next.slot == nullptr) {
-      return {};
-    }
-    ++slots_held_;
-  }
-  const std::span room(next.slot + next.slot_used_bytes,
-                       std::min(wanted_bytes, staging_area::slot_bytes - next.slot_used_bytes));
-  next.slot_used_bytes +=
-      (room.size() + staging_alignment - 1) / staging_alignment * staging_alignment;
-  return room;
-}
-
-pipeline::step pipeline::advance_transfer(std::size_t piece_bytes, std::size_t total_bytes) {
-  transferred_bytes_ += piece_bytes;
-  if (transferred_bytes_ < total_bytes) {
-    return step::needs_new_segment;
-  }
-  transferred_bytes_ = 0;
-  return step::done;
-}
-
-result<pipeline::step> pipeline::add(segment& next, const write_operation& write) {
-  const auto rest = write.data.span().subspan(transferred_bytes_);
-  const bool is_inline =
-      next.uploads.empty() && next.slot_used_bytes + rest.size() <= host_copier::max_inline_bytes;
-  // What has been issued gets its event first, and so does not wait for the copier.
-  if (!is_inline && next.uploads.empty() && next.calls > 0) {
-    return step::needs_new_segment;
-  }
-  const auto room = stage(next, rest.size());
-  if (room.empty()) {
-    return step::needs_new_segment;
-  }
-  const CUdeviceptr destination = write.to->address() + write.offset + transferred_bytes_;
-  if (is_inline) {
-    gpu_.copy_unless_lost(room.data(), rest);
-    if (const auto sent = send(destination, room); !sent) {
-      return fail(sent.error());
-    }
-  } else {
-    next.uploads.push_back({{rest.first(room.size()), room.data()}, destination});
-  }
-  ++next.calls;
-  return advance_transfer(room.size(), write.data.size());
-}
-
-result<void> pipeline::send(CUdeviceptr to, std::span<const std::byte> staged) {
-  return gpu_.check(gpu_.api().cuMemcpyHtoDAsync(to, staged.data(), staged.size(), stream_),
-                    "copy from the host");
-}
-
-result<void> pipeline::fetch(segment& next, std::span<std::byte> room, CUdeviceptr from) {
-  return gpu_
-      .check(gpu_.api().cuMemcpyDtoHAsync(room.data(), from, room.size(), stream_),
-             "copy to the host")
-      .map([&] { ++next.calls; });
-}
-
-result<pipeline::step> pipeline::add(segment& next, const read_operation& read) {
-  const bool is_guarded = read.from->is_guarded();
-  if (is_guarded && read.from->size_bytes() <= max_whole_read_bytes) {
-    return read_with_guards(next, read);
-  }
-  const auto rest = read.destination.subspan(transferred_bytes_);
-  const auto room = stage(next, rest.size());
-  if (room.empty()) {
-    return step::needs_new_segment;
-  }
-  return fetch(next, room, read.from->address() + read.offset + transferred_bytes_).map([&] {
-    next.deliveries.push_back({room, rest.data()});
-    const step reached = advance_transfer(room.size(), read.destination.size());
-    owed_check_ = is_guarded && reached == step::done ? read.from.get() : nullptr;
-    return reached;
-  });
-}
-
-result<pipeline::step> pipeline::read_with_guards(segment& next, const read_operation& read) {
-  const std::uint64_t size_bytes = read.from->size_bytes();
-  const auto room = stage(next, size_bytes + 2 * guard_bytes);
-  if (room.size() < size_bytes + 2 * guard_bytes) {
-    return step::needs_new_segment;
-  }
-  return fetch(next, room, read.from->address() - guard_bytes).map([&] {
-    next.checks.push_back({room.data(), room.last(guard_bytes).data(), size_bytes});
-    next.deliveries.push_back({room.subspan(guard_bytes + read.offset, read.destination.size()),
-                               read.destination.data()});
-    return step::done;
-  });
-}
-
-/// The guards are read after the data, so that damage in between is seen too.
-result<pipeline::step> pipeline::add_owed_check(segment& next) {
-  const auto room = stage(next, 2 * guard_bytes);
-  if (room.size() < 2 * guard_bytes) {
-    return step::needs_new_segment;
-  }
-  const memory& source = *std::exchange(owed_check_, nullptr);
-  const auto before = room.first(guard_bytes);
-  const auto after = room.last(guard_bytes);
-  return fetch(next, before, source.address() - guard_bytes)
-      .and_then([&] { return fetch(next, after, source.address() + source.size_bytes()); })
-      .map([&] {
-        next.checks.push_back({before.data(), after.data(), source.size_bytes()});
-        return step::done;
-      });
 }
 
 result<pipeline::step> pipeline::add(segment& next, const copy_operation& copy) {

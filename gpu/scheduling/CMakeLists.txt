@@ -6,6 +6,7 @@ gpubridge_add_library(scheduling
     job_thread.cpp
     lookahead.cpp
     mapping_limits.cpp
+    path_log.cpp
     thread_pool.cpp
   PUBLIC Threads::Threads
   PRIVATE gpubridge_messages)

@@ -1,16 +1,12 @@
 #include "cluster/transport/shared_memory/slot_region.hpp"
 
 #include <cstring>
-#include <filesystem>
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <fmt/core.h>
 
-#include "os/ids.hpp"
+#include "os/shared_file.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::net {
@@ -22,17 +18,11 @@ using messages::chunk_bytes;
 /// The first chunk has the offer's secret, and then the flags, each on a cache line of its own.
 constexpr std::size_t region_bytes = (slot_region::slots + 1) * chunk_bytes;
 constexpr std::size_t line_bytes = 64;
-constexpr const char* file_name = "gpubridge-bulk";
-/// So that no access to the mapping can fault.
-constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+constexpr const char* file_kind = "gpubridge-bulk";
 
 /// Each takes up to 8 MiB, and any client can have a node make or map one.
 constexpr unsigned max_regions = 128;
 std::atomic<unsigned> regions = 0;
-
-tl::unexpected<error> out_of_reach() {
-  return fail(errc::unsupported, "the two are not processes of one user on one machine");
-}
 
 } // namespace
 
@@ -58,38 +48,19 @@ slot_region::~slot_region() {
 
 result<std::shared_ptr<slot_region>> slot_region::create(messages::region_offer& offer,
                                                          os::unique_fd& file) {
-  file.reset(::memfd_create(file_name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ::ftruncate(file.get(), region_bytes) != 0 ||
-      ::fcntl(file.get(), F_ADD_SEALS, seals) != 0) {
-    return os::system_failure("cannot make shared memory", errno, errc::out_of_memory);
-  }
-  offer = {::getpid(), file.get(), {os::random_number(), os::random_number()}};
-  return map(file.get()).map([&](std::shared_ptr<slot_region> made) {
-    std::memcpy(made->mapping_, offer.secret.data(), sizeof offer.secret);
-    return made;
-  });
+  os::shared_file_offer made_offer;
+  return os::create_shared_file(file_kind, region_bytes, made_offer)
+      .and_then([&](os::unique_fd made) {
+        offer = {made_offer.process, made_offer.descriptor, made_offer.secret};
+        file = std::move(made);
+        return map(file.get());
+      });
 }
 
 result<std::shared_ptr<slot_region>> slot_region::open(const messages::region_offer& offer) {
-  // A path alone has no effect on whatever it leads to, and stays the same while it is looked at.
-  const os::unique_fd place(::open(
-      fmt::format("/proc/{}/fd/{}", offer.process, offer.descriptor).c_str(), O_PATH | O_CLOEXEC));
-  const auto own_path = fmt::format("/proc/self/fd/{}", place.get());
-  std::error_code absent;
-  struct stat facts{};
-  if (!place || ::fstat(place.get(), &facts) != 0 || !S_ISREG(facts.st_mode) ||
-      facts.st_uid != ::geteuid() || facts.st_size != region_bytes ||
-      std::filesystem::read_symlink(own_path, absent) !=
-          fmt::format("/memfd:{} (deleted)", file_name)) {
-    return out_of_reach();
-  }
-  const os::unique_fd file(::open(own_path.c_str(), O_RDWR | O_CLOEXEC));
-  decltype(offer.secret) found{};
-  if (!file || (::fcntl(file.get(), F_GET_SEALS) & seals) != seals ||
-      ::pread(file.get(), found.data(), sizeof found, 0) != sizeof found || found != offer.secret) {
-    return out_of_reach();
-  }
-  return map(file.get());
+  return os::open_shared_file(file_kind, region_bytes,
+                              {offer.process, offer.descriptor, offer.secret})
+      .and_then([](os::unique_fd file) { return map(file.get()); });
 }
 
 std::atomic_ref<std::uint32_t> slot_region::flag_of(std::uint32_t slot) const {

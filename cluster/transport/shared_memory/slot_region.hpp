@@ -1,7 +1,6 @@
 #pragma once
 
-// Memory that one process fills with payloads and another reads. It has no name in any folder, so
-// it goes with the last process that has it mapped, however that ends. It is cut into slots of one
+// A shared file that one process fills with payloads and another reads. It is cut into slots of one
 // chunk, each with a flag that the sender sets and the receiver clears; neither ever waits.
 
 #include <atomic>

@@ -6,9 +6,11 @@ endif()
 add_library(stand_in_driver SHARED
   stand_in/cubin_index.cpp
   stand_in/device_calls.cpp
+  stand_in/host_calls.cpp
   stand_in/machine.cpp
   stand_in/memory_calls.cpp
   stand_in/module_calls.cpp
+  stand_in/peer_calls.cpp
   stand_in/stream_calls.cpp)
 target_link_libraries(stand_in_driver PRIVATE
   gpubridge_compiler_cache gpubridge_cpu gpubridge_cpu_translator gpubridge_cuda_headers fmt::fmt)

@@ -25,6 +25,7 @@
 //                                        hardware queues, each of which runs one task at a time
 //   GPUBRIDGE_STAND_IN_BLOCKING_LOADS=0  loads and unloads do not wait for all work in flight, and
 //                                        hold up every other call meanwhile, as they otherwise do
+//   GPUBRIDGE_STAND_IN_PEERS=damaged     copies from another GPU succeed, and bring zeros
 //   GPUBRIDGE_STAND_IN_FAIL=RULE,...     FUNCTION:STATUS fails every call with that CUresult, and
 //                                        FUNCTION:STATUS:N only the Nth. Names have no _v2. So
 //                                        cuInit:803 is a GPU that is present but unusable, and

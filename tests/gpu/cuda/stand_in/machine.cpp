@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "tests/gpu/cuda/stand_in.hpp"
+#include "tests/gpu/cuda/stand_in/memory.hpp"
 
 namespace gpubridge::test::stand_in {
 namespace {
@@ -118,5 +119,5 @@ std::uint64_t stand_in_live_objects() {
   for (const CUctx_st& device : state().devices) {
     count += device.retained;
   }
-  return count + state().pinned.size();
+  return count + gpubridge::test::stand_in::pinned_ranges();
 }

@@ -120,7 +120,6 @@ struct machine {
   std::deque<CUctx_st> devices;
   std::map<const void*, std::shared_ptr<object>> objects;
   std::map<CUdeviceptr, device_range> device_memory;
-  std::map<const std::byte*, std::shared_ptr<bytes>> pinned;
 };
 
 /// Never destroyed, as a kernel may still run at exit.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "tests/gpu/cuda/stand_in/machine.hpp"
+#include "tests/gpu/cuda/stand_in/memory.hpp"
 
 using namespace gpubridge;
 using namespace gpubridge::test::stand_in;
@@ -35,22 +35,25 @@ CUresult allocate(CUctx_st& device, CUdeviceptr& address, std::size_t size_bytes
   return CUDA_SUCCESS;
 }
 
-/// A place in device memory. It holds no share, so that a free ahead of its use is noticed.
-struct place {
-  CUdeviceptr base = 0;
-  std::weak_ptr<gpu::memory> owner;
-  std::uint64_t offset = 0;
+CUresult fill(machine_lock& lock, stream_object& stream, const place& start, std::size_t size_bytes,
+              const bytes& pattern) {
+  return size_bytes == 0 ? CUDA_SUCCESS : enqueue(lock, stream, [=] {
+    return gpu::fill_operation{start.memory(), start.offset, size_bytes, pattern};
+  });
+}
 
-  std::shared_ptr<gpu::memory> memory() const {
-    const auto entry = state().device_memory.find(base);
-    if (entry == state().device_memory.end() || entry->second.memory != owner.lock()) {
-      undefined_behaviour("device memory was freed under work in flight");
-    }
-    return entry->second.memory;
+} // namespace
+
+std::shared_ptr<gpu::memory> place::memory() const {
+  const auto entry = state().device_memory.find(base);
+  if (entry == state().device_memory.end() || entry->second.memory != owner.lock()) {
+    undefined_behaviour("device memory was freed under work in flight");
   }
-};
+  return entry->second.memory;
+}
 
-std::optional<place> locate(CUdeviceptr address, std::size_t size_bytes) {
+std::optional<place> gpubridge::test::stand_in::locate(CUdeviceptr address,
+                                                       std::size_t size_bytes) {
   const auto above = state().device_memory.upper_bound(address);
   if (above == state().device_memory.begin()) {
     return std::nullopt;
@@ -63,53 +66,7 @@ std::optional<place> locate(CUdeviceptr address, std::size_t size_bytes) {
   return place{base, range.memory, address - base};
 }
 
-/// The pinned allocation that holds the whole range, or null.
-std::shared_ptr<bytes> pinned_owner(std::span<const std::byte> range) {
-  const auto above = state().pinned.upper_bound(range.data());
-  if (above == state().pinned.begin()) {
-    return nullptr;
-  }
-  const auto& owner = std::prev(above)->second;
-  return range.data() + range.size() <= owner->data() + owner->size() ? owner : nullptr;
-}
-
-CUresult fill(machine_lock& lock, stream_object& stream, const place& start, std::size_t size_bytes,
-              const bytes& pattern) {
-  return size_bytes == 0 ? CUDA_SUCCESS : enqueue(lock, stream, [=] {
-    return gpu::fill_operation{start.memory(), start.offset, size_bytes, pattern};
-  });
-}
-
-/// Only a copy with pinned memory returns before it is done.
-CUresult transfer(machine_lock& lock, CUstream handle, bool pinned,
-                  std::function<gpu::operation()> task) {
-  const auto stream = find<stream_object>(handle);
-  const CUresult status = enqueue(lock, *stream, std::move(task));
-  if (status != CUDA_SUCCESS || pinned) {
-    return status;
-  }
-  return await(lock, [&, position = stream->enqueued] { return stream->finished >= position; });
-}
-
-} // namespace
-
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
-
-CUresult cuMemHostAlloc(void** address, std::size_t size_bytes, unsigned /*flags*/) {
-  return call(needs::context, [&](machine_lock&) {
-    const auto block = std::make_shared<bytes>(size_bytes);
-    state().pinned.emplace(block->data(), block);
-    *address = block->data();
-    return CUDA_SUCCESS;
-  });
-}
-
-CUresult cuMemFreeHost(void* address) {
-  return call(needs::context, [&](machine_lock&) {
-    const bool known = state().pinned.erase(static_cast<std::byte*>(address)) > 0;
-    return known ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-  });
-}
 
 CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   return call(needs::context, [&](machine_lock&) {
@@ -213,6 +170,7 @@ CUresult cuMemFree(CUdeviceptr address) {
       undefined_behaviour("cuMemFree is modelled only for the blocks of cuMemAlloc");
     }
     current_context()->used_bytes -= start->memory()->size_bytes();
+    end_export(address);
     state().device_memory.erase(address);
     return CUDA_SUCCESS;
   });
@@ -262,38 +220,14 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, std::size_t count
   });
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr address, const void* host, std::size_t size_bytes,
-                           CUstream stream) {
-  return call(needs::context, [&](machine_lock& lock) {
-    const auto to = locate(address, size_bytes);
-    if (!to) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    const std::span from(static_cast<const std::byte*>(host), size_bytes);
-    const auto owner = pinned_owner(from);
-    return transfer(lock, stream, owner != nullptr,
-                    [=] { return gpu::write_operation{to->memory(), to->offset, {owner, from}}; });
-  });
-}
-
-CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr address, std::size_t size_bytes,
-                           CUstream stream) {
-  return call(needs::context, [&](machine_lock& lock) {
-    const auto from = locate(address, size_bytes);
-    if (!from) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    const std::span to(static_cast<std::byte*>(host), size_bytes);
-    const auto owner = pinned_owner(to);
-    return transfer(lock, stream, owner != nullptr,
-                    [=] { return gpu::read_operation{from->memory(), from->offset, to, owner}; });
-  });
-}
-
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to_address, CUdeviceptr from_address, std::size_t size_bytes,
                            CUstream stream) {
   return call(needs::context, [&](machine_lock& lock) {
     const auto to = locate(to_address, size_bytes);
+    if (const auto status =
+            to ? copy_from_peer(lock, stream, *to, from_address, size_bytes) : std::nullopt) {
+      return *status;
+    }
     const auto from = locate(from_address, size_bytes);
     if (!to || !from) {
       return CUDA_ERROR_INVALID_VALUE;
