@@ -25,7 +25,8 @@ TEST_CASE_FIXTURE(workspace, "doctor finds a sound machine and cluster sound") {
   check_json(output_of(split("doctor --json --config node.json")), R"(
     states = {each['subject']: each['state'] for each in found['checks']}
     assert found['healthy'] and states.pop('driver') in ('ok', 'skipped')
-    assert states == dict.fromkeys(('toolkit', 'devices', 'cache', 'certificates', 'cluster'), 'ok'))");
+    assert states == dict.fromkeys(
+        ('toolkit', 'devices', 'cache', 'certificates', 'cluster', 'bulk data'), 'ok'))");
   CHECK(file_names() == before);
 }
 
