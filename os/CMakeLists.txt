@@ -6,6 +6,7 @@ gpubridge_add_library(os
     file_cache.cpp
     files.cpp
     fork.cpp
+    host_range.cpp
     ids.cpp
     log.cpp
     sealed.cpp

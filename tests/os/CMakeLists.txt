@@ -3,6 +3,7 @@ gpubridge_add_test(os
     child_process_test.cpp
     file_cache_test.cpp
     files_test.cpp
+    host_range_test.cpp
     log_test.cpp
     ring_test.cpp
     text_output_test.cpp)
