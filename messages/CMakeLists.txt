@@ -14,6 +14,7 @@ gpubridge_add_library(messages
     grains.cpp
     linked_files.cpp
     npy_header.cpp
+    pinned.cpp
     protocol.cpp
     tiling.cpp
   PUBLIC gpubridge_os)

@@ -146,6 +146,33 @@ TEST_CASE("trimming gives back the free slots, and leaves those in use") {
   CHECK(region->trim());
 }
 
+TEST_CASE("slots that a GPU may have pinned are not trimmed, and stay mapped until it lets go") {
+  const os::range_watcher gpu([](const os::host_range&) {});
+  region_offer offer;
+  os::unique_fd file;
+  const auto sender = must(slot_region::create(offer, file));
+  auto receiver = must(slot_region::open(offer));
+  const auto pass = [&] { return must(receiver->take({*sender->put(content(0)), chunk_bytes})); };
+  auto payload = pass();
+  const auto place = payload.span();
+  auto pinned = os::host_range::find(place);
+  REQUIRE(pinned != nullptr);
+  CHECK_FALSE(receiver->rest());
+  payload = {};
+  CHECK(receiver->rest());
+  CHECK_FALSE(pinned->is_used());
+  CHECK_FALSE(sender->trim());
+  CHECK(std::ranges::equal(place, content(0)));
+
+  pass();
+  CHECK(pinned->is_used());
+  receiver.reset();
+  CHECK(mapped_regions() == 2);
+  pinned.reset();
+  CHECK(mapped_regions() == 1);
+  CHECK(sender->trim());
+}
+
 TEST_CASE("a payload in memory that was never offered ends the link") {
   const two_ends pair(true);
   pair.wire->send(region_signal{region_slot{0, 8}}, urgency::immediate);

@@ -47,6 +47,32 @@ result<void> check_allowed() {
   return {};
 }
 
+/// Shared by the I/O thread and the timer that lets an incoming region rest.
+struct use_watch {
+  /// True if the caller has to start the timer.
+  bool note_use() {
+    const std::scoped_lock lock(mutex);
+    was_used = true;
+    return !std::exchange(has_timer, true);
+  }
+
+  std::mutex mutex;
+  bool was_used = false;
+  bool has_timer = false;
+};
+
+void rest_later(const std::weak_ptr<slot_region>& region, const std::shared_ptr<use_watch>& watch) {
+  start_timer(idle_time, [region, watch] {
+    if (const auto alive = region.lock()) {
+      const std::scoped_lock lock(watch->mutex);
+      watch->has_timer = std::exchange(watch->was_used, false) || !alive->rest();
+      if (watch->has_timer) {
+        rest_later(region, watch);
+      }
+    }
+  });
+}
+
 class shared_memory_link final : public link,
                                  public link_handler,
                                  public std::enable_shared_from_this<shared_memory_link> {
@@ -193,6 +219,9 @@ private:
                              : fail(errc::protocol, "a payload lies in no shared memory");
     if (payload) {
       announced_ = std::move(*payload);
+      if (incoming_watch_->note_use()) {
+        rest_later(incoming_, incoming_watch_);
+      }
     } else {
       break_off(std::move(payload.error()));
     }
@@ -210,6 +239,7 @@ private:
   // The I/O thread's own, once the link has started.
   std::shared_ptr<link_handler> handler_;
   std::shared_ptr<slot_region> incoming_;
+  const std::shared_ptr<use_watch> incoming_watch_ = std::make_shared<use_watch>();
   std::optional<shared_bytes> announced_;
   bool has_heard_offer_ = false;
   bool has_broken_off_ = false;

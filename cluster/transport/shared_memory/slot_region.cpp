@@ -18,6 +18,8 @@ using messages::chunk_bytes;
 /// The first chunk has the offer's secret, and then the flags, each on a cache line of its own.
 constexpr std::size_t region_bytes = (slot_region::slots + 1) * chunk_bytes;
 constexpr std::size_t line_bytes = 64;
+/// The flag of the pages follows those of the slots.
+constexpr std::uint32_t pages_flag = slot_region::slots;
 constexpr const char* file_kind = "gpubridge-bulk";
 
 /// Each takes up to 8 MiB, and any client can have a node make or map one.
@@ -38,12 +40,12 @@ result<std::shared_ptr<slot_region>> slot_region::map(int file) {
     return os::system_failure("cannot map shared memory", errno, errc::out_of_memory);
   }
   ::madvise(mapping, region_bytes, MADV_DONTFORK);
-  return std::make_shared<slot_region>(static_cast<std::byte*>(mapping));
-}
-
-slot_region::~slot_region() {
-  ::munmap(mapping_, region_bytes);
-  --regions;
+  const auto unmap = [](std::byte* start) {
+    ::munmap(start, region_bytes);
+    --regions;
+  };
+  return std::make_shared<slot_region>(
+      std::shared_ptr<std::byte>(static_cast<std::byte*>(mapping), unmap));
 }
 
 result<std::shared_ptr<slot_region>> slot_region::create(messages::region_offer& offer,
@@ -64,7 +66,8 @@ result<std::shared_ptr<slot_region>> slot_region::open(const messages::region_of
 }
 
 std::atomic_ref<std::uint32_t> slot_region::flag_of(std::uint32_t slot) const {
-  return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(mapping_ + ((slot + 1) * line_bytes)));
+  return std::atomic_ref(
+      *reinterpret_cast<std::uint32_t*>(mapping_.get() + ((slot + 1) * line_bytes)));
 }
 
 bool slot_region::try_claim(std::uint32_t slot) const {
@@ -73,7 +76,7 @@ bool slot_region::try_claim(std::uint32_t slot) const {
 }
 
 std::byte* slot_region::data_of(std::uint32_t slot) const {
-  return mapping_ + ((slot + 1) * chunk_bytes);
+  return mapping_.get() + ((slot + 1) * chunk_bytes);
 }
 
 std::optional<std::uint32_t> slot_region::put(std::span<const std::byte> payload) {
@@ -88,6 +91,9 @@ std::optional<std::uint32_t> slot_region::put(std::span<const std::byte> payload
 }
 
 bool slot_region::trim() {
+  if (!try_claim(pages_flag)) {
+    return false;
+  }
   bool are_all_free = true;
   for (std::uint32_t slot = 0; slot < slots; ++slot) {
     if (try_claim(slot)) {
@@ -97,6 +103,7 @@ bool slot_region::trim() {
       are_all_free = false;
     }
   }
+  flag_of(pages_flag).store(0, std::memory_order_release);
   return are_all_free;
 }
 
@@ -104,11 +111,40 @@ result<shared_bytes> slot_region::take(messages::region_slot filled) {
   if (filled.slot >= slots || filled.size_bytes > chunk_bytes) {
     return fail(errc::protocol, "a payload lies outside the shared memory");
   }
+  list_for_pinning();
   const auto give_back = [self = shared_from_this(), slot = filled.slot](const void*) {
+    --self->payloads_;
     self->flag_of(slot).store(0, std::memory_order_release);
   };
   const auto* const data = data_of(filled.slot);
   return shared_bytes(std::shared_ptr<const void>(data, give_back), {data, filled.size_bytes});
+}
+
+void slot_region::list_for_pinning() {
+  const std::scoped_lock lock(mutex_);
+  ++payloads_;
+  if (range_use_) {
+    return;
+  }
+  if (const auto still_pinned = range_.lock()) {
+    range_use_ = still_pinned->use();
+  } else if (os::range_watcher::any_exists() && try_claim(pages_flag)) {
+    range_use_ =
+        os::host_range::list({data_of(0), slots * chunk_bytes}, os::range_origin::other_process,
+                             [kept = mapping_, flag = flag_of(pages_flag)] {
+                               flag.store(0, std::memory_order_release);
+                             });
+    range_ = range_use_->weak_from_this();
+  }
+}
+
+bool slot_region::rest() {
+  const std::scoped_lock lock(mutex_);
+  if (payloads_ > 0) {
+    return false;
+  }
+  range_use_.reset();
+  return true;
 }
 
 } // namespace gpubridge::net
