@@ -4,10 +4,12 @@ gpubridge_add_library(cuda
     context.cpp
     cuda_device.cpp
     device_clock.cpp
+    direct_reads.cpp
     driver.cpp
     driver_pool.cpp
     engine.cpp
     host_copier.cpp
+    host_pins.cpp
     memory_pool.cpp
     module.cpp
     module_loader.cpp
