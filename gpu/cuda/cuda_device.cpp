@@ -44,11 +44,12 @@ class machinery : public resource {
 public:
   explicit machinery(const driver& api)
       : gpu_(api, [this](const loss& lost) { report(lost); }), pool_(gpu_, memory_thread_),
-        staging_(gpu_), engine_(gpu_, staging_),
+        staging_(gpu_, std::bind_front(&engine::put_off, &engine_)), engine_(gpu_, staging_),
         peers_(gpu_, std::bind_front(&engine::put_off, &engine_)) {}
 
   ~machinery() override {
     peers_.stop();
+    staging_.pins().stop();
     // The engine may hand memory back.
     engine_.stop();
     memory_thread_.stop();
@@ -100,6 +101,7 @@ private:
   void report(const loss& lost) {
     memory_thread_.refuse(lost.cause);
     peers_.refuse(lost.cause);
+    staging_.reads().await_after_loss();
     engine_.abandon(lost);
     if (in_service_ && on_loss_) {
       on_loss_(lost.cause);

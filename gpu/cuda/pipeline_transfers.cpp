@@ -1,4 +1,7 @@
 // How a `pipeline` moves data between the host and the device.
+//
+// A large transfer goes directly if its host memory is pinned, and else through staging slots. That
+// is decided for each piece, so a transfer does not wait while its memory is being pinned.
 
 #include <algorithm>
 #include <utility>
@@ -13,6 +16,35 @@ namespace {
 constexpr std::uint64_t max_whole_read_bytes = std::uint64_t{16} << 10U;
 constexpr std::size_t max_slots_held = 4;
 constexpr std::size_t staging_alignment = 256;
+
+/// A smaller transfer is not worth pinning for.
+constexpr std::size_t min_direct_bytes = std::size_t{64} << 10U;
+constexpr std::size_t max_direct_piece_bytes = std::size_t{16} << 20U;
+
+/// A large piece counts as several calls, so that their limit also bounds what a cancel waits for.
+std::size_t calls_for(std::size_t direct_bytes) {
+  return 1 + ((direct_bytes - 1) / (std::size_t{512} << 10U));
+}
+
+host_pins::verdict find_route(staging_area& staging, std::span<const std::byte> host) {
+  return host.size() >= min_direct_bytes ? staging.pins().ask(host) : host_pins::verdict{};
+}
+
+/// A transfer counts by the way that its last piece took.
+void note_route(context& gpu, const host_pins::verdict& route) {
+  if (route.is_pinned) {
+    gpu.paths().note_use(messages::fast_path::pinned_memory);
+  } else if (!route.refusal.empty()) {
+    gpu.paths().note_fallback(messages::fast_path::pinned_memory, route.refusal);
+  }
+}
+
+bool has_open_wait(std::span<const operation> issued) {
+  return std::ranges::any_of(issued, [](const operation& each) {
+    const auto* wait = std::get_if<wait_operation>(&each);
+    return wait != nullptr && !wait->point->is_reached();
+  });
+}
 
 } // namespace
 
@@ -42,6 +74,25 @@ pipeline::step pipeline::advance_transfer(std::size_t piece_bytes, std::size_t t
 
 result<pipeline::step> pipeline::add(segment& next, const write_operation& write) {
   const auto rest = write.data.span().subspan(transferred_bytes_);
+  const CUdeviceptr destination = write.to->address() + write.offset + transferred_bytes_;
+  const auto route = find_route(staging_, write.data.span());
+  const auto advance = [&](std::size_t piece_bytes) {
+    if (piece_bytes == rest.size()) {
+      note_route(gpu_, route);
+    }
+    return advance_transfer(piece_bytes, write.data.size());
+  };
+  if (route.is_pinned) {
+    // It would overtake them.
+    if (!next.uploads.empty()) {
+      return step::needs_new_segment;
+    }
+    const auto piece = rest.first(std::min(rest.size(), max_direct_piece_bytes));
+    return send(destination, piece).map([&] {
+      next.calls += calls_for(piece.size());
+      return advance(piece.size());
+    });
+  }
   const bool is_inline =
       next.uploads.empty() && next.slot_used_bytes + rest.size() <= host_copier::max_inline_bytes;
   // What has been issued gets its event first, and so does not wait for the copier.
@@ -52,7 +103,6 @@ result<pipeline::step> pipeline::add(segment& next, const write_operation& write
   if (room.empty()) {
     return step::needs_new_segment;
   }
-  const CUdeviceptr destination = write.to->address() + write.offset + transferred_bytes_;
   if (is_inline) {
     gpu_.copy_unless_lost(room.data(), rest);
     if (const auto sent = send(destination, room); !sent) {
@@ -62,7 +112,7 @@ result<pipeline::step> pipeline::add(segment& next, const write_operation& write
     next.uploads.push_back({{rest.first(room.size()), room.data()}, destination});
   }
   ++next.calls;
-  return advance_transfer(room.size(), write.data.size());
+  return advance(room.size());
 }
 
 result<void> pipeline::send(CUdeviceptr to, std::span<const std::byte> staged) {
@@ -83,15 +133,42 @@ result<pipeline::step> pipeline::add(segment& next, const read_operation& read) 
     return read_with_guards(next, read);
   }
   const auto rest = read.destination.subspan(transferred_bytes_);
+  const CUdeviceptr source = read.from->address() + read.offset + transferred_bytes_;
+  const auto route = find_route(staging_, read.destination);
+  const auto advance = [&](std::size_t piece_bytes) {
+    if (piece_bytes == rest.size()) {
+      note_route(gpu_, route);
+      owed_check_ = is_guarded ? read.from.get() : nullptr;
+    }
+    return advance_transfer(piece_bytes, read.destination.size());
+  };
+  if (route.is_pinned) {
+    // The driver cannot take the copy back. So nothing ahead of it may take long, fail the queue,
+    // or have the same memory still to fill.
+    const auto piece = rest.first(std::min(rest.size(), max_direct_piece_bytes));
+    const auto holds_it_up = [&](const segment& ahead) {
+      return ahead.launches > 0 || !ahead.checks.empty() || !ahead.readings.empty() ||
+             (ahead.completes && has_open_wait(*ahead.completes)) ||
+             std::ranges::any_of(ahead.deliveries,
+                                 [&](const host_copy& each) { return each.writes_to(piece); });
+    };
+    const bool is_first = in_flight_.empty() && next.calls == 0;
+    if (!is_first && (holds_it_up(next) || std::ranges::any_of(in_flight_, holds_it_up) ||
+                      has_open_wait(std::span(*batch_).first(next_operation_)))) {
+      return step::needs_new_segment;
+    }
+    return staging_.reads().start(stream_, piece, source, read.destination_owner).map([&] {
+      next.calls += calls_for(piece.size());
+      return advance(piece.size());
+    });
+  }
   const auto room = stage(next, rest.size());
   if (room.empty()) {
     return step::needs_new_segment;
   }
-  return fetch(next, room, read.from->address() + read.offset + transferred_bytes_).map([&] {
+  return fetch(next, room, source).map([&] {
     next.deliveries.push_back({room, rest.data()});
-    const step reached = advance_transfer(room.size(), read.destination.size());
-    owed_check_ = is_guarded && reached == step::done ? read.from.get() : nullptr;
-    return reached;
+    return advance(room.size());
   });
 }
 

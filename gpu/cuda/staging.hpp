@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "gpu/cuda/context.hpp"
+#include "gpu/cuda/direct_reads.hpp"
+#include "gpu/cuda/host_pins.hpp"
 
 namespace gpubridge::gpu::cuda {
 
@@ -16,7 +19,8 @@ class staging_area : public resource {
 public:
   static constexpr std::size_t slot_bytes = std::size_t{2} << 20U;
 
-  explicit staging_area(context& gpu) : gpu_(gpu) {}
+  staging_area(context& gpu, host_pins::postponer put_off)
+      : gpu_(gpu), pins_(gpu, std::move(put_off)), reads_(gpu) {}
   ~staging_area() override;
 
   result<void> open();
@@ -28,6 +32,10 @@ public:
   /// Whether a slot that is already taken must not be made to wait for a kernel.
   bool reserve_in_use() const { return free_.size() < reserved_slots; }
 
+  // For the transfers that need no slot.
+  host_pins& pins() { return pins_; }
+  direct_reads& reads() { return reads_; }
+
 private:
   static constexpr std::size_t slots = 16;
   static constexpr std::size_t reserved_slots = 4;
@@ -35,6 +43,8 @@ private:
   context& gpu_;
   void* pinned_ = nullptr;
   std::vector<std::byte*> free_;
+  host_pins pins_;
+  direct_reads reads_;
 };
 
 } // namespace gpubridge::gpu::cuda

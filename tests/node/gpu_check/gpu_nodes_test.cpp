@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <list>
 #include <numeric>
 #include <thread>
@@ -9,7 +10,10 @@
 #include <gpubridge/cbor.hpp>
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/collective.hpp>
+#include <gpubridge/pinned.hpp>
 
+#include "tests/gpu/cuda/stand_in.hpp"
+#include "tests/gpu/cuda/stand_in_copies.hpp"
 #include "tests/support/processes.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -91,7 +95,7 @@ struct gpu_nodes {
     // Their logs go with this program's output, which is shown after a failure.
     const auto serving = nodes
                              .emplace_back(command + split("--listen 127.0.0.1:0 --devices cuda:0"),
-                                           std::vector{-1, captured, STDERR_FILENO})
+                                           std::vector{-1, captured, STDERR_FILENO}, environment)
                              .address();
     address = nodes.size() == 1 ? serving : address;
   }
@@ -117,6 +121,7 @@ struct gpu_nodes {
   double tally() const { return nlohmann::json::parse(call_tally({"report"})).at("sum"); }
 
   scratch_dir folder;
+  words environment;
   std::list<running_program> nodes;
   std::string address;
 };
@@ -140,6 +145,72 @@ TEST_CASE_FIXTURE(gpu_nodes,
   const auto client = connect();
   check_triples(client, 1);
   check_triples(client, 5'000'001);
+}
+
+/// A node and its client, which sends an array there and back.
+struct round_trips : gpu_nodes {
+  static constexpr std::size_t count = std::size_t{4} << 20U;
+  static constexpr std::size_t size_bytes = count * sizeof(int);
+
+  explicit round_trips(const std::string& shared_memory) {
+    environment = {"GPUBRIDGE_STAND_IN_HOST_COUNTS=" + (folder.path() / "counts").string(),
+                   "GPUBRIDGE_SHARED_MEMORY=" + shared_memory};
+    start_plain(1);
+    client = connect();
+  }
+
+  bool is_stand_in() const { return client->device().info().model == stand_in::model; }
+
+  stand_in::host_counts counts() const {
+    stand_in::host_counts found;
+    std::ifstream(folder.path() / "counts").read(reinterpret_cast<char*>(&found), sizeof found);
+    return found;
+  }
+
+  /// Checks the answer. True if the stand-in saw no staging, and on a real GPU.
+  bool goes_directly() {
+    const auto commands = client->device().queue();
+    const auto values = commands.allocate<int>(count);
+    const auto sent = must(pinned_array<int>::allocate(count));
+    const auto back = must(pinned_array<int>::allocate(count));
+    std::iota(sent.begin(), sent.end(), ++trips);
+    const auto before = counts();
+    commands.write(values, sent);
+    must(back.read_from(commands, values).get());
+    REQUIRE(std::ranges::equal(sent, back));
+    const auto after = counts();
+    return !is_stand_in() || (after.up.registered - before.up.registered == size_bytes &&
+                              after.down.registered - before.down.registered == size_bytes &&
+                              after.up.allocated == before.up.allocated &&
+                              after.down.allocated == before.down.allocated);
+  }
+
+  /// The first ones give the node the time to pin.
+  void check_direct() {
+    for (int trip = 0; trip < 5; ++trip) {
+      goes_directly();
+    }
+    CHECK(eventually([&] { return goes_directly(); }));
+  }
+
+  std::optional<cluster> client;
+  int trips = 0;
+};
+
+TEST_CASE("a client's chunks from TCP land in pinned memory" * test_suite("pinned memory")) {
+  round_trips("off").check_direct();
+}
+
+TEST_CASE("a client's shared memory is pinned while it is in use" * test_suite("pinned memory")) {
+  round_trips test("on");
+  test.check_direct();
+  // Time for the node to unpin the region, and for this process to trim it.
+  const auto busy_bytes = test.counts().registered_bytes;
+  if (test.is_stand_in()) {
+    CHECK(eventually([&] { return test.counts().registered_bytes + (8U << 20U) <= busy_bytes; }));
+  }
+  std::this_thread::sleep_for(test.is_stand_in() ? 3s : 8s);
+  test.check_direct();
 }
 
 TEST_CASE_FIXTURE(gpu_nodes, "three nodes all-reduce their buffers" * test_suite("collective")) {

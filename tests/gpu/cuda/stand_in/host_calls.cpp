@@ -1,6 +1,14 @@
 // Pinned memory, and copies between the host and a device.
 
+#include <cstdlib>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/unique_fd.hpp"
 #include "tests/gpu/cuda/stand_in/memory.hpp"
+#include "tests/gpu/cuda/stand_in_copies.hpp"
 
 using namespace gpubridge;
 using namespace gpubridge::test::stand_in;
@@ -11,7 +19,43 @@ struct pinned_range {
   std::span<const std::byte> range;
   /// Null for one that was registered.
   std::unique_ptr<std::byte[]> storage;
+  bool is_portable = false;
+  CUcontext context = current_context();
 };
+
+host_counts& counts() {
+  static auto* const kept = [] {
+    const char* const path = std::getenv("GPUBRIDGE_STAND_IN_HOST_COUNTS");
+    if (path == nullptr) {
+      return new host_counts;
+    }
+    const os::unique_fd file(::open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+    void* const mapped = ::ftruncate(file.get(), sizeof(host_counts)) == 0
+                             ? ::mmap(nullptr, sizeof(host_counts), PROT_READ | PROT_WRITE,
+                                      MAP_SHARED, file.get(), 0)
+                             : MAP_FAILED;
+    if (mapped == MAP_FAILED) {
+      undefined_behaviour("the file of GPUBRIDGE_STAND_IN_HOST_COUNTS cannot be mapped");
+    }
+    return static_cast<host_counts*>(mapped);
+  }();
+  return *kept;
+}
+
+bool is_mapped(std::span<const std::byte> range) {
+  const auto excess = reinterpret_cast<std::uintptr_t>(range.data()) % ::getpagesize();
+  return ::msync(const_cast<std::byte*>(range.data() - excess), range.size() + excess, MS_ASYNC) ==
+         0;
+}
+
+void check_intact(const pinned_range& held) {
+  if (held.context->retained == 0) {
+    undefined_behaviour("pinned memory is used after its context was released");
+  }
+  if (!held.storage && !is_mapped(held.range)) {
+    undefined_behaviour("registered memory was unmapped");
+  }
+}
 
 std::map<const std::byte*, std::shared_ptr<pinned_range>>& pinned() {
   static auto* const all = new std::map<const std::byte*, std::shared_ptr<pinned_range>>;
@@ -34,6 +78,18 @@ bool is_partly_pinned(std::span<const std::byte> range) {
                    range.data() + range.size() > owner->range.data() + owner->range.size());
 }
 
+/// Counts a copy. Null if the current context does not have that memory pinned.
+std::shared_ptr<pinned_range> start_copy(std::span<const std::byte> host, copied_bytes& counted) {
+  auto owner = pinned_owner(host);
+  if (!owner || (!owner->is_portable && owner->context != current_context())) {
+    counted.pageable += host.size();
+    return nullptr;
+  }
+  check_intact(*owner);
+  (owner->storage ? counted.allocated : counted.registered) += host.size();
+  return owner;
+}
+
 /// Both ways to unpin may wait for the device, so here they always do.
 CUresult unpin(machine_lock& lock, void* address, bool is_allocated, CUresult if_unknown) {
   if (const CUresult status = await(lock, [] { return state().tasks_in_flight == 0; });
@@ -44,6 +100,8 @@ CUresult unpin(machine_lock& lock, void* address, bool is_allocated, CUresult if
   if (found == pinned().end() || (found->second->storage != nullptr) != is_allocated) {
     return if_unknown;
   }
+  check_intact(*found->second);
+  counts().registered_bytes -= is_allocated ? 0 : found->second->range.size();
   pinned().erase(found);
   return CUDA_SUCCESS;
 }
@@ -65,14 +123,19 @@ std::size_t gpubridge::test::stand_in::pinned_ranges() {
   return pinned().size();
 }
 
+void stand_in_host_counts(host_counts* copy) {
+  const std::lock_guard lock(state().mutex);
+  *copy = counts();
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
 
-CUresult cuMemHostAlloc(void** address, std::size_t size_bytes, unsigned /*flags*/) {
+CUresult cuMemHostAlloc(void** address, std::size_t size_bytes, unsigned flags) {
   return call(needs::context, [&](machine_lock&) {
     auto storage = std::make_unique<std::byte[]>(size_bytes);
     const std::span range(storage.get(), size_bytes);
-    pinned()[range.data()] =
-        std::make_shared<pinned_range>(pinned_range{range, std::move(storage)});
+    pinned()[range.data()] = std::make_shared<pinned_range>(
+        pinned_range{range, std::move(storage), (flags & CU_MEMHOSTALLOC_PORTABLE) != 0});
     *address = range.data();
     return CUDA_SUCCESS;
   });
@@ -84,16 +147,18 @@ CUresult cuMemFreeHost(void* address) {
   });
 }
 
-CUresult cuMemHostRegister(void* address, std::size_t size_bytes, unsigned /*flags*/) {
+CUresult cuMemHostRegister(void* address, std::size_t size_bytes, unsigned flags) {
   return call(needs::context, [&](machine_lock&) {
     const std::span range(static_cast<const std::byte*>(address), size_bytes);
-    if (range.empty()) {
+    if (range.empty() || !is_mapped(range)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     if (pinned_owner(range)) {
       return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
-    pinned()[range.data()] = std::make_shared<pinned_range>(pinned_range{range, nullptr});
+    pinned()[range.data()] = std::make_shared<pinned_range>(
+        pinned_range{range, nullptr, (flags & CU_MEMHOSTREGISTER_PORTABLE) != 0});
+    counts().registered_bytes += size_bytes;
     return CUDA_SUCCESS;
   });
 }
@@ -115,9 +180,13 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr address, const void* host, std::size_t si
     if (is_partly_pinned(from)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    const auto owner = pinned_owner(from);
+    const auto owner = start_copy(from, counts().up);
+    const char* const mode = std::getenv("GPUBRIDGE_STAND_IN_REGISTERED");
+    const bool is_stale =
+        owner && !owner->storage && mode != nullptr && std::string_view(mode) == "stale";
+    const auto data = is_stale ? shared_bytes(bytes(size_bytes)) : shared_bytes(owner, from);
     return transfer(lock, stream, owner != nullptr,
-                    [=] { return gpu::write_operation{to->memory(), to->offset, {owner, from}}; });
+                    [=] { return gpu::write_operation{to->memory(), to->offset, data}; });
   });
 }
 
@@ -132,7 +201,7 @@ CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr address, std::size_t size_byt
     if (is_partly_pinned(to)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    const auto owner = pinned_owner(to);
+    const auto owner = start_copy(to, counts().down);
     return transfer(lock, stream, owner != nullptr,
                     [=] { return gpu::read_operation{from->memory(), from->offset, to, owner}; });
   });
