@@ -433,7 +433,8 @@ TEST_CASE("two GPUs share one registration, which outlasts the GPU that made it"
   }
   const listed host(mib);
   rig first(open_first);
-  rig second([](gpu::loss_handler on_loss) { return gpu::cuda::open_device(1, on_loss); });
+  rig second(
+      [](gpu::loss_handler on_loss) { return gpu::cuda::open_device(1, std::move(on_loss)); });
   REQUIRE(gets_pinned(first, host.use));
   REQUIRE(gets_pinned(second, host.use));
   // Each has also tried a pattern.

@@ -29,4 +29,4 @@ struct host_counts {
 
 } // namespace gpubridge::test::stand_in
 
-extern "C" void stand_in_host_counts(gpubridge::test::stand_in::host_counts* counts);
+extern "C" void stand_in_host_counts(gpubridge::test::stand_in::host_counts* copy);
