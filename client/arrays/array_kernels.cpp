@@ -1,6 +1,7 @@
 #include "client/arrays/array_kernels.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include <fmt/core.h>
 
@@ -15,6 +16,36 @@ std::string_view array_kernels_text();
 namespace {
 
 using detail::element;
+
+// As in array_kernels.cu.
+constexpr std::uint32_t warp_lanes = 32;
+constexpr std::uint32_t block_threads = 256;
+constexpr std::uint32_t fold_threads = 128;
+constexpr std::size_t max_staged_bytes = 64;
+constexpr std::size_t max_slice_bytes = 240;
+constexpr std::size_t element_run = 30;
+constexpr std::size_t result_run = 8;
+constexpr std::uint64_t moments_span = 8192;
+
+/// At least one block.
+launch_shape blocks_for(std::uint64_t count, std::uint32_t threads, std::uint64_t per_thread) {
+  const auto per_block = threads * per_thread;
+  const auto blocks = std::max<std::uint64_t>((count + per_block - 1) / per_block, 1);
+  return {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {threads}};
+}
+
+launch_shape fold_shape(std::size_t least_run, std::size_t element_bytes, std::uint64_t count) {
+  const auto group_bytes = std::lcm<std::size_t>(element_bytes, 16);
+  if (element_bytes > max_staged_bytes || group_bytes > max_slice_bytes) {
+    return blocks_for(count, fold_threads, least_run);
+  }
+  const auto slice = (((max_slice_bytes / group_bytes) - 1) | 1U) * group_bytes / element_bytes;
+  return blocks_for(count, fold_threads, (least_run + slice - 1) / slice * slice);
+}
+
+std::size_t pack_length(std::size_t element_bytes) {
+  return 16 % element_bytes == 0 ? 16 / element_bytes : 1;
+}
 
 std::string_view stored_name(const element& type) {
   return type.name != nullptr ? type.name : stored_type(type.type);
@@ -57,6 +88,9 @@ std::string map_text(const std::string& expression) {
          function_text("map", "const decltype(gpubridge::seen({})) x", expression);
 }
 
+constexpr const char* mapping = "[](const in& each) { return gpubridge_map(seen(each)); }";
+constexpr const char* keeping = "[](const out& each) { return each; }";
+
 std::string entry_text(std::string_view signature, std::string_view body) {
   return fmt::format(
       "namespace gpubridge::entries {{ extern \"C\" __global__ void {} {{ {} }} }}\n", signature,
@@ -78,41 +112,52 @@ kernel_family::kernel_family(const cluster& owner, std::string own_text)
 
 any_kernel kernel_family::operator[](const std::string& entry) const {
   return any_kernel(
-      {owner_->library_kernel(
-           entry + text_, entry,
-           [this] { return library_source(std::string(array_kernels_text()) + text_); }),
-       nullptr});
+      {owner_->library_kernel(entry + text_, entry, [this] { return code(); }), nullptr});
 }
 
-any_kernel map_kernel(const cluster& owner, const element& in, const element& out,
-                      const std::string& function) {
-  return kernel_family(
-      owner,
-      types_text(in, out) + map_text(function) +
-          entry_text(
-              "map_elements(void* __restrict__ to, u64 count, const void* __restrict__ from)",
-              "if (const u64 i = thread_index(); i < count) ((out*)to)[i] = "
-              "gpubridge_map(seen(((const in*)from)[i]));"))["map_elements"];
+source kernel_family::code() const {
+  return library_source(std::string(array_kernels_text()) + text_);
+}
+
+kernel_family map_kernels(const cluster& owner, const element& in, const element& out,
+                          const std::string& function) {
+  return {owner,
+          types_text(in, out) + map_text(function) +
+              entry_text(
+                  "map_elements(void* __restrict__ to, u64 count, const void* __restrict__ from)",
+                  fmt::format("map_packs((const in*)from, count, (out*)to, {});", mapping))};
 }
 
 kernel_family fold_kernels(const cluster& owner, const element& in, const element& out,
                            const std::string& combine, const std::string& map) {
-  const auto entry = [](const char* name, const char* stored, const char* mapped) {
+  const auto entry = [](const char* name, const char* run, const char* stored, const char* mapped) {
     return entry_text(
         fmt::format("{}(const void* data, u64 count, const void* identity, void* to)", name),
-        fmt::format("fold_blocks((const {0}*)data, count, *(const out*)identity, (out*)to, "
-                    "[](const {0}& each) {{ return {1}; }},"
+        fmt::format("fold_blocks<{}>((const {}*)data, count, *(const out*)identity, (out*)to, {},"
                     " [](const out& a, const out& b) {{ return gpubridge_combine(value_of(a), "
                     "value_of(b)); }});",
-                    stored, mapped));
+                    run, stored, mapped));
   };
   return {owner, types_text(in, out) + map_text(map) +
                      function_text(
                          "combine",
                          "const decltype(gpubridge::value_of(gpubridge::out{})) a, decltype(a) b",
                          combine) +
-                     entry("fold_elements", "in", "gpubridge_map(seen(each))") +
-                     entry("fold_results", "out", "each")};
+                     entry("fold_elements", "element_run", "in", mapping) +
+                     entry("fold_results", "result_run", "out", keeping)};
+}
+
+kernel_family variance_kernels(const cluster& owner, const element& in, const std::string& map) {
+  return {owner,
+          types_text(in, {dtype::opaque, sizeof(moments), "gpubridge::moments"}) +
+              map_text("gpubridge::moments_of(" + map + "\n)") +
+              entry_text("moments_of_elements(const void* data, u64 count, void* to)",
+                         fmt::format("moments_of_blocks((const in*)data, count, (out*)to, {});",
+                                     mapping)) +
+              entry_text("merge_moments(const void* data, u64 count, void* to)",
+                         fmt::format("fold_blocks<result_run>((const out*)data, count, out{{}}, "
+                                     "(out*)to, {}, merging{{}});",
+                                     keeping))};
 }
 
 kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums) {
@@ -120,29 +165,28 @@ kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums) {
   auto text = types_text({in}, {sums == dtype::i64 ? dtype::u64 : sums});
   if (!is_floating(part_of(in))) {
     text += entry_text(
-        "find_overflow(const void* data, const void* sums, u64 count, void* found)",
-        "gpubridge::find_overflow((const in*)data, (const u64*)sums, count, (u64*)found);");
+        "find_overflow(const void* sums, u64 count, u64 start, void* found)",
+        fmt::format("gpubridge::find_overflow<{0}>((const {0}*)sums, count, start, (u64*)found);",
+                    stored_type(sums)));
   }
   for (const auto& [name, stored] : {std::pair("elements", "in"), std::pair("sums", "out")}) {
     text += entry_text(fmt::format("sum_{}(const void* data, u64 count, void* sums)", name),
-                       fmt::format("sum_runs((const {}*)data, count, (out*)sums);", stored));
+                       fmt::format("sum_spans((const {}*)data, count, (out*)sums);", stored));
     text += entry_text(
         fmt::format("scan_{}(const void* data, u64 count, const void* ends, out start, void* to)",
                     name),
-        fmt::format("scan_runs((const {}*)data, count, (const out*)ends, start, (out*)to);",
+        fmt::format("scan_spans((const {}*)data, count, (const out*)ends, start, (out*)to);",
                     stored));
   }
   return {owner, std::move(text)};
 }
 
-any_kernel histogram_kernel(const cluster& owner, dtype in) {
-  return kernel_family(
-      owner,
-      types_text({in}) +
-          entry_text(
-              "count_bins(const void* data, u64 count, void* counts, u64 bins, double low, double "
-              "high)",
-              "histogram((const in*)data, count, (u64*)counts, bins, low, high);"))["count_bins"];
+kernel_family histogram_kernels(const cluster& owner, dtype in) {
+  return {owner,
+          types_text({in}) +
+              entry_text("count_bins(const void* data, u64 count, void* counts, u64 bins, double "
+                         "low, double high)",
+                         "histogram((const in*)data, count, (u64*)counts, bins, low, high);")};
 }
 
 kernel_family selection_kernels(const cluster& owner, dtype in) {
@@ -158,12 +202,31 @@ kernel_family selection_kernels(const cluster& owner, dtype in) {
                      "(ranked_element*)to);")};
 }
 
+launch_shape map_shape(std::size_t in_bytes, std::size_t out_bytes, std::uint64_t count) {
+  return blocks_for(count, block_threads, std::min(pack_length(in_bytes), pack_length(out_bytes)));
+}
+
+launch_shape fold_elements_shape(std::size_t element_bytes, std::uint64_t count) {
+  return fold_shape(element_run, element_bytes, count);
+}
+
+launch_shape fold_results_shape(std::size_t result_bytes, std::uint64_t count) {
+  return fold_shape(result_run, result_bytes, count);
+}
+
+launch_shape moments_shape(std::uint64_t count) {
+  return blocks_for(count, block_threads, moments_span / warp_lanes);
+}
+
+launch_shape scan_shape(std::uint64_t count) {
+  return blocks_for(count, block_threads, scan_span / warp_lanes);
+}
+
 launch_shape counting_shape(const queue& on, std::uint64_t count) {
-  constexpr std::uint32_t threads = 256;
   const std::uint64_t enough = std::uint64_t{8} * std::max(on.device().info().compute_units, 1U);
   // A block's own counts have 32 bits.
-  const auto blocks = std::max(std::min((count / threads) + 1, enough), (count >> 31U) + 1);
-  return {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {threads}};
+  const auto blocks = std::max(std::min((count / block_threads) + 1, enough), (count >> 31U) + 1);
+  return {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {block_threads}};
 }
 
 } // namespace gpubridge::client

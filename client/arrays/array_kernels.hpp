@@ -8,8 +8,16 @@
 
 namespace gpubridge::client {
 
-inline constexpr std::uint32_t fold_threads = 128;
-inline constexpr std::uint64_t run_length = 32;
+/// The elements of a scan that have one sum.
+inline constexpr std::uint64_t scan_span = 2048;
+
+/// The counterpart of `moments` in array_kernels.cu.
+struct moments {
+  double count = 0;
+  double origin = 0;
+  double mean = 0;
+  double squares = 0;
+};
 
 /// Fails for a struct that device code cannot know.
 result<void> check_known(const detail::element& type);
@@ -20,26 +28,38 @@ public:
   kernel_family(const cluster& owner, std::string own_text);
 
   any_kernel operator[](const std::string& entry) const;
+  source code() const;
 
 private:
   std::shared_ptr<cluster_state> owner_;
   std::string text_;
 };
 
-/// `(out, count, in)`
-any_kernel map_kernel(const cluster& owner, const detail::element& in, const detail::element& out,
-                      const std::string& function);
+/// "map_elements", `(out, count, in)`.
+kernel_family map_kernels(const cluster& owner, const detail::element& in,
+                          const detail::element& out, const std::string& function);
 /// "fold_elements" and "fold_results", each `(data, count, identity, out)`.
 kernel_family fold_kernels(const cluster& owner, const detail::element& in,
                            const detail::element& out, const std::string& combine,
                            const std::string& map);
-/// "sum_elements" and "sum_sums" as `sum_runs`; "scan_elements" and "scan_sums" as `scan_runs`;
+/// "moments_of_elements" and "merge_moments", each `(data, count, out)`.
+kernel_family variance_kernels(const cluster& owner, const detail::element& in,
+                               const std::string& map);
+/// "sum_elements" and "sum_sums" as `sum_spans`; "scan_elements" and "scan_sums" as `scan_spans`;
 /// and for integers "find_overflow".
 kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums);
-any_kernel histogram_kernel(const cluster& owner, dtype in);
+/// "count_bins".
+kernel_family histogram_kernels(const cluster& owner, dtype in);
 /// "count_digits", "pick_digit" and "collect".
 kernel_family selection_kernels(const cluster& owner, dtype in);
 
+// The launches for `count` elements. A block of a fold or of moments gives one result.
+launch_shape map_shape(std::size_t in_bytes, std::size_t out_bytes, std::uint64_t count);
+launch_shape fold_elements_shape(std::size_t element_bytes, std::uint64_t count);
+/// Also for "merge_moments".
+launch_shape fold_results_shape(std::size_t result_bytes, std::uint64_t count);
+launch_shape moments_shape(std::uint64_t count);
+launch_shape scan_shape(std::uint64_t count);
 /// Few enough blocks that adding up their counts costs little.
 launch_shape counting_shape(const queue& on, std::uint64_t count);
 

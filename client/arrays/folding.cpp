@@ -1,8 +1,9 @@
-// Folds, and the prefix sums that build on the same runs of elements.
+// Folds, variances and prefix sums.
 
 #include <algorithm>
 #include <complex>
 #include <functional>
+#include <optional>
 
 #include <fmt/core.h>
 
@@ -19,7 +20,8 @@ namespace {
 
 using client::handle_access;
 using client::kernel_family;
-using client::run_length;
+using client::moments;
+using client::scan_span;
 using client::shard_results;
 using client::shard_view;
 
@@ -35,19 +37,61 @@ std::vector<future<bytes>> alone(future<bytes> download) {
   return all;
 }
 
-future<bytes> fold_buffer(const kernel_family& kernels, const char* entry, const queue& on,
-                          any_buffer data, std::uint64_t count, const bytes& identity) {
+/// `data` has the array's elements, or with no `element_bytes` results.
+future<bytes> fold_buffer(const kernel_family& kernels, const queue& on, any_buffer data,
+                          std::optional<std::size_t> element_bytes, const bytes& identity) {
   const auto neutral = on.upload(identity);
-  do {
-    const auto blocks = groups_of(count, client::fold_threads * run_length);
-    const auto results = on.allocate<std::byte>(blocks * identity.size());
-    on.launch_with(kernels[std::exchange(entry, "fold_results")],
-                   {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {client::fold_threads}},
-                   std::array<argument, 4>{data, count, neutral, results});
+  const auto fold = [&](const char* entry, std::size_t each_bytes, auto shape_for) {
+    const std::uint64_t count = data.size_bytes() / each_bytes;
+    const launch_shape shape = shape_for(each_bytes, count);
+    const auto results = on.allocate<std::byte>(shape.grid.x * identity.size());
+    on.launch_with(kernels[entry], shape, std::array<argument, 4>{data, count, neutral, results});
     data = results;
-    count = blocks;
-  } while (count > 1);
+  };
+  if (element_bytes) {
+    fold("fold_elements", *element_bytes, client::fold_elements_shape);
+  }
+  while (data.size_bytes() > identity.size()) {
+    fold("fold_results", identity.size(), client::fold_results_shape);
+  }
   return on.download(buffer<std::byte>(data));
+}
+
+future<bytes> moments_of(const kernel_family& kernels, const queue& on, any_buffer data,
+                         std::uint64_t count) {
+  const auto summarise = [&](const char* entry, const launch_shape& shape) {
+    const auto results = on.allocate<std::byte>(shape.grid.x * sizeof(moments));
+    on.launch_with(kernels[entry], shape, std::array<argument, 3>{data, count, results});
+    data = results;
+    count = shape.grid.x;
+  };
+  summarise("moments_of_elements", client::moments_shape(count));
+  while (count > 1) {
+    summarise("merge_moments", client::fold_results_shape(sizeof(moments), count));
+  }
+  return on.download(buffer<std::byte>(data));
+}
+
+/// As `merging` of array_kernels.cu, for two that are not empty.
+moments merged(const moments& a, const moments& b) {
+  const double count = a.count + b.count;
+  const double gap = (b.origin - a.origin) + (b.mean - a.mean);
+  const double share = b.count / count;
+  return {count, a.origin, a.mean + (gap * share),
+          a.squares + b.squares + (gap * gap * a.count * share)};
+}
+
+/// Each shard has given the moments of each part of its numbers.
+double variance_of(const shard_results& shards) {
+  double total = 0;
+  for (std::size_t part = 0; part < shards.front().size(); ++part) {
+    auto whole = detail::values_in<moments>(shards.front()[part]).front();
+    for (const auto& each : std::span(shards).subspan(1)) {
+      whole = merged(whole, detail::values_in<moments>(each[part]).front());
+    }
+    total += whole.squares / whole.count;
+  }
+  return total;
 }
 
 dtype sum_type_of(dtype element) {
@@ -59,33 +103,36 @@ dtype sum_type_of(dtype element) {
 
 /// The steps of a prefix sum on one device.
 struct scanner {
-  any_buffer sum_runs(const std::string& of, const queue& on, const any_buffer& data,
-                      std::uint64_t count) const {
-    auto sums = on.allocate(sum_type, groups_of(count, run_length));
-    on.launch_with(kernels["sum_" + of], over(groups_of(count, run_length)),
+  any_buffer sum_spans(const std::string& of, const queue& on, const any_buffer& data,
+                       std::uint64_t count) const {
+    auto sums = on.allocate(sum_type, groups_of(count, scan_span));
+    on.launch_with(kernels["sum_" + of], client::scan_shape(count),
                    std::array<argument, 3>{data, count, sums});
     return sums;
   }
 
   future<bytes> total(const queue& on, const any_buffer& data, std::uint64_t count) const {
-    auto sums = sum_runs("elements", on, data, count);
+    auto sums = sum_spans("elements", on, data, count);
     while (sums.size_bytes() > size_of(sum_type)) {
-      sums = sum_runs("sums", on, sums, sums.size_bytes() / size_of(sum_type));
+      sums = sum_spans("sums", on, sums, sums.size_bytes() / size_of(sum_type));
     }
     return on.download(buffer<std::byte>(sums));
   }
 
   void scan(const std::string& of, const queue& on, const any_buffer& data, std::uint64_t count,
             const bytes& start, const any_buffer& into) const {
-    const auto runs = groups_of(count, run_length);
+    const auto spans = groups_of(count, scan_span);
     auto ends = into;
-    if (runs > 1) {
-      ends = sum_runs(of, on, data, count);
-      scan("sums", on, ends, runs, start, ends);
+    if (spans > 1) {
+      ends = sum_spans(of, on, data, count);
+      scan("sums", on, ends, spans, start, ends);
     }
-    const argument first(sum_type == dtype::i64 ? dtype::u64 : sum_type, start);
-    on.launch_with(kernels["scan_" + of], over(runs),
-                   std::array<argument, 5>{data, count, ends, first, into});
+    on.launch_with(kernels["scan_" + of], client::scan_shape(count),
+                   std::array<argument, 5>{data, count, ends, as_argument(start), into});
+  }
+
+  argument as_argument(const bytes& sum) const {
+    return {sum_type == dtype::i64 ? dtype::u64 : sum_type, sum};
   }
 
   kernel_family kernels;
@@ -114,25 +161,35 @@ std::vector<bytes> starts_of(const shard_results& totals, dtype sum_type) {
 
 using shared_array = std::shared_ptr<client::array_state>;
 
-/// Gives `sums`, unless one of them has wrapped.
-future<shared_array> if_all_fit(const scanner& steps, const shared_array& elements,
-                                const shared_array& sums) {
+/// The scan of `elements`, once it is made and none of its sums has wrapped. `starts` has the sum
+/// before each shard.
+future<shared_array> scan_from(const scanner& steps, const shared_array& elements,
+                               const std::vector<bytes>& starts) {
   const auto type = elements->shape.element.type;
   const auto length = elements->shape.row_length;
+  auto sums = client::array_state::create(
+      elements->owner, elements->layout, {{steps.sum_type, size_of(steps.sum_type)}, length},
+      {elements},
+      [=](const shard_view& view, const any_buffer& into) {
+        steps.scan("elements", view.commands, view.buffers[0], view.place.rows * length,
+                   starts[view.index], into);
+      },
+      true);
   const bool are_few_and_narrow =
       size_of(type) <= 4 && elements->layout->rows() * length >> 32U == 0;
   if (is_floating(part_of(type)) || are_few_and_narrow) {
-    return future<shared_array>(sums);
+    return any_sharded({sums, nullptr}).ready().transform([sums] { return sums; });
   }
-  const auto search = [steps, length](const shard_view& view) {
+  const auto search = [=](const shard_view& view) {
     const std::uint64_t count = view.place.rows * length;
     const auto found = view.commands.allocate<std::uint64_t>(1);
-    view.commands.launch_with(
-        steps.kernels["find_overflow"], over(count),
-        std::array<argument, 4>{view.buffers[0], view.buffers[1], count, found});
+    view.commands.launch_with(steps.kernels["find_overflow"], over(count),
+                              std::array<argument, 4>{view.buffers[0], count,
+                                                      steps.as_argument(starts[view.index]),
+                                                      found});
     return alone(view.commands.download(buffer<std::byte>(found)));
   };
-  return client::on_shards({{elements}, {sums}}, search)
+  return client::on_shards({{sums}}, search)
       .transform([sums](const shard_results& found) -> result<shared_array> {
         if (std::ranges::all_of(found, [](const auto& each) { return each[0] == bytes(8); })) {
           return sums;
@@ -141,6 +198,25 @@ future<shared_array> if_all_fit(const scanner& steps, const shared_array& elemen
                     fmt::format("a sum of the scan does not fit {}; map to double for rounded ones",
                                 to_string(sums->shape.element.type)));
       });
+}
+
+/// The shards' totals come to the client, which needs them to make a lost shard again by itself.
+future<shared_array> scan_across_shards(const scanner& steps, const shared_array& elements) {
+  // The sums are made from this, which no write can change meanwhile.
+  const auto copy = client::array_state::create(
+      elements->owner, elements->layout, elements->shape, {elements},
+      [](const shard_view& view, const any_buffer& into) {
+        view.commands.copy(view.buffers[0], into);
+      },
+      true);
+  auto totals = client::on_shards(
+      {{copy}}, [steps, length = elements->shape.row_length](const shard_view& view) {
+        return alone(steps.total(view.commands, view.buffers[0], view.place.rows * length));
+      });
+  return client::followed_by(std::move(totals), handle_access::state(copy->owner)->timeout(),
+                             [steps, copy](const shard_results& found) {
+                               return scan_from(steps, copy, starts_of(found, steps.sum_type));
+                             });
 }
 
 } // namespace
@@ -161,9 +237,9 @@ future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
   }
   const auto kernels = client::fold_kernels(array.owner, array.shape.element, result, combine, map);
   auto shards = client::on_shards(
-      {{state()}}, [kernels, identity, length = row_length()](const shard_view& view) {
-        return alone(fold_buffer(kernels, "fold_elements", view.commands, view.buffers[0],
-                                 view.place.rows * length, identity));
+      {{state()}},
+      [kernels, identity, each_bytes = array.shape.element.size_bytes](const shard_view& view) {
+        return alone(fold_buffer(kernels, view.commands, view.buffers[0], each_bytes, identity));
       });
   // Only a device can run `combine`.
   auto whole = client::followed_by(
@@ -176,33 +252,36 @@ future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
         if (found.size() == 1) {
           return future<bytes>(std::move(joined));
         }
-        return client::job_balancer::open(owner, {})->submit(
-            {[=, count = found.size()](client::job_slot& free) {
-              return fold_buffer(kernels, "fold_results", free.commands,
-                                 free.commands.upload(joined), count, identity);
-            }});
+        return client::job_balancer::open(owner, {})->submit({[=](client::job_slot& free) {
+          return fold_buffer(kernels, free.commands, free.commands.upload(joined), std::nullopt,
+                             identity);
+        }});
       });
   return handle_access::anchored(std::move(whole), keep());
 }
 
 future<double> any_sharded::variance(const expression<double>& map) const {
-  using moments = std::array<double, 4>;
-  constexpr detail::element summary{dtype::opaque, sizeof(moments), "gpubridge::moments"};
-  std::vector<future<bytes>> parts;
+  const auto& array = *state();
+  if (const auto sound = client::check_known(array.shape.element); !sound) {
+    return future<double>(fail(sound.error()));
+  }
+  std::vector<kernel_family> parts;
   const bool has_two_parts = is_complex(type()) && map.text == "x";
   for (const auto& part :
        has_two_parts ? std::vector<std::string>{"x.real()", "x.imag()"} : std::vector{map.text}) {
-    parts.push_back(fold_elements(summary, bytes(sizeof(moments)), "gpubridge::merge(a, b)",
-                                  "gpubridge::moments_of(" + part + "\n)"));
+    parts.push_back(client::variance_kernels(array.owner, array.shape.element, part));
   }
-  return when_all(std::move(parts)).transform([](const std::vector<bytes>& found) {
-    double total = 0;
-    for (const auto& raw : found) {
-      const auto [count, origin, average, squares] = detail::values_in<moments>(raw).front();
-      total += squares / count;
-    }
-    return total;
-  });
+  auto shards =
+      client::on_shards({{state()}}, [parts, length = row_length()](const shard_view& view) {
+        std::vector<future<bytes>> found;
+        found.reserve(parts.size());
+        for (const auto& kernels : parts) {
+          found.push_back(
+              moments_of(kernels, view.commands, view.buffers[0], view.place.rows * length));
+        }
+        return found;
+      });
+  return handle_access::anchored(std::move(shards), keep()).transform(variance_of);
 }
 
 future<any_sharded> any_sharded::scan_elements() const {
@@ -211,30 +290,9 @@ future<any_sharded> any_sharded::scan_elements() const {
     return future<any_sharded>(fail(sound.error()));
   }
   const auto sum_type = sum_type_of(type());
-  const client::array_shape shape{{sum_type, size_of(sum_type)}, row_length()};
   const scanner steps{client::scan_kernels(array.owner, type(), sum_type), sum_type};
-  // The sums are made from this, which no later write can change.
-  const auto copy = client::array_state::create(
-      array.owner, array.layout, array.shape, {state()},
-      [](const shard_view& view, const any_buffer& into) {
-        view.commands.copy(view.buffers[0], into);
-      },
-      true);
-  auto totals = client::on_shards({{copy}}, [steps, shape](const shard_view& view) {
-    return alone(steps.total(view.commands, view.buffers[0], view.place.rows * shape.row_length));
-  });
-  auto sums = client::followed_by(
-      std::move(totals), handle_access::state(array.owner)->timeout(),
-      [=](const shard_results& found) {
-        const auto fill = [=, starts = starts_of(found, sum_type)](const shard_view& view,
-                                                                   const any_buffer& into) {
-          steps.scan("elements", view.commands, view.buffers[0], view.place.rows * shape.row_length,
-                     starts[view.index], into);
-        };
-        return if_all_fit(
-            steps, copy,
-            client::array_state::create(copy->owner, copy->layout, shape, {copy}, fill, true));
-      });
+  auto sums = array.layout->size() == 1 ? scan_from(steps, state(), {bytes(size_of(sum_type))})
+                                        : scan_across_shards(steps, state());
   return handle_access::anchored(std::move(sums), keep())
       .transform([alive = std::weak_ptr(keep())](const shared_array& made) {
         return any_sharded({made, alive.lock()});

@@ -231,13 +231,15 @@ any_sharded any_sharded::map_elements(detail::element result, const std::string&
       client::check_known(from.shape.element)
           .and_then([&] { return client::check_known(result); })
           .map([&] {
-            const auto fill =
-                [kernel = client::map_kernel(from.owner, from.shape.element, result, function),
-                 length = shape.row_length](const shard_view& view, const any_buffer& into) {
-                  const std::uint64_t count = view.place.rows * length;
-                  view.commands.launch_with(kernel, over(count),
-                                            std::array<argument, 3>{into, count, view.buffers[0]});
-                };
+            const auto fill = [kernel = client::map_kernels(from.owner, from.shape.element, result,
+                                                            function)["map_elements"],
+                               from_bytes = from.shape.element.size_bytes,
+                               shape](const shard_view& view, const any_buffer& into) {
+              const std::uint64_t count = view.place.rows * shape.row_length;
+              view.commands.launch_with(
+                  kernel, client::map_shape(from_bytes, shape.element.size_bytes, count),
+                  std::array<argument, 3>{into, count, view.buffers[0]});
+            };
             return array_state::create(from.owner, from.layout, shape, {state()}, fill, true);
           });
   return any_sharded({or_failed(std::move(made), from.owner, shape, rows()), keep()});

@@ -79,9 +79,9 @@ future<std::vector<std::uint64_t>> any_sharded::histogram(std::size_t bins, doub
   if (!sound) {
     return future<counts>(fail(sound.error()));
   }
-  auto shards =
-      client::on_shards({{state()}}, [=, kernel = client::histogram_kernel(state()->owner, type()),
-                                      length = row_length()](const shard_view& view) {
+  auto shards = client::on_shards(
+      {{state()}}, [=, kernel = client::histogram_kernels(state()->owner, type())["count_bins"],
+                    length = row_length()](const shard_view& view) {
         const std::uint64_t count = view.place.rows * length;
         const auto own = view.commands.allocate<std::uint64_t>(bins);
         view.commands.launch_with(

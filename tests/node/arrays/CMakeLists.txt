@@ -1,6 +1,9 @@
 gpubridge_add_test(array
   SOURCES collective_test.cpp loop_test.cpp numbers_test.cpp sharded_test.cpp stream_test.cpp
   LINK gpubridge_test_nodes)
+gpubridge_add_test(array_kernels
+  SOURCES access_test.cpp folding_test.cpp
+  LINK gpubridge_test_nodes)
 gpubridge_add_test(applications
   SOURCES applications_test.cpp
   LINK gpubridge_client gpubridge_test_processes
