@@ -1,9 +1,9 @@
 add_executable(bench_cuda
+  arrays.cpp
   bare_driver.cpp
   copies.cpp
   launches.cpp
   main.cpp
-  sum.cpp
   testbed.cpp)
 target_link_libraries(bench_cuda PRIVATE
   gpubridge_node gpubridge_bench_harness gpubridge_cuda gpubridge_cuda_headers ${CMAKE_DL_LIBS})

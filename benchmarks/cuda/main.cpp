@@ -15,5 +15,5 @@ int main() {
   const bench::testbed on;
   bench::compare_launches(on);
   bench::compare_copies(on);
-  return bench::compare_sums(on) ? 0 : 1;
+  return bench::compare_arrays(on) ? 0 : 1;
 }

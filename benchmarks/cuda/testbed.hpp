@@ -30,6 +30,10 @@ public:
   void report(std::string_view name, std::string_view ours, std::string_view baseline,
               timings measured, double least_share) const;
 
+  /// For the stand-in, where CUB cannot run: a row whose figure is the launches that `work` takes.
+  /// More than `most` end the program.
+  void report_launches(std::string_view name, const round& work, std::uint64_t most) const;
+
 private:
   cluster ours_;
   bool is_stand_in_;
@@ -39,7 +43,7 @@ private:
 void compare_launches(const testbed& on);
 void compare_copies(const testbed& on);
 
-/// False where a real GPU's sum has no baseline, after saying why.
-[[nodiscard]] bool compare_sums(const testbed& on);
+/// False where a real GPU's arrays have no baseline, after saying why.
+[[nodiscard]] bool compare_arrays(const testbed& on);
 
 } // namespace gpubridge::bench
