@@ -8,9 +8,18 @@ gpubridge_add_test(gpu_api
   SOURCES
     ../api/argument_test.cpp
     ../api/reduction_test.cpp
+    ../arrays/folding_test.cpp
     ../arrays/numbers_test.cpp
     ../arrays/sharded_test.cpp
   LINK gpubridge_test_nodes)
+# cuBLAS and CUB need a real driver, so this is no test of CTest's.
+add_executable(gpu_libraries_test ../libraries/gemm_test.cpp ../libraries/sort_test.cpp)
+target_link_libraries(gpu_libraries_test PRIVATE
+  gpubridge_test_support fmt::fmt gpubridge_test_nodes gpubridge_test_processes)
+target_compile_options(gpu_libraries_test PRIVATE -O0)
+if(TARGET sample_sort_plugin)
+  add_dependencies(gpu_libraries_test sample_sort_plugin)
+endif()
 if(NOT TARGET stand_in_driver)
   set_tests_properties(gpu_nodes gpu_api PROPERTIES DISABLED TRUE)
   return()
@@ -24,9 +33,12 @@ set_tests_properties(gpu_api PROPERTIES ENVIRONMENT "${stand_in};GPUBRIDGE_TEST_
 
 # A sanitizer's runtime is not for carrying.
 if(GPUBRIDGE_BUILD_BENCHMARKS AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  if(EXISTS ${GPUBRIDGE_CUDA_INCLUDE_DIR}/cublas_api.h)
+    set(stand_in_cublas $<TARGET_FILE:stand_in_cublas>)
+  endif()
   add_test(NAME gpu_check_stand_in
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_SOURCE_DIR}
                    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${GPUBRIDGE_NVRTC_LIBRARY}
-                   ${GPUBRIDGE_CUDA_INCLUDE_DIR})
+                   ${GPUBRIDGE_CUDA_INCLUDE_DIR} ${stand_in_cublas})
   set_tests_properties(gpu_check_stand_in PROPERTIES TIMEOUT 600 ENVIRONMENT ${stand_in})
 endif()

@@ -2,7 +2,7 @@
 # Packs this build as scripts/gpu-check does, and runs parts of the bundle on the stand-in driver.
 set -euo pipefail
 
-readonly source_dir=$1 built=$2 nvrtc_library=$3 cuda_include_dir=$4
+readonly source_dir=$1 built=$2 nvrtc_library=$3 cuda_include_dir=$4 stand_in_cublas=${5-}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -39,6 +39,8 @@ suites=$(grep -rhoiE 'test_suite(_begin)?\("[^"]+"' \
 while read -r suite; do
   expect out " $suite\$"
 done <<<"$suites"
+expect out "^gpu_api +folding\$"
+[[ ! -e $built/sort_plugin.so || -e gpu-check/bin/sort_plugin.so ]] || fail "the plugin stayed behind"
 
 echo "A wrong name is refused."
 run_expecting 2 fills clocks
@@ -53,7 +55,19 @@ passed_row "gpu_nodes, remote client"
 echo "The benchmarks' rows join the same table."
 run_expecting 1 benchmarks
 expect out "^\| STAND-IN, NOT A GPU: pipelined launches"
+for operation in sum variance scan map; do
+  expect out "^\| STAND-IN, NOT A GPU: $operation of 4M resident floats, launches \| right answers"
+done
 (($(grep -c '^| --- ' out) == 1)) || fail "there is a second heading"
+
+echo "The stand-in runs none of NVIDIA's libraries, but gemm takes the one that is named."
+run_expecting 1 gpu_libraries
+expect out "gpu_libraries, gemm \| needs a real driver \|  \| not run"
+expect out "gpu_libraries, sort plugin \| needs a real driver \|  \| not run"
+if [[ -n $stand_in_cublas ]]; then
+  GPUBRIDGE_CUBLAS=$stand_in_cublas run_expecting 1 gemm
+  passed_row "gpu_libraries, gemm"
+fi
 
 echo "NVRTC may come from wheels."
 wheel=site/nvidia/$([[ -e ${nvrtc_library%/*}/libnvrtc.so.13 ]] && echo cu13 || echo cuda_nvrtc)

@@ -21,8 +21,7 @@ target_compile_definitions(libraries_test PRIVATE
 
 if(TARGET sample_sort_plugin)
   add_dependencies(libraries_test sample_sort_plugin)
-  target_compile_definitions(libraries_test PRIVATE
-    SORT_PLUGIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sort_plugin.so")
+  target_sources(libraries_test PRIVATE sort_test.cpp)
 endif()
 
 if(NOT TARGET stand_in_driver)

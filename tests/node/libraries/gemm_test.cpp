@@ -121,6 +121,8 @@ void check_in_all_types(const queue& commands, const gemm_shape& shape, double a
   check_product<number>(commands, shape, alpha, beta);
 }
 
+TEST_SUITE_BEGIN("gemm");
+
 TEST_CASE("gemm multiplies in every float type, with each transposition") {
   test_nodes nodes;
   const auto commands = by_each_route(nodes).device().queue();
@@ -291,7 +293,7 @@ TEST_CASE("a missing library fails the queue, and is looked for again") {
     const scoped_variable missing(variable, empty.path() / "gone.so");
     check_error(attempt(), errc::unsupported, runs_on_gpu() ? "needs cuBLAS" : "needs OpenBLAS");
     check_error(attempt(), errc::unsupported, "gone.so: cannot open");
-    const scoped_variable other(variable, OTHER_LIBRARY);
+    const scoped_variable other(variable, "libm.so.6");
     check_error(attempt(), errc::unsupported, " lacks ");
   }
   must(attempt());

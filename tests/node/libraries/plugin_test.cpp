@@ -91,11 +91,5 @@ TEST_CASE("a GPU's process has them too") {
 }
 #endif
 
-#ifdef SORT_PLUGIN
-TEST_CASE("the sample plugin loads, and sorts on the CPU device") {
-  check_sorts(embedded_with({SORT_PLUGIN}).device());
-}
-#endif
-
 } // namespace
 } // namespace gpubridge::test
