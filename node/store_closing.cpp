@@ -1,5 +1,7 @@
 #include "node/store_closing.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
@@ -16,11 +18,28 @@ using messages::node_statistics;
 
 constexpr std::chrono::milliseconds poll_interval{50};
 
-/// From each other node with grains, but those that are lost. One that is slow counts as a node
-/// that holds its lease and has not heard yet.
-std::vector<node_statistics> survey(net::peers& view, std::chrono::milliseconds patience) {
-  std::vector<node_statistics> sheets;
-  for (const auto& member : view.members()) {
+/// The nodes that may be running grains and are not among `members`. One whose link has broken, as
+/// all do when this node restarts, has its lease and takes calls before it is listed again.
+std::size_t count_unlisted(net::store& own, const std::vector<node_info>& members,
+                           std::chrono::milliseconds patience) {
+  const auto found = transact(own, {.prefixes = {net::keys::running}}, patience);
+  return !found ? 0 : std::ranges::count_if(found->entries, [&](const auto& entry) {
+    return std::ranges::none_of(members, [&](const node_info& member) {
+      return entry.key == net::keys::running + std::to_string(member.incarnation);
+    });
+  });
+}
+
+/// From each other node with grains, but those that are lost. One that is slow or unlisted counts
+/// as a node that holds its lease and has not heard yet.
+std::vector<node_statistics> survey(net::store& own, net::peers& view,
+                                    std::chrono::milliseconds patience) {
+  const auto members = view.members();
+  std::vector<node_statistics> sheets(count_unlisted(own, members, patience));
+  for (auto& sheet : sheets) {
+    sheet.holds_lease = true;
+  }
+  for (const auto& member : members) {
     if (member.holds_store || !has_own_grains(member)) {
       continue;
     }
@@ -39,15 +58,15 @@ std::vector<node_statistics> survey(net::peers& view, std::chrono::milliseconds 
   return sheets;
 }
 
-void await_quiet(net::peers& view, std::chrono::milliseconds patience) {
+void await_quiet(net::store& own, net::peers& view, std::chrono::milliseconds patience) {
   std::optional<std::uint64_t> begun_when_quiet;
   for (const auto end = net::running_time() + patience; net::running_time() < end;
        os::sleep_for(poll_interval)) {
     messages::grain_work all;
-    for (const auto& sheet : survey(view, patience)) {
-      const auto own = sheet.finishing.value_or(messages::grain_work{sheet.holds_lease ? 1U : 0U});
-      all.open += own.open;
-      all.calls_begun += own.calls_begun;
+    for (const auto& sheet : survey(own, view, patience)) {
+      const auto its = sheet.finishing.value_or(messages::grain_work{sheet.holds_lease ? 1U : 0U});
+      all.open += its.open;
+      all.calls_begun += its.calls_begun;
     }
     if (all.open == 0 && (all.calls_begun == 0 || all.calls_begun == begun_when_quiet)) {
       return;
@@ -57,9 +76,9 @@ void await_quiet(net::peers& view, std::chrono::milliseconds patience) {
 }
 
 /// A node that has not heard yet counts as a grain.
-std::uint64_t count_unsaved(net::peers& view, std::chrono::milliseconds patience) {
+std::uint64_t count_unsaved(net::store& own, net::peers& view, std::chrono::milliseconds patience) {
   std::uint64_t left = 0;
-  for (const auto& sheet : survey(view, patience)) {
+  for (const auto& sheet : survey(own, view, patience)) {
     left += sheet.holds_lease ? 1 : 0;
     for (const auto& type : sheet.grains) {
       left += type.unsaved;
@@ -90,7 +109,7 @@ result<void> have_members_save(net::store& own, net::peers& view,
     return transact(own, {.changes = {{net::keys::closing, phase, 0, true}}}, patience).has_value();
   };
   if (announce(net::keys::finishing)) {
-    await_quiet(view, patience / 2);
+    await_quiet(own, view, patience / 2);
   }
   if (!announce({})) {
     patience = poll_interval; // Nobody can save.
@@ -98,7 +117,7 @@ result<void> have_members_save(net::store& own, net::peers& view,
   auto fewest = UINT64_MAX;
   for (auto moved_at = net::running_time(); net::running_time() - moved_at < patience;
        os::sleep_for(poll_interval)) {
-    const auto left = count_unsaved(view, patience);
+    const auto left = count_unsaved(own, view, patience);
     if (left == 0) {
       return {};
     }

@@ -113,6 +113,29 @@ struct three_nodes {
   cluster client = lab.connect(2, {.grain_patience = 5min});
 };
 
+TEST_CASE("the first node waits for those that have not yet heard of its restart") {
+  for (auto pause = 0ms; pause < 600ms; pause += 100ms) {
+    CAPTURE(pause.count());
+    three_nodes nodes;
+    nodes.total();
+    must(nodes.lab.restart(0));
+    int answered = 0;
+    bool is_over = false;
+    auto caller = nodes.lab.spawn([&] {
+      for (int key = 0; !is_over; key = (key + 1) % links, nodes.lab.advance(1ms)) {
+        answered += nodes.link(key).call<&link_in_chain::hop>(1).get() ? 1 : 0;
+      }
+    });
+    nodes.lab.advance(pause);
+    nodes.stop_in_turn();
+    is_over = true;
+    nodes.start_all();
+    must(caller.get());
+    nodes.client = nodes.lab.connect(0);
+    CHECK(nodes.total() == answered);
+  }
+}
+
 void check_chains_end(const std::function<void(three_nodes&)>& stop) {
   constexpr int chains = 5;
   constexpr int hops = 400;
