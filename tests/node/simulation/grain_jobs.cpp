@@ -63,12 +63,17 @@ struct counter {
     return add(self);
   }
 
+  count_type read_and_leave(gb::grain_context& self) const {
+    self.deactivate();
+    return total;
+  }
+
   void throw_up() const { throw std::runtime_error("as asked"); }
 
   count_type total = 0;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(counter, total)
-GPUBRIDGE_GRAIN(counter, "counter", add, add_and_save, add_and_leave, throw_up);
+GPUBRIDGE_GRAIN(counter, "counter", add, add_and_save, add_and_leave, read_and_leave, throw_up);
 
 /// Makes a counter's caller a grain.
 struct relay {
@@ -244,6 +249,33 @@ std::vector<grain_type> simulated_grains(std::vector<history_line>& history) {
   types.emplace_back(host<counter>({.saving = saving::every_call})).name = "every_call";
   types.emplace_back(host<counter>({.saving = saving::on_request})).name = "on_request";
   return types;
+}
+
+bool keeps_stale_saves_out(testing::cluster& lab, std::size_t node) {
+  const auto name = fmt::format("cut off {} ", lab.now().count());
+  const auto call_all = [&]<auto Method>(std::size_t through) {
+    const auto client = lab.connect(through);
+    std::vector<future<count_type>> calls;
+    for (std::size_t key = 0; key < 2 * lab.size(); ++key) {
+      calls.push_back(client.grain<counter>(name + std::to_string(key)).template call<Method>());
+    }
+    return when_all(std::move(calls)).get();
+  };
+  const auto other = (node + 1) % lab.size();
+  const auto added = call_all.operator()<&counter::add>(node);
+  if (!added) {
+    return true;
+  }
+  // The checkpoint waits in the network, for longer than the lease and not so long as the link.
+  lab.partition({node});
+  lab.advance(3100ms);
+  const auto taken_over = call_all.operator()<&counter::read_and_leave>(other);
+  lab.heal();
+  lab.advance(1s);
+  const auto later = call_all.operator()<&counter::read_and_leave>(other);
+  // Other faults may undo more.
+  return !taken_over || !later ||
+         std::ranges::equal(*later, *taken_over, std::ranges::less_equal());
 }
 
 std::vector<repeated_job> grain_jobs(const grain_setting& setting) {

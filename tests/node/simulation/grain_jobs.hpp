@@ -25,4 +25,8 @@ struct grain_setting {
 /// Callers of those, which add to the history and check each counter's total.
 std::vector<repeated_job> grain_jobs(const grain_setting& setting);
 
+/// Cuts a node with unsaved changes off until others have taken its grains over. False if those
+/// changes then come back.
+bool keeps_stale_saves_out(testing::cluster& lab, std::size_t node);
+
 } // namespace gpubridge::test

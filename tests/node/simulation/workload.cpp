@@ -156,7 +156,7 @@ private:
   }
 
   void strike() {
-    static constexpr std::array<fault, 17> faults{{
+    static constexpr std::array<fault, 18> faults{{
         {"restart", true,
          [](workload& self, std::size_t node) { self.restart_in_background(node); }},
         {"stop all", true, [](workload& self, std::size_t node) { self.stop_all(node); }},
@@ -185,6 +185,12 @@ private:
            self.lab_.pause(node);
            self.lab_.advance(3s + self.any_span(4s));
            self.lab_.resume(node);
+         }},
+        {"cut before a checkpoint", false,
+         [](workload& self, std::size_t node) {
+           if (!keeps_stale_saves_out(self.lab_, node)) {
+             self.violate("a superseded activation saved");
+           }
          }},
         {"partition", false,
          [](workload& self, std::size_t node) {

@@ -29,7 +29,7 @@ TEST_CASE("every guarantee holds through 400 faults of all kinds") {
       outcomes.insert(counts.begin(), counts.end());
     }
   }
-  CHECK(faults.size() == 17);
+  CHECK(faults.size() == 18);
   for (const auto* const met : {"right", "node_lost", "device_lost", "rolled_back", "io"}) {
     CAPTURE(met);
     CHECK(outcomes.contains(met));
