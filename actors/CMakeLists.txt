@@ -52,14 +52,28 @@ gpubridge_add_library(actors
     grains/store_check.cpp
     tracing/batch_trace.cpp
     tracing/trace_collector.cpp
+    transfer/agreement.cpp
     transfer/combination.cpp
+    transfer/direct/device_combination.cpp
+    transfer/direct/direct_exchange.cpp
+    transfer/direct/direct_paths.cpp
+    transfer/direct/slot_pool.cpp
     transfer/exchange.cpp
+    transfer/exchange_end.cpp
     transfer/exchange_table.cpp
     transfer/file_agent.cpp
     transfer/file_load.cpp
+    transfer/nccl/communicators.cpp
+    transfer/nccl/nccl_calls.cpp
+    transfer/nccl/nccl_exchange.cpp
     transfer/npy_file.cpp
     transfer/peer_links.cpp
+    transfer/routes.cpp
   PUBLIC gpubridge_client gpubridge_compiler_cache gpubridge_coordination
-  PRIVATE gpubridge_compiler)
+  PRIVATE gpubridge_compiler gpubridge_libraries gpubridge_scheduling)
+gpubridge_embed_text(gpubridge_actors ${CMAKE_CURRENT_SOURCE_DIR}/transfer/arithmetic.hpp
+  gpubridge::actors arithmetic_header)
+gpubridge_embed_text(gpubridge_actors ${CMAKE_CURRENT_SOURCE_DIR}/transfer/direct/combination_kernels.cu
+  gpubridge::actors combination_kernels)
 # A complex product has the same bits on every processor.
 set_source_files_properties(transfer/combination.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

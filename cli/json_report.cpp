@@ -32,20 +32,39 @@ json describe(const device_info& device) {
           {"max_shared_bytes", device.max_shared_bytes},
           {"max_block", describe(device.max_block)},
           {"max_grid", describe(device.max_grid)},
-          {"is_lost", device.is_lost}};
+          {"is_lost", device.is_lost},
+          {"uuid", device.uuid},
+          {"uses_nccl", device.uses_nccl}};
 }
 
-json describe(const node_info& node) {
-  return {{"address", node.address},
-          // Text, since many readers would round 64 random bits.
-          {"incarnation", fmt::format("{:016x}", node.incarnation)},
-          {"process_id", node.process_id},
-          {"compiler", node.compiler},
-          {"devices", describe_all(node.devices)},
-          {"problems", node.problems},
-          {"grain_types", node.grain_types},
-          {"holds_store", node.holds_store},
-          {"is_draining", node.is_draining}};
+json describe(const node_status& status) {
+  const auto& [node, counts] = status;
+  json found{{"address", node.address},
+             // Text, since many readers would round 64 random bits.
+             {"incarnation", fmt::format("{:016x}", node.incarnation)},
+             {"process_id", node.process_id},
+             {"compiler", node.compiler},
+             {"devices", describe_all(node.devices)},
+             {"problems", node.problems},
+             {"grain_types", node.grain_types},
+             {"holds_store", node.holds_store},
+             {"is_draining", node.is_draining}};
+  if (!counts) {
+    return found;
+  }
+  for (std::size_t path = 0; const auto size_bytes : counts->bulk_bytes) {
+    found["bulk_bytes"][messages::bulk_path_names.at(path++)] = size_bytes;
+  }
+  for (std::size_t index = 0; index < counts->devices.size(); ++index) {
+    for (std::size_t path = 0; const auto& each : counts->devices[index].paths) {
+      if (const auto* const name = messages::fast_path_names.at(path++);
+          !node.devices.at(index).machine.empty()) {
+        found["devices"][index]["paths"][name] = {
+            {"uses", each.uses}, {"fallbacks", each.fallbacks}, {"reason", each.reason}};
+      }
+    }
+  }
+  return found;
 }
 
 std::string_view name_of(parameter_kind kind) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,6 +11,7 @@
 #include <gpubridge/cluster.hpp>
 
 #include "messages/npy_header.hpp"
+#include "messages/observation.hpp"
 
 /// What the commands find out. `text_report` and `json_report` each put it into words.
 namespace gpubridge::cli {
@@ -19,8 +21,14 @@ struct stage_time {
   std::chrono::duration<double> elapsed;
 };
 
+struct node_status {
+  node_info node;
+  /// Nothing if it has not answered in time.
+  std::optional<messages::node_statistics> counts;
+};
+
 struct status_report {
-  std::vector<node_info> nodes;
+  std::vector<node_status> nodes;
 };
 
 struct compile_report {

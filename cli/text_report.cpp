@@ -42,7 +42,30 @@ std::string format_time(std::chrono::duration<double> time) {
   return fmt::format("{:.1f} ms", time.count() * 1000);
 }
 
-std::string describe(const node_info& node) {
+/// Only the ways that something has taken, or could not take.
+std::string describe_paths(const node_info& node, const messages::node_statistics& counts) {
+  row carriers;
+  for (std::size_t path = 0; const auto size_bytes : counts.bulk_bytes) {
+    if (const auto* const name = messages::bulk_path_names.at(path++); size_bytes != 0) {
+      carriers.push_back(fmt::format("{} {}", name, format_size(size_bytes)));
+    }
+  }
+  auto text = carriers.empty() ? "" : fmt::format("  bulk data: {}\n", fmt::join(carriers, ", "));
+  for (std::size_t index = 0; index < counts.devices.size(); ++index) {
+    for (std::size_t path = 0;
+         const auto& [uses, fallbacks, reason] : counts.devices[index].paths) {
+      if (const auto* const name = messages::fast_path_names.at(path++); uses + fallbacks != 0) {
+        text += fmt::format(
+            "  {} {}: {}{}\n", node.devices.at(index).name, name, counted(uses, "use"),
+            fallbacks == 0 ? "" : fmt::format(", {}: {}", counted(fallbacks, "fallback"), reason));
+      }
+    }
+  }
+  return text;
+}
+
+std::string describe(const node_status& status) {
+  const auto& node = status.node;
   std::vector<row> devices;
   devices.reserve(node.devices.size());
   for (const auto& device : node.devices) {
@@ -52,12 +75,16 @@ std::string describe(const node_info& node) {
                        device.model + (is_cpu ? "" : " (" + device.target.architecture + ")"),
                        format_size(device.memory_bytes),
                        counted(device.compute_units, is_cpu ? "thread" : unit)});
+    if (!device.uuid.empty()) {
+      devices.back().push_back(device.uuid);
+    }
   }
   auto text = fmt::format("{}  process {}  {}\n{}", node.address, node.process_id,
                           node.compiler.empty() ? "no compiler" : node.compiler, table(devices));
   auto own_types = node.grain_types;
   std::erase_if(own_types, [](const std::string& type) { return type.starts_with("gpubridge."); });
   text += own_types.empty() ? "" : fmt::format("  grains: {}\n", fmt::join(own_types, ", "));
+  text += status.counts ? describe_paths(node, *status.counts) : "";
   text += node.is_draining ? "  STOPPING\n" : "";
   for (const auto& problem : node.problems) {
     text += "  PROBLEM: " + problem + "\n";

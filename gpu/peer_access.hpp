@@ -22,11 +22,13 @@ public:
   /// What a `copy_operation` may read from. The owner's `is_read_for(job)` holds until the result
   /// has gone. Null if the owner has found that false already.
   virtual std::shared_ptr<memory> storage_for(std::uint64_t job) = 0;
-  virtual bool is_in_this_process() const = 0;
 };
 
 class peer_access : public resource {
 public:
+  /// The same for the devices that may be able to open each other's blocks.
+  virtual std::string machine() const = 0;
+
   /// Every call gives the same block, which is not cleared. It lasts as long as the device.
   virtual void open_own(std::uint64_t size_bytes, callback<std::shared_ptr<own_block>> done) = 0;
   /// After `open_own`. It copies a small pattern from there, and fails unless that arrives whole.

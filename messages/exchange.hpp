@@ -18,6 +18,8 @@ namespace gpubridge::messages {
 inline constexpr std::uint32_t max_exchange_members = 65'536;
 /// A piece up to this size is sent unasked.
 inline constexpr std::uint64_t max_eager_bytes = std::uint64_t{32} << 10U;
+/// Up to this size, the way through the host is the shorter.
+inline constexpr std::uint64_t min_direct_bytes = chunk_bytes;
 
 enum class exchange_kind : std::uint8_t {
   send,
@@ -41,6 +43,8 @@ struct exchange_leg {
   std::uint32_t ordinal = 0;
   std::uint32_t peer = 0;
   bool is_outgoing = false;
+  /// As in `exchange_part`.
+  bool may_go_direct = false;
 };
 
 struct exchange_peer {
@@ -66,9 +70,13 @@ struct exchange_part {
   std::vector<buffer_range> ranges{};
   /// Those that it talks to, by rank.
   std::vector<exchange_peer> peers{};
+  /// It has no legs, is over `min_direct_bytes`, and is between different GPUs of one machine.
+  bool may_go_direct = false;
+  /// Unless 0, all are different GPUs that use NCCL, and this names them in their order.
+  std::uint64_t nccl_group = 0;
 };
 
-enum class note_kind : std::uint8_t { data, offer, demand };
+enum class note_kind : std::uint8_t { data, offer, demand, release };
 
 /// What a note is about.
 struct note_subject {

@@ -25,12 +25,12 @@ bool has_parts(exchange_kind kind) {
   return kind == all_gather || kind == reduce_scatter;
 }
 
-bool combines(exchange_kind kind) {
-  return kind == reduce || kind == all_reduce || kind == reduce_scatter || kind == vote;
-}
-
 std::uint64_t pieces_in(std::uint64_t size_bytes, std::uint64_t piece_bytes) {
   return (size_bytes / piece_bytes) + (size_bytes % piece_bytes != 0 ? 1 : 0);
+}
+
+std::uint64_t small_bytes_of(const exchange_part& part) {
+  return chunk_bytes / widening_of(part.type, part.op);
 }
 
 bool do_parts_fit(const exchange_part& part, std::uint64_t unit_bytes) {
@@ -45,6 +45,10 @@ bool do_parts_fit(const exchange_part& part, std::uint64_t unit_bytes) {
 }
 
 } // namespace
+
+bool combines(exchange_kind kind) {
+  return kind == reduce || kind == all_reduce || kind == reduce_scatter || kind == vote;
+}
 
 bool can_combine(dtype type, combiner op) {
   if (type == dtype::opaque || type > dtype::c128 || op > combiner::mean) {
@@ -72,8 +76,16 @@ bool exchange_plan::is_sound(const exchange_part& part) {
       (combines(part.kind) ? !can_combine(part.type, part.op) : part.op != combiner::sum)) {
     return false;
   }
+  if (part.nccl_group != 0 && (part.kind == send || part.kind == vote || part.members < 2)) {
+    return false;
+  }
   if (has_legs(part.kind)) {
-    return part.legs.size() == part.ranges.size();
+    return part.legs.size() == part.ranges.size() && !part.may_go_direct;
+  }
+  if (!part.legs.empty() ||
+      (part.may_go_direct && (part.kind == vote || part.members < 2 || part.ranges.empty() ||
+                              part.ranges[0].size_bytes <= min_direct_bytes))) {
+    return false;
   }
   if (part.ranges.size() != 2) {
     return part.kind == vote && part.ranges.empty();
@@ -103,18 +115,25 @@ std::vector<std::uint32_t> exchange_plan::contacts_of(const exchange_part& part)
   return ranks;
 }
 
-exchange_plan::exchange_plan(const exchange_part& part)
+exchange_plan::exchange_plan(const exchange_part& part, std::uint64_t max_piece_bytes)
     : part_(part), size_bytes_(part.ranges.empty() ? 0 : part.ranges[0].size_bytes),
-      piece_bytes_(chunk_bytes / widening_of(part.type, part.op)),
-      is_small_(size_bytes_ <= piece_bytes_),
+      piece_bytes_(max_piece_bytes / widening_of(part.type, part.op)),
+      is_small_(size_bytes_ <= small_bytes_of(part)),
       owes_empty_piece_(part.kind == all_reduce || part.kind == all_to_all || part.kind == vote
                             ? size_bytes_ == 0
                             : part.kind != send) {
   if (has_parts(part.kind)) {
-    offsets_.resize(part.members);
-    std::exclusive_scan(part.part_bytes.begin(), part.part_bytes.end(), offsets_.begin(),
-                        std::uint64_t{0});
+    offsets_.resize(part.members + 1);
+    std::inclusive_scan(part.part_bytes.begin(), part.part_bytes.end(), offsets_.begin() + 1);
     pieces_ = pieces_in(std::ranges::max(part.part_bytes), piece_bytes_) * part.members;
+  } else if (part.kind == all_reduce && !is_small_) {
+    // Which member sums an element up decides its bits, so that does not depend on the pieces.
+    const auto unit_bytes = small_bytes_of(part);
+    const auto share_bytes = pieces_in(size_bytes_, unit_bytes * part.members) * unit_bytes;
+    for (std::uint64_t rank = 0; rank <= part.members; ++rank) {
+      offsets_.push_back(std::min(rank * share_bytes, size_bytes_));
+    }
+    pieces_ = pieces_in(share_bytes, piece_bytes_) * part.members;
   } else if (part.kind == all_to_all) {
     pieces_ = pieces_in(size_bytes_ / part.members, piece_bytes_) * part.members;
   } else {
@@ -150,7 +169,7 @@ std::optional<piece_plan> exchange_plan::next_of_legs() {
   if (next_leg_ == part_.legs.size()) {
     return std::nullopt;
   }
-  const auto [ordinal, peer, is_outgoing] = part_.legs[next_leg_];
+  const auto [ordinal, peer, is_outgoing, may_go_direct] = part_.legs[next_leg_];
   const auto number = next_piece_++;
   if (number == 0) {
     return piece_plan{ordinal, 0, 0, {}, {}, {{is_outgoing ? verb::receive : verb::send, peer}}};
@@ -193,10 +212,10 @@ piece_plan exchange_plan::piece_of_group(std::uint64_t index) const {
   auto within = index * piece_bytes_;
   auto offset = within;
   auto end = size_bytes_;
-  if (has_parts(kind)) {
-    within = std::min(index / part_.members * piece_bytes_, part_.part_bytes[root]);
+  if (!offsets_.empty()) {
+    end = offsets_[root + 1];
+    within = std::min(index / part_.members * piece_bytes_, end - offsets_[root]);
     offset = offsets_[root] + within;
-    end = offsets_[root] + part_.part_bytes[root];
   }
   piece_plan plan{part_.ordinal,
                   index,

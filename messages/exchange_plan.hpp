@@ -15,13 +15,14 @@
 
 namespace gpubridge::messages {
 
+bool combines(exchange_kind kind);
 bool can_combine(dtype type, combiner op);
 
 /// How many times as long a partial result is as its elements. Those of a mean are wider, so that
 /// their sum fits.
 std::uint64_t widening_of(dtype type, combiner op);
 
-/// Each works on the piece's content, which is in the host's memory.
+/// Each works on the piece's content.
 struct piece_action {
   enum class verb : std::uint8_t {
     load,
@@ -67,8 +68,8 @@ public:
   /// All that it may talk to, in rising order. It needs no `peers` or `ranges`.
   static std::vector<std::uint32_t> contacts_of(const exchange_part& part);
 
-  /// `part` outlives it.
-  explicit exchange_plan(const exchange_part& part);
+  /// `part` outlives it. A partial result has at most `max_piece_bytes`, which changes no bit.
+  explicit exchange_plan(const exchange_part& part, std::uint64_t max_piece_bytes = chunk_bytes);
 
   /// All members have their common pieces in the same order.
   std::optional<piece_plan> next();
@@ -98,7 +99,7 @@ private:
   std::uint64_t pieces_ = 0;
   std::uint64_t next_piece_ = 0;
   std::size_t next_leg_ = 0;
-  /// Where each member's part starts.
+  /// Where each member's part starts, and where the last ends.
   std::vector<std::uint64_t> offsets_;
 };
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/fast_paths.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::messages {
@@ -27,6 +28,7 @@ struct device_statistics {
   std::uint64_t failed_queues = 0;
   std::uint64_t grains = 0;
   std::uint64_t waiting_calls = 0;
+  path_reports paths{};
 };
 
 struct grain_statistics {

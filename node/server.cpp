@@ -6,6 +6,7 @@
 
 #include "client/session/open_cluster.hpp"
 #include "cluster/runtime/strand.hpp"
+#include "gpu/peer_access.hpp"
 #include "node/admission.hpp"
 #include "node/folders/save_recorder.hpp"
 #include "node/functions.hpp"
@@ -44,7 +45,12 @@ node_info describe(const server_options& options, const platform& machine,
   self.compiler = toolchain;
   self.holds_store = options.join.empty() && options.etcd.endpoints.empty();
   for (const auto& device : devices.opened) {
-    self.devices.emplace_back(device->info()).node = self.address;
+    auto& described = self.devices.emplace_back(device->info());
+    described.node = self.address;
+    if (const auto* const peers = device->peers()) {
+      described.machine = peers->machine();
+      described.uses_nccl = options.resources.collectives == collectives::nccl;
+    }
   }
   for (const auto& type : types) {
     self.grain_types.push_back(type.name);
@@ -131,7 +137,8 @@ public:
                                             *traces_,
                                             files_.ref(),
                                             {{node.self.address, node.self.incarnation}, dial_peer},
-                                            functions.back()};
+                                            functions.back(),
+                                            options.resources.collectives == collectives::nccl};
       node.devices.push_back(devices_
                                  .emplace_back(net::make_strand(machine_->spawn()),
                                                std::move(device), std::move(name), node.limits,

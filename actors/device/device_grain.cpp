@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "actors/transfer/routes.hpp"
+#include "gpu/scheduling/path_log.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 
@@ -33,12 +35,35 @@ device_grain::device_grain(net::actor_ref<device_grain> self, std::unique_ptr<gp
           }),
           node.traces,
           std::move(node.files),
-          exchange_table(std::move(node.peers),
-                         [grain = self_](std::function<void()> task) {
-                           grain.tell_promptly(&device_grain::run, std::move(task));
-                         }),
+          exchange_table(node.peers, own_resumer(), make_routes(node)),
           std::move(node.functions)} {
   context_.device->limit_cancels(limits.cancel_time, self_.callback(&device_grain::retire));
+}
+
+resumer device_grain::own_resumer() const {
+  return [grain = self_](std::function<void()> task) {
+    grain.tell_promptly(&device_grain::run, std::move(task));
+  };
+}
+
+/// The context has its device, its code source and its limits by now.
+std::shared_ptr<fast_routes> device_grain::make_routes(const neighbours& node) const {
+  auto& device = *context_.device;
+  if (device.peers() == nullptr) {
+    return nullptr;
+  }
+  auto routes =
+      std::make_shared<fast_routes>(fast_routes{device,
+                                                node.peers.greeting.incarnation,
+                                                {device, context_.get_code, own_resumer()},
+                                                nullptr});
+  if (node.uses_nccl) {
+    routes->nccl = std::make_unique<communicators>(
+        std::make_shared<gpu::libraries::nccl_user>(context_.limits.cancel_time,
+                                                    self_.callback(&device_grain::retire)),
+        own_resumer());
+  }
+  return routes;
 }
 
 device_grain::~device_grain() {
@@ -80,6 +105,9 @@ void device_grain::count(messages::device_statistics& sheet) const {
   for (const auto& [id, session] : sessions_) {
     sheet.queues += session.queue_count();
     sheet.queued_commands += session.queued_commands();
+  }
+  if (const auto* const paths = context_.device->paths()) {
+    sheet.paths = paths->read();
   }
   sheet.launches = context_.counted.launches;
   sheet.uploaded_bytes = context_.counted.uploaded_bytes;

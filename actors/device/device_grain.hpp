@@ -24,6 +24,7 @@ public:
     net::actor_ref<file_agent> files;
     peer_links::wiring peers;
     std::shared_ptr<const function_table> functions;
+    bool uses_nccl = false;
   };
 
   /// `name` is the origin of its errors.
@@ -59,6 +60,8 @@ public:
 private:
   friend device_port;
 
+  resumer own_resumer() const;
+  std::shared_ptr<fast_routes> make_routes(const neighbours& node) const;
   void drain(const std::shared_ptr<device_port>& port);
   void resume(std::uint64_t session, const std::function<void()>& task);
   void run(const std::function<void()>& task);

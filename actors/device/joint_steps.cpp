@@ -3,6 +3,7 @@
 #include "actors/device/command_queue.hpp"
 #include "actors/transfer/exchange.hpp"
 #include "actors/transfer/file_load.hpp"
+#include "actors/transfer/routes.hpp"
 
 namespace gpubridge::actors {
 
@@ -216,15 +217,17 @@ std::unique_ptr<lasting_step> command_queue::start(const waiting_step& next, mem
                                        *this);
   }
   const auto& state = *next.state;
-  return std::make_unique<exchange>(exchange_in(next.bound.step)->part, std::move(memory),
-                                    *state.member, state.loop ? state.loop->round : 0, *this);
+  return start_exchange({exchange_in(next.bound.step)->part, std::move(memory), *state.member,
+                         state.loop ? state.loop->round : 0, *this},
+                        context_.device.exchanges.routes());
 }
 
 step_queue::batch_number command_queue::issue(gpu::operation work) {
   const auto* const read = std::get_if<gpu::read_operation>(&work);
   const auto* const write = std::get_if<gpu::write_operation>(&work);
   const bool is_large = (read != nullptr && read->destination.size() > messages::max_eager_bytes) ||
-                        (write != nullptr && write->data.size() > messages::max_eager_bytes);
+                        (write != nullptr && write->data.size() > messages::max_eager_bytes) ||
+                        std::holds_alternative<gpu::copy_operation>(work);
   add_to_batch(std::move(work), waiting_.front().bound);
   const auto number = latest_batch();
   if (is_large) { // So that one piece travels while the device works on the next.

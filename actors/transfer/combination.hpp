@@ -8,8 +8,8 @@
 
 namespace gpubridge::actors {
 
-/// The arithmetic of a reducing exchange. It runs on the host, where the pieces pass anyway, so it
-/// needs no compiler and gives the same bits for any kind of device.
+/// The arithmetic of a reducing exchange. It runs on the host, for the pieces that pass it anyway,
+/// and so needs no compiler.
 ///
 /// `messages::can_combine` holds for its type and operation, and `messages::widening_of` tells how
 /// long a partial result is.

@@ -1,7 +1,6 @@
 #include "actors/transfer/exchange.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "messages/chunk_memory.hpp"
 
@@ -17,30 +16,29 @@ bool is_set(const shared_bytes& flag) {
   return std::ranges::any_of(flag.span(), [](std::byte each) { return each != std::byte{}; });
 }
 
-} // namespace
-
-exchange::exchange(std::shared_ptr<const messages::exchange_part> part,
-                   std::vector<std::shared_ptr<gpu::memory>> memory, exchange_member& member,
-                   std::uint64_t round, step_queue& queue)
-    : part_(std::move(part)), memory_(std::move(memory)), member_(member), round_(round),
-      queue_(queue), earlier_work_(queue.latest_batch()),
-      arithmetic_{part_->type, part_->op, part_->members}, plan_(*part_) {
-  member_.begin();
+topic topic_of(const messages::piece_plan& piece) {
+  return {piece.ordinal, piece.number};
 }
 
+} // namespace
+
+exchange::exchange(exchange_end end)
+    : end_(std::move(end)), arithmetic_{end_.part->type, end_.part->op, end_.part->members},
+      plan_(*end_.part) {}
+
 eventually<void> exchange::advance() {
-  for (auto next = pieces_.begin(); !member_.failure();) {
+  for (auto next = pieces_.begin(); !end_.member.failure();) {
     if (next == pieces_.end()) {
       auto plan = pieces_.size() < plan_.window() ? plan_.next() : std::nullopt;
       if (!plan) {
-        const bool has_ended = pieces_.empty() && queue_.has_succeeded(earlier_work_);
+        const bool has_ended = pieces_.empty() && end_.queue.has_succeeded(end_.earlier_work);
         return has_ended ? eventually<void>(std::in_place) : std::nullopt;
       }
       next = pieces_.insert(next, piece{std::move(*plan)});
     }
     next = advance(*next) ? pieces_.erase(next) : std::next(next);
   }
-  return fail(*member_.failure());
+  return fail(*end_.member.failure());
 }
 
 bool exchange::advance(piece& next) {
@@ -51,9 +49,9 @@ bool exchange::advance(piece& next) {
   }
   std::erase_if(next.offers, [&](const auto& offer) {
     const bool is_demanded =
-        member_.take(subject(next, offer.first, note_kind::demand)).has_value();
+        end_.take(topic_of(next.plan), offer.first, note_kind::demand).has_value();
     if (is_demanded) {
-      post(next, offer.first, note_kind::data, offer.second);
+      end_.post(topic_of(next.plan), offer.first, note_kind::data, offer.second);
     }
     return is_demanded;
   });
@@ -80,14 +78,14 @@ bool exchange::load(piece& next) {
     const auto storage = messages::allocate_chunk(next.plan.size_bytes);
     const std::span room(storage.get(), next.plan.size_bytes);
     next.content = {storage, room};
-    next.loading = queue_.issue(
-        gpu::read_operation{memory_[range], part_->ranges[range].offset + offset, room, storage});
+    next.loading = end_.queue.issue(gpu::read_operation{
+        end_.memory[range], end_.part->ranges[range].offset + offset, room, storage});
   }
-  if (!queue_.has_succeeded(*next.loading)) {
+  if (!end_.queue.has_succeeded(*next.loading)) {
     return false;
   }
   // The least of these is set only if all are.
-  next.content = part_->kind == exchange_kind::vote
+  next.content = end_.part->kind == exchange_kind::vote
                      ? shared_bytes(std::vector<std::uint8_t>(next.plan.size_bytes,
                                                               is_set(next.content) ? 1 : 0))
                      : arithmetic_.begin(next.content);
@@ -96,58 +94,58 @@ bool exchange::load(piece& next) {
 
 void exchange::store(piece& next) {
   const auto [range, offset] = next.plan.to;
-  if (part_->kind == exchange_kind::vote) {
+  if (end_.part->kind == exchange_kind::vote) {
     are_all_flags_set_ = is_set(next.content);
   } else if (next.content.size() != 0) {
-    queue_.issue(
-        gpu::write_operation{memory_[range], part_->ranges[range].offset + offset, next.content});
+    end_.queue.issue(gpu::write_operation{end_.memory[range],
+                                          end_.part->ranges[range].offset + offset, next.content});
   }
   if (next.permit) {
-    queue_.hold(std::exchange(next.permit, nullptr));
+    end_.queue.hold(std::exchange(next.permit, nullptr));
   }
 }
 
 bool exchange::await_demand(piece& next, std::uint32_t peer) {
-  if (!may_talk_to(peer)) {
+  if (!end_.may_talk_to(peer)) {
     return false;
   }
   if (!std::exchange(next.has_asked, true)) {
-    post(next, peer, note_kind::offer);
+    end_.post(topic_of(next.plan), peer, note_kind::offer);
   }
-  next.is_demanded = member_.take(subject(next, peer, note_kind::demand)).has_value();
+  next.is_demanded = end_.take(topic_of(next.plan), peer, note_kind::demand).has_value();
   return next.is_demanded;
 }
 
 bool exchange::send(piece& next, std::uint32_t peer) {
-  if (!may_talk_to(peer)) {
+  if (!end_.may_talk_to(peer)) {
     return false;
   }
   if (next.is_demanded || next.content.size() <= messages::max_eager_bytes) {
-    post(next, peer, note_kind::data, next.content);
+    end_.post(topic_of(next.plan), peer, note_kind::data, next.content);
   } else {
-    post(next, peer, note_kind::offer);
+    end_.post(topic_of(next.plan), peer, note_kind::offer);
     next.offers.emplace_back(peer, next.content);
   }
   return true;
 }
 
 bool exchange::receive(piece& next, messages::piece_action action) {
-  if (!may_talk_to(action.peer)) {
+  if (!end_.may_talk_to(action.peer)) {
     return false;
   }
-  auto data = member_.take(subject(next, action.peer, note_kind::data));
+  auto data = end_.take(topic_of(next.plan), action.peer, note_kind::data);
   if (!data) {
-    if (const auto offer = subject(next, action.peer, note_kind::offer); member_.has(offer)) {
-      next.permit = member_.take_permit();
+    if (end_.has(topic_of(next.plan), action.peer, note_kind::offer)) {
+      next.permit = end_.member.take_permit();
       if (next.permit) {
-        member_.take(offer);
-        post(next, action.peer, note_kind::demand);
+        end_.take(topic_of(next.plan), action.peer, note_kind::offer);
+        end_.post(topic_of(next.plan), action.peer, note_kind::demand);
       }
     }
     return false;
   }
   if (data->size() != (action.does == verb::receive ? next.plan.size_bytes : next.content.size())) {
-    member_.fail({errc::protocol, "the members of an exchange disagree", {}, outcome::unknown});
+    end_.disagree();
     return false;
   }
   if (action.does == verb::receive) {
@@ -158,47 +156,6 @@ bool exchange::receive(piece& next, messages::piece_action action) {
   next.content = action.does == verb::combine_right ? arithmetic_.combine(next.content, *data)
                                                     : arithmetic_.combine(*data, next.content);
   return true;
-}
-
-const messages::exchange_peer* exchange::find_peer(std::uint32_t rank) {
-  const auto found =
-      std::ranges::lower_bound(part_->peers, rank, {}, &messages::exchange_peer::rank);
-  if (found != part_->peers.end() && found->rank == rank) {
-    return &*found;
-  }
-  member_.fail({errc::protocol, "an exchange lacks a member's address", {}, outcome::unknown});
-  return nullptr;
-}
-
-bool exchange::may_talk_to(std::uint32_t peer) {
-  const auto* const found = find_peer(peer);
-  return found != nullptr && member_.can_reach(found->where) && queue_.has_succeeded(earlier_work_);
-}
-
-void exchange::post(const piece& about, std::uint32_t peer, note_kind kind, shared_bytes data) {
-  member_.send(*find_peer(peer), subject(about, part_->rank, kind), std::move(data));
-}
-
-messages::note_subject exchange::subject(const piece& about, std::uint32_t from,
-                                         note_kind kind) const {
-  return {round_, about.plan.ordinal, about.plan.number, from, kind};
-}
-
-std::optional<messages::trace_span> exchange::describe() const {
-  constexpr std::array names{"copy",       "gather",     "scatter",        "broadcast", "reduce",
-                             "all-reduce", "all-gather", "reduce-scatter", "all-to-all"};
-  const bool is_send = part_->kind == exchange_kind::send;
-  if (part_->kind == exchange_kind::vote ||
-      (is_send && std::ranges::all_of(part_->legs, &messages::exchange_leg::is_outgoing))) {
-    return std::nullopt;
-  }
-  std::uint64_t size_bytes = 0;
-  for (std::size_t index = 0; index < std::max<std::size_t>(part_->legs.size(), 1); ++index) {
-    size_bytes += index < part_->ranges.size() ? part_->ranges[index].size_bytes : 0;
-  }
-  return messages::trace_span{.row = "between devices",
-                              .name = names.at(static_cast<std::size_t>(part_->kind)),
-                              .size_bytes = size_bytes};
 }
 
 } // namespace gpubridge::actors

@@ -5,22 +5,20 @@
 #include <vector>
 
 #include "actors/transfer/combination.hpp"
-#include "actors/transfer/exchange_table.hpp"
+#include "actors/transfer/exchange_end.hpp"
 #include "messages/exchange_plan.hpp"
 
 namespace gpubridge::actors {
 
-/// Plays one member's part in an exchange, on its own queue's stream. Nothing leaves before the
-/// queue's earlier work has succeeded, but its first reads go to the device with that work.
+/// Plays one member's part in an exchange through the host, on its own queue's stream. Nothing
+/// leaves before the queue's earlier work has succeeded, but its first reads go to the device with
+/// that work.
 class exchange final : public lasting_step {
 public:
-  /// The part is sound, and `memory` has that of its ranges.
-  exchange(std::shared_ptr<const messages::exchange_part> part,
-           std::vector<std::shared_ptr<gpu::memory>> memory, exchange_member& member,
-           std::uint64_t round, step_queue& queue);
+  explicit exchange(exchange_end end);
 
   eventually<void> advance() override;
-  std::optional<messages::trace_span> describe() const override;
+  std::optional<messages::trace_span> describe() const override { return end_.describe(); }
 
   /// Of a vote that has ended.
   bool are_all_flags_set() const { return are_all_flags_set_; }
@@ -51,20 +49,7 @@ private:
   bool receive(piece& next, messages::piece_action action);
   void store(piece& next);
 
-  /// Null for a rank that is no peer, which fails the member.
-  const messages::exchange_peer* find_peer(std::uint32_t rank);
-  bool may_talk_to(std::uint32_t peer);
-  void post(const piece& about, std::uint32_t peer, messages::note_kind kind,
-            shared_bytes data = {});
-  messages::note_subject subject(const piece& about, std::uint32_t from,
-                                 messages::note_kind kind) const;
-
-  const std::shared_ptr<const messages::exchange_part> part_;
-  const std::vector<std::shared_ptr<gpu::memory>> memory_;
-  exchange_member& member_;
-  const std::uint64_t round_;
-  step_queue& queue_;
-  const step_queue::batch_number earlier_work_;
+  const exchange_end end_;
   const combination arithmetic_;
   messages::exchange_plan plan_;
   std::list<piece> pieces_;

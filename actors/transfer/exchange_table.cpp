@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "actors/transfer/routes.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
@@ -73,9 +75,10 @@ bool exchange_member::depends_on(std::uint64_t node) const {
           }));
 }
 
-exchange_table::exchange_table(peer_links::wiring wiring, resumer resume)
-    : links_(std::move(wiring), std::move(resume),
-             std::bind_front(&exchange_table::on_link_change, this)) {}
+exchange_table::exchange_table(peer_links::wiring wiring, resumer resume,
+                               std::shared_ptr<fast_routes> routes)
+    : routes_(std::move(routes)), links_(std::move(wiring), std::move(resume),
+                                         std::bind_front(&exchange_table::on_link_change, this)) {}
 
 const std::shared_ptr<exchange_member>& exchange_table::member_at(member_key key) {
   auto& member = members_[key];
@@ -117,6 +120,9 @@ void exchange_table::deliver(std::uint64_t from_node, messages::exchange_note no
 }
 
 void exchange_table::on_link_change(std::uint64_t node, const result<void>& state) {
+  if (routes_ && !state) {
+    routes_->direct.forget(node);
+  }
   std::vector<std::shared_ptr<exchange_member>> concerned;
   for (const auto& [key, member] : members_) {
     if (member->depends_on(node)) {

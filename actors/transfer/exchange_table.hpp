@@ -18,12 +18,17 @@
 namespace gpubridge::actors {
 
 class exchange_table;
+struct fast_routes;
 
 /// One member of an exchange, or of all the exchanges of a loop.
 class exchange_member : public std::enable_shared_from_this<exchange_member> {
 public:
   exchange_member(exchange_table& table, std::uint64_t id, std::uint32_t rank)
       : table_(table), id_(id), rank_(rank) {}
+
+  std::uint64_t id() const { return id_; }
+  /// Has its step advanced.
+  const std::function<void()>& waker() const { return wake_; }
 
   /// Its queue has come to it.
   void begin() { has_begun_ = true; }
@@ -65,7 +70,8 @@ private:
 
 class exchange_table {
 public:
-  exchange_table(peer_links::wiring wiring, resumer resume);
+  /// `routes` is null on a device that has none.
+  exchange_table(peer_links::wiring wiring, resumer resume, std::shared_ptr<fast_routes> routes);
 
   /// The member is kept until it finishes or fails. `parts` has all its exchanges, and at least
   /// one.
@@ -78,6 +84,7 @@ public:
   void on_link_change(std::uint64_t node, const result<void>& state);
 
   peer_links& links() { return links_; }
+  fast_routes* routes() const { return routes_.get(); }
 
 private:
   friend exchange_member;
@@ -89,6 +96,7 @@ private:
   std::shared_ptr<void> new_permit();
   void on_permit_dropped();
 
+  const std::shared_ptr<fast_routes> routes_;
   peer_links links_;
   std::size_t permits_ = 0;
   os::ring<std::weak_ptr<exchange_member>> line_;

@@ -4,9 +4,12 @@ add_executable(bench_cuda
   copies.cpp
   launches.cpp
   main.cpp
+  peers.cpp
   testbed.cpp)
 target_link_libraries(bench_cuda PRIVATE
-  gpubridge_node gpubridge_bench_harness gpubridge_cuda gpubridge_cuda_headers ${CMAKE_DL_LIBS})
+  gpubridge_node gpubridge_node_process gpubridge_bench_harness gpubridge_cuda gpubridge_cuda_headers
+  ${CMAKE_DL_LIBS})
+add_dependencies(bench_cuda gpubridge_cli)
 
 # CUB's host code needs nvcc, which the rest of the project does without, and is slow to compile for
 # every architecture. So it is a library that is built on request, and loaded if it is there.
@@ -24,5 +27,5 @@ if(TARGET stand_in_driver)
   add_dependencies(bench_cuda stand_in_driver)
   add_test(NAME bench_cuda_stand_in COMMAND bench_cuda)
   set_tests_properties(bench_cuda_stand_in PROPERTIES TIMEOUT 600 ENVIRONMENT
-    "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>;GPUBRIDGE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
+    "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>;GPUBRIDGE_STAND_IN_DEVICES=2;GPUBRIDGE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
 endif()

@@ -15,5 +15,6 @@ int main() {
   const bench::testbed on;
   bench::compare_launches(on);
   bench::compare_copies(on);
+  bench::compare_peer_copies(on);
   return bench::compare_arrays(on) ? 0 : 1;
 }

@@ -1,5 +1,7 @@
 #include "cli/commands/command.hpp"
 
+#include "node/http/survey.hpp"
+
 namespace gpubridge::cli {
 
 namespace {
@@ -11,7 +13,18 @@ public:
   }
 
   result<report> execute(session& work) override {
-    return work.connect().map([&](const cluster&) { return report(status_report{work.nodes()}); });
+    return work.connect().map([&](const cluster& nodes) {
+      const auto answers = node::http::survey_cluster(nodes);
+      status_report found;
+      for (const auto& member : work.nodes()) {
+        const auto own = std::ranges::find(answers, member.incarnation,
+                                           [](const auto& each) { return each.node.incarnation; });
+        const bool has_answered = own != answers.end() && own->statistics;
+        found.nodes.push_back(
+            {member, has_answered ? std::optional(*own->statistics) : std::nullopt});
+      }
+      return report(std::move(found));
+    });
   }
 };
 

@@ -1,3 +1,5 @@
+#include <gpubridge/collective.hpp>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -10,6 +12,7 @@
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/credentials.hpp"
 #include "node/admission.hpp"
+#include "node/http/survey.hpp"
 
 namespace gpubridge::cli::doctor {
 
@@ -87,6 +90,58 @@ finding check_bulk_path(const node_info& member, const cluster& nodes) {
                         ? "shared memory"
                         : "the socket, as " + net::last_shared_memory_refusal();
   return {"bulk data", verdict::ok, fmt::format("goes to {} by {}", member.address, path)};
+}
+
+/// Has the GPUs of each machine sum a buffer, and all that use NCCL, so that their paths are tried.
+findings check_collectives(const std::vector<node_info>& members, const cluster& nodes) {
+  std::map<std::string, std::vector<member>> groups;
+  const std::vector<std::uint32_t> ones(messages::chunk_bytes, 1);
+  for (const auto& each : members) {
+    for (const auto& gpu : each.devices) {
+      if (!gpu.machine.empty() && !each.is_draining) {
+        const auto commands = nodes.device({.name = gpu.name, .node = each.address}).queue();
+        groups[gpu.uses_nccl ? "" : gpu.machine].push_back({commands, commands.upload(ones)});
+      }
+    }
+  }
+  findings found;
+  for (const auto& [machine, group] : groups) {
+    all_reduce(group, reduce_op::sum);
+    const auto& [commands, data] = group.back();
+    const auto sums = commands.download(buffer<std::uint32_t>(data)).get();
+    if (sums != std::vector(ones.size(), static_cast<std::uint32_t>(group.size()))) {
+      found.push_back({"GPU paths", verdict::failed,
+                       sums ? "an all-reduce gives wrong sums" : sums.error().message,
+                       "see the logs of the nodes"});
+    }
+  }
+  return found;
+}
+
+findings report_gpu_paths(const cluster& nodes) {
+  findings found;
+  for (const auto& [process, node, counts] : node::http::survey_cluster(nodes)) {
+    for (std::size_t index = 0; counts && index < counts->devices.size(); ++index) {
+      const auto gpu = node.devices.at(index).name + " at " + node.address;
+      std::vector<std::string> taken;
+      for (std::size_t path = 0; const auto& report : counts->devices[index].paths) {
+        const auto* const name = messages::fast_path_names.at(path++);
+        if (report.fallbacks != 0) {
+          found.push_back(
+              {"GPU paths", verdict::warning,
+               fmt::format("{} has done without {}, as {}", gpu, name, report.reason),
+               "the work is right but slower; data-paths.md says what each path needs"});
+        } else if (report.uses != 0) {
+          taken.emplace_back(name);
+        }
+      }
+      if (!taken.empty()) {
+        found.push_back(
+            {"GPU paths", verdict::ok, fmt::format("{} uses {}", gpu, fmt::join(taken, ", "))});
+      }
+    }
+  }
+  return found;
 }
 
 findings check_member(const node_info& member, const client_options& options) {
@@ -186,6 +241,8 @@ findings check_cluster(const std::string& address, const node::node_settings& se
         found.push_back(check_bulk_path(member, nodes));
       }
     }
+    std::ranges::move(check_collectives(*members, nodes), std::back_inserter(found));
+    std::ranges::move(report_gpu_paths(nodes), std::back_inserter(found));
   }
   return found;
 }

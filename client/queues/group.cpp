@@ -26,6 +26,31 @@ bool are_in_one_cluster(const device_state& one, const device_state& other) {
   return one.has_client_of(other) || knows_node_of(one, other) || knows_node_of(other, one);
 }
 
+bool can_copy_directly(const device_state& one, const device_state& other) {
+  return !one.info.machine.empty() && one.info.machine == other.info.machine &&
+         (one.incarnation != other.incarnation || one.address().device != other.address().device);
+}
+
+/// Whether they are CUDA GPUs, and none is there twice.
+bool are_different_gpus(std::span<const queue_state> members) {
+  std::set<std::pair<std::uint64_t, std::uint32_t>> seen;
+  return members.size() > 1 && std::ranges::all_of(members, [&](const queue_state& each) {
+           return !each.device->info.machine.empty() &&
+                  seen.emplace(each.device->incarnation, each.device->address().device).second;
+         });
+}
+
+std::uint64_t nccl_group_of(std::span<const queue_state> members) {
+  std::string names;
+  for (const auto& each : members) {
+    if (!each.device->info.uses_nccl) {
+      return 0;
+    }
+    names += fmt::format("{}:{} ", each.device->incarnation, each.device->address().device);
+  }
+  return std::hash<std::string>()(names) | 1U;
+}
+
 } // namespace
 
 bool exchange_role::writes(std::size_t buffer) const {
@@ -63,6 +88,12 @@ group::group(std::vector<queue_state> members) : queues(std::move(members)) {
               {}});
     }
   }
+  if (are_different_gpus(queues)) {
+    nccl_group_ = nccl_group_of(queues);
+    is_on_one_machine_ = std::ranges::all_of(queues, [&](const queue_state& each) {
+      return each.device->info.machine == queues.front().device->info.machine;
+    });
+  }
 }
 
 void group::refuse(error cause) {
@@ -75,6 +106,17 @@ std::shared_ptr<const messages::exchange_part>
 group::completed(messages::exchange_part part) const {
   for (const auto rank : messages::exchange_plan::contacts_of(part)) {
     part.peers.push_back({rank, queues[rank].device->address()});
+  }
+  const auto is_large = [&](std::size_t range) {
+    return range < part.ranges.size() && part.ranges[range].size_bytes > messages::min_direct_bytes;
+  };
+  for (std::size_t range = 0; auto& leg : part.legs) {
+    leg.may_go_direct =
+        is_large(range++) && can_copy_directly(*queues[part.rank].device, *queues[leg.peer].device);
+  }
+  if (part.kind != messages::exchange_kind::send && part.kind != messages::exchange_kind::vote) {
+    part.may_go_direct = is_on_one_machine_ && part.legs.empty() && is_large(0);
+    part.nccl_group = nccl_group_;
   }
   return std::make_shared<const messages::exchange_part>(std::move(part));
 }

@@ -40,13 +40,16 @@ public:
   /// Null unless the steps go into a list.
   virtual recording* list_of(std::size_t /*rank*/) { return nullptr; }
 
-  /// With the addresses of its contacts.
+  /// With the addresses of its contacts, and the fast paths that it might take.
   std::shared_ptr<const messages::exchange_part> completed(messages::exchange_part part) const;
 
   const std::vector<queue_state> queues;
 
 private:
   std::optional<error> flaw_;
+  /// These two hold for collectives.
+  bool is_on_one_machine_ = false;
+  std::uint64_t nccl_group_ = 0;
 };
 
 /// The steps of several queues that are given to them at one moment.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <random>
@@ -140,8 +141,6 @@ public:
             }};
   }
 
-  bool is_in_this_process() const override { return !is_mapped_; }
-
 private:
   context& gpu_;
   peer_blocks::postponer put_off_;
@@ -168,6 +167,12 @@ peer_blocks::~peer_blocks() {
     free_abandoned_blocks(gpu_.api());
     gpu_.make_current();
   }
+}
+
+std::string peer_blocks::machine() const {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return boot;
 }
 
 void peer_blocks::open_own(std::uint64_t size_bytes, callback<std::shared_ptr<own_block>> done) {

@@ -28,6 +28,7 @@ public:
   /// On a thread that has adopted the context, once all that was put off has run.
   ~peer_blocks() override;
 
+  std::string machine() const override;
   void open_own(std::uint64_t size_bytes, callback<std::shared_ptr<own_block>> done) override;
   void open_peer(bytes handle, callback<std::shared_ptr<peer_block>> done) override;
 

@@ -3,7 +3,8 @@ gpubridge_add_library(libraries
     cublas.cpp
     gemm.cpp
     gemm_plan.cpp
+    nccl.cpp
     openblas.cpp
     plugin.cpp
     shared_library.cpp
-  PRIVATE gpubridge_messages ${CMAKE_DL_LIBS})
+  PRIVATE gpubridge_messages gpubridge_scheduling ${CMAKE_DL_LIBS})

@@ -28,6 +28,12 @@ struct device_info {
   extent max_grid;
   /// It can do no more work until its process restarts, and nothing picks it.
   bool is_lost = false;
+  /// A CUDA GPU's, as nvidia-smi prints it.
+  std::string uuid{};
+  /// The same for the CUDA GPUs of one machine, and empty for other devices.
+  std::string machine{};
+  /// It is a CUDA GPU, and its node has `collectives::nccl`.
+  bool uses_nccl = false;
 
   /// OpenCL devices take OpenCL C, and all others the rest.
   bool speaks(language written_in) const {

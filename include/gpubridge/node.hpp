@@ -2,6 +2,7 @@
 
 // The part of the API that needs the library gpubridge::node.
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -12,6 +13,10 @@
 #include <gpubridge/native_function.hpp>
 
 namespace gpubridge {
+
+/// What runs the collectives of a node's GPUs. NCCL's traffic is outside TLS, and its sums have
+/// other last bits.
+enum class collectives : std::uint8_t { built_in, nccl };
 
 /// The settings of a node in this process, as docs/nodes.md has them for `gpubridge node`.
 struct embedded_options {
@@ -35,6 +40,7 @@ struct embedded_options {
   std::vector<native_function> functions{};
   /// Shared libraries with more of those, made with `GPUBRIDGE_PLUGIN`.
   std::vector<std::filesystem::path> plugins{};
+  gpubridge::collectives collectives = gpubridge::collectives::built_in;
 };
 
 /// A cluster of one node inside this process, which opens no port. A GPU that it loses stays

@@ -61,6 +61,12 @@ void add_device(metric_sheet& out, const device_info& device,
   out.add("device_failed_queues_total", counts.failed_queues, "Queues that failed, uncancelled");
   out.add("device_grains", counts.grains, "Grains on the device");
   out.add("device_waiting_calls", counts.waiting_calls, "Calls that wait for those grains");
+  for (std::size_t path = 0; !device.machine.empty() && path < counts.paths.size(); ++path) {
+    const auto& report = counts.paths.at(path);
+    out.label({{"device", device.name}, {"path", messages::fast_path_names.at(path)}});
+    out.add("device_path_uses_total", report.uses, "Work that took a fast path of a GPU");
+    out.add("device_path_fallbacks_total", report.fallbacks, "Work that could not take it");
+  }
 }
 
 void add_process(metric_sheet& out, const std::string& process,

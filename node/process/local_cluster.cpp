@@ -39,7 +39,7 @@ result<void> local_cluster::grow_to(unsigned count, const local_cluster_options&
   const auto serving = static_cast<unsigned>(size());
   for (auto node = serving; node < count; ++node) {
     const orders wanted{.settings = {.listen = "127.0.0.1:0",
-                                     .join = node == 0 ? "" : address(0),
+                                     .join = node == 0 ? options.join : address(0),
                                      .offers_ucx = options.offers_ucx,
                                      .node_timeout = options.node_timeout,
                                      .resources = resources},

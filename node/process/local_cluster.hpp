@@ -22,6 +22,8 @@ struct local_cluster_options {
   embedded_options resources{};
   std::chrono::milliseconds node_timeout = client_options{}.node_timeout;
   bool offers_ucx = false;
+  /// The address of a cluster that they join, in place of founding one.
+  std::string join{};
 };
 
 /// Throwaway node processes on free loopback ports, joined into one cluster. They end with this

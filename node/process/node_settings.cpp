@@ -71,6 +71,13 @@ binding path_list(std::vector<std::filesystem::path>& target) {
   return binding(append, {}, binding::arity::many);
 }
 
+result<collectives> parse_collectives(std::string_view text) {
+  if (text != "built-in" && text != "nccl") {
+    return fail(errc::invalid_argument, "expected built-in or nccl");
+  }
+  return text == "nccl" ? collectives::nccl : collectives::built_in;
+}
+
 } // namespace
 
 void add_node_settings(command_line& line, node_settings& settings) {
@@ -98,6 +105,9 @@ void add_node_settings(command_line& line, node_settings& settings) {
                "The files that clients may have the node load (default: none)");
   line.setting("--plugin LIBRARY.so", path_list(settings.resources.plugins),
                "Native functions that clients may call; repeat it for more");
+  line.setting(
+      "--collectives built-in|nccl", parsed_by(settings.resources.collectives, parse_collectives),
+      "What runs the GPUs' collectives; NCCL's traffic is outside TLS (default: built-in)");
   line.heading("The cluster store and the grains' state");
   line.setting("--data-dir DIR", folder_for_saves(settings.resources.data_dir),
                "The first node's cluster store (default: ~/.local/state/gpubridge/PROGRAM)");

@@ -24,7 +24,7 @@ auto fields_of(auto& message) {
   auto& [endpoints, prefix, authority, certificate, key, is_shared] = etcd;
   // The grain types and the functions are the program's own.
   auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory, functions,
-         plugins] = resources;
+         plugins, collectives] = resources;
   auto& [source, time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
          waiting_calls, json_depth, cancel_time, gpu_stack, gpu_heap, gpu_printf] = limits;
   return std::tie(part, share.index, share.count, listen, advertise, tls_dir, join, endpoints,
@@ -33,7 +33,7 @@ auto fields_of(auto& message) {
                   data_dir, state_dir, in_memory, source, time, memory, frame, pending,
                   memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
                   cancel_time, http, insecure_http, log.level, log.format, is_shared,
-                  expects_grains, plugins, gpu_uuid, gpu_stack, gpu_heap, gpu_printf);
+                  expects_grains, plugins, gpu_uuid, gpu_stack, gpu_heap, gpu_printf, collectives);
 }
 
 void get_field(messages::reader& in, auto& field) {

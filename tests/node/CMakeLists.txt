@@ -4,6 +4,7 @@ target_compile_options(gpubridge_test_nodes PRIVATE -O0)
 add_subdirectory(process)
 if(GPUBRIDGE_WITH_CUDA)
   add_subdirectory(gpu_check)
+  add_subdirectory(paths)
 endif()
 
 # The public API from end to end, on the CPU device.
