@@ -10,11 +10,13 @@ gpubridge_add_library(actors
     device/function_table.cpp
     device/joint_steps.cpp
     device/launch_check.cpp
+    device/list_runs.cpp
     device/memory_account.cpp
     device/printed_text.cpp
     device/resources.cpp
     device/share_table.cpp
     device/step_binding.cpp
+    device/tensor_check.cpp
     device/variable_targets.cpp
     grains/activation.cpp
     grains/activation_turns.cpp

@@ -53,6 +53,12 @@ public:
   /// Whether it lies between guard bytes. Once they are damaged, a read or a copy from it fails
   /// its stream with `errc::corrupt`.
   virtual bool is_guarded() const { return false; }
+
+  /// Before its first use: should that be a launch, the kernel writes all of it. It may then start
+  /// with what the same client has left there, in place of zeros, but never with another's data.
+  virtual void expect_overwrite() {}
+  /// Another client gets to use it.
+  virtual void note_shared() {}
 };
 
 /// Compiled code on a device, with its own copy of the code's variables.
@@ -71,6 +77,8 @@ struct write_operation {
   std::shared_ptr<memory> to;
   std::uint64_t offset = 0;
   shared_bytes data;
+  /// What any addresses in the data point into.
+  std::vector<std::shared_ptr<memory>> buffers{};
 };
 
 struct read_operation {
@@ -90,6 +98,14 @@ struct copy_operation {
   std::uint64_t size_bytes = 0;
 };
 
+/// A parameter that is a tensor map. Its first 8 bytes hold the tensor's address.
+struct tensor_argument {
+  std::size_t parameter = 0;
+  dtype type = dtype::opaque;
+  /// With all its strides and steps.
+  tensor_layout layout;
+};
+
 struct launch_operation {
   std::shared_ptr<loaded_code> code;
   /// An index into `compiled_code::kernels`, of a kernel with nothing unsupported.
@@ -101,6 +117,9 @@ struct launch_operation {
   bytes arguments;
   /// What those addresses point into.
   std::vector<std::shared_ptr<memory>> buffers;
+  // Only a GPU of sm_90 or later is given these.
+  extent cluster{};
+  std::vector<tensor_argument> tensors{};
 };
 
 /// The offset may have any alignment.
@@ -142,9 +161,53 @@ struct wait_operation {
   std::shared_ptr<event> point;
 };
 
-using operation =
-    std::variant<write_operation, read_operation, copy_operation, launch_operation, fill_operation,
-                 clock_operation, native_operation, signal_operation, wait_operation>;
+struct list_step;
+
+/// What all replays of a list have in common. They have the same steps, but for the values of
+/// those that vary.
+struct list_identity {
+  /// Whatever the back end keeps for the list. Only it uses this.
+  std::shared_ptr<void> native;
+};
+
+/// How a list has run.
+struct list_report {
+  std::size_t steps_in_graphs = 0;
+  /// Why others were not.
+  std::string reason;
+};
+
+/// Launches, copies and fills that run in order, and are likely to come again.
+struct list_operation {
+  std::shared_ptr<list_identity> identity;
+  /// Never empty.
+  std::shared_ptr<const std::vector<std::shared_ptr<const list_step>>> steps;
+  /// Unless null, a back end with graphs fills it by the time the batch completes.
+  std::shared_ptr<list_report> report{};
+};
+
+using operation = std::variant<write_operation, read_operation, copy_operation, launch_operation,
+                               fill_operation, clock_operation, native_operation, signal_operation,
+                               wait_operation, list_operation>;
+
+struct list_step {
+  operation work;
+  /// Its arguments or its pattern may differ from one replay to the next.
+  bool varies = false;
+};
+
+/// Calls `visit` with each step of a list, or with any other operation itself.
+template <class Visit>
+void for_each_step(const operation& work, Visit&& visit) {
+  const auto* const list = std::get_if<list_operation>(&work);
+  if (list == nullptr) {
+    visit(work);
+    return;
+  }
+  for (const auto& step : *list->steps) {
+    visit(step->work);
+  }
+}
 
 /// Hears what kernels print. Several threads may call it at once, and it must not block.
 using text_handler = std::function<void(std::string_view)>;

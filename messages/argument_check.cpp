@@ -206,7 +206,14 @@ std::string describe(const launch_argument& given) {
 
 std::uint64_t pointer_use_bytes(const queue_step& step) {
   if (const auto* launch = std::get_if<launch_step>(&step)) {
-    return launch->pointers.size() * sizeof(pointer_use);
+    std::uint64_t size_bytes = launch->pointers.size() * sizeof(pointer_use);
+    for (const auto& each : launch->tensors) {
+      const tensor_layout& layout = each.layout;
+      size_bytes +=
+          sizeof each + sizeof(std::uint64_t) * (layout.sizes.size() + layout.box.size() +
+                                                 layout.strides_bytes.size() + layout.steps.size());
+    }
+    return size_bytes;
   }
   const auto* assign = std::get_if<assign_step>(&step);
   return assign != nullptr ? assign->pointers.size() * sizeof(pointer_use) : 0;

@@ -63,6 +63,16 @@ struct pointer_use {
   buffer_range target;
 };
 
+/// A launch's argument that the node encodes. It travels as a struct with one pointer, at its
+/// start.
+struct tensor_use {
+  /// Indices into the launch's `arguments` and `pointers`.
+  std::uint32_t argument = 0;
+  std::uint32_t pointer = 0;
+  dtype type = dtype::opaque;
+  tensor_layout layout;
+};
+
 struct write_step {
   buffer_range to;
   shared_bytes data;
@@ -90,6 +100,8 @@ struct launch_step {
   std::vector<launch_argument> arguments;
   bytes values;
   std::vector<pointer_use> pointers{};
+  /// In the order of their arguments.
+  std::vector<tensor_use> tensors{};
 };
 
 /// Somebody waits for the steps so far: report them without waiting for later ones. Progress
@@ -248,6 +260,8 @@ struct allocate {
   std::uint64_t size_bytes = 0;
   /// For a table, the buffers that it leads to. They live as long as it does.
   std::vector<resource_id> holds{};
+  /// As `gpu::memory::expect_overwrite`.
+  bool is_overwritten = false;
 };
 
 struct define_program {

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/device/list_runs.hpp"
 #include "actors/device/printed_text.hpp"
 #include "messages/argument_check.hpp"
 #include "os/log.hpp"
@@ -136,7 +137,7 @@ void command_queue::push(messages::queue_step step) {
 
 void command_queue::advance() {
   while (!waiting_.empty() && operations_in_flight_ < max_operations_in_flight && take_next()) {
-    if (std::max(forming_.weight.steps, operations_.size()) >= max_batch_steps ||
+    if (std::max(forming_.weight.steps, forming_.operations) >= max_batch_steps ||
         forming_.weight.bytes >= max_batch_bytes) {
       submit();
     }
@@ -154,7 +155,7 @@ bool command_queue::take_next() {
   const auto& step = next.bound.step;
   if (std::holds_alternative<messages::replay_step>(step) ||
       std::holds_alternative<messages::repeat_step>(step)) {
-    return unroll(next);
+    return take_from_list(next);
   }
   if (is_mark(step)) {
     forming_.is_marked = true;
@@ -204,6 +205,8 @@ void command_queue::add_to_batch(gpu::operation work, const bound_step& step) {
   } else if (const auto* read = std::get_if<gpu::read_operation>(&work)) {
     counted.downloaded_bytes += read->destination.size();
   }
+  const auto* const list = std::get_if<gpu::list_operation>(&work);
+  forming_.operations += list != nullptr ? list->steps->size() : 1;
   const bool is_first = operations_.size() == (forming_.awaited ? 1 : 0);
   if (is_first && context_.device.traces.follows(&context_.client)) {
     forming_.trace = std::make_unique<batch_trace>(context_.device, context_.client, id_);
@@ -215,8 +218,9 @@ void command_queue::add_to_batch(gpu::operation work, const bound_step& step) {
   }
 }
 
-/// Puts the list's next step in front of the replay or the loop, which itself ends after the last.
-bool command_queue::unroll(waiting_step& replay) {
+/// Takes the list's next run, or else puts its next step in front of the replay or the loop, which
+/// itself ends after the last.
+bool command_queue::take_from_list(waiting_step& replay) {
   if (!replay.list) {
     stop({errc::stale_handle, "the command list is not one of this client's on this device", {}});
     return false;
@@ -230,8 +234,11 @@ bool command_queue::unroll(waiting_step& replay) {
     return true;
   }
   const bytes none;
-  auto next = instantiate(*replay.list, replay.replayed++, once != nullptr ? once->scalars : none,
-                          once == nullptr);
+  const bytes& scalars = once != nullptr ? once->scalars : none;
+  if (take_run(replay, scalars)) {
+    return true;
+  }
+  auto next = instantiate(*replay.list, replay.replayed++, scalars, once == nullptr);
   if (!next) {
     stop(std::move(next.error()));
     return false;
@@ -242,6 +249,24 @@ bool command_queue::unroll(waiting_step& replay) {
         step_state{.member = replay.state->member, .loop = replay.state->loop});
   }
   waiting_.push_front(std::move(made));
+  return true;
+}
+
+bool command_queue::take_run(waiting_step& replay, const bytes& scalars) {
+  auto& device = context_.device;
+  list_run* const whole = run_at(*replay.list, replay.replayed);
+  // Where a list cannot be a graph, a trace may as well time each of its steps.
+  if (whole == nullptr ||
+      (device.traces.follows(&context_.client) && device.device->paths() == nullptr)) {
+    return false;
+  }
+  auto work = prepare_run(*replay.list, *whole, scalars, context_.resources, device);
+  if (!work) {
+    return false;
+  }
+  device.counted.launches += whole->launches;
+  add_to_batch(std::move(*work), replay.bound);
+  replay.replayed = whole->end;
   return true;
 }
 
@@ -286,8 +311,9 @@ void command_queue::submit() {
     stream_->set_client(context_.resources.client());
     listen_for_output();
   }
-  forming_.operations = operations_.size();
-  operations_in_flight_ += operations_.size();
+  // Signals, waits and a trace's readings of the clock have not been counted.
+  forming_.operations = std::max(forming_.operations, operations_.size());
+  operations_in_flight_ += forming_.operations;
   in_flight_.push_back(std::exchange(forming_, {}));
   auto done = [resume = context_.resume, self = weak_from_this()](result<void> outcome) {
     resume([self, outcome = std::move(outcome)] {

@@ -80,13 +80,14 @@ private:
     workload weight;
     bool retried = false;
     /// For a replay or a loop, its list and how far it has come.
-    std::shared_ptr<const list_record> list{};
+    std::shared_ptr<list_record> list{};
     std::size_t replayed = 0;
     std::unique_ptr<step_state> state{};
   };
 
   struct batch {
     workload weight;
+    /// A list counts as its steps.
     std::size_t operations = 0;
     /// It goes to the device even without operations, as that may have been lost.
     bool needs_device = false;
@@ -104,7 +105,8 @@ private:
   bool take_next();
   bool take_operation(waiting_step& next);
   void add_to_batch(gpu::operation work, const bound_step& step);
-  bool unroll(waiting_step& replay);
+  bool take_from_list(waiting_step& replay);
+  bool take_run(waiting_step& replay, const bytes& scalars);
   void retire_front();
   /// Fails the queue, unless memory may yet come free.
   void refuse(waiting_step& next, error cause);

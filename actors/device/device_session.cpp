@@ -158,6 +158,9 @@ void device_session::handle(const messages::offer_share& command) {
       return false;
     }
     auto memory = *outcome ? context_.resources.resolve(buffer) : fail(outcome->error());
+    if (memory && *memory) {
+      (**memory)->note_shared();
+    }
     if (memory) {
       unsettled_.erase(token);
       context_.device.shares.settle(token, std::move(*memory));

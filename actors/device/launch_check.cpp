@@ -4,7 +4,11 @@
 
 #include <fmt/core.h>
 
+#include <gpubridge/argument.hpp>
+
+#include "actors/device/tensor_check.hpp"
 #include "messages/argument_check.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::actors {
 
@@ -13,6 +17,8 @@ namespace {
 using messages::describe;
 
 constexpr std::uint32_t fallback_block_size = 256;
+/// What an H100 allows. CUDA promises only 8, and the driver refuses what a GPU cannot hold.
+constexpr std::uint32_t max_cluster_blocks = 16;
 
 std::string describe(extent size) {
   return fmt::format("{}x{}x{}", size.x, size.y, size.z);
@@ -45,6 +51,78 @@ parameter as_offered(parameter wanted, const messages::launch_argument& given) {
   return wanted;
 }
 
+/// Fails on any device but a GPU with clusters and tensor maps, which came together.
+result<void> check_for_sm_90(const kernel_info& kernel, const device_info& device,
+                             std::string_view feature) {
+  std::string_view architecture = device.target.architecture;
+  if (consume(architecture, "sm_") && leading_number(architecture) >= 90) {
+    return {};
+  }
+  return fail(errc::unsupported,
+              fmt::format("cannot launch {}: {} need a GPU of sm_90 or later, and {} is {}",
+                          kernel.name, feature, device.name,
+                          device.target.is_cpu()      ? "the CPU device"
+                          : device.target.is_opencl() ? "an OpenCL device"
+                                                      : device.target.architecture));
+}
+
+tl::unexpected<error> bad_shape(const kernel_info& kernel, const std::string& reason) {
+  return fail(errc::invalid_launch, fmt::format("cannot launch {}: {}", kernel.name, reason));
+}
+
+result<extent> plan_cluster(const kernel_info& kernel, const device_info& device, extent asked) {
+  const auto& own = kernel.metadata.extended;
+  if (asked == extent{} && !own.needs_cluster) {
+    return asked;
+  }
+  if (auto able = check_for_sm_90(kernel, device, "thread block clusters"); !able) {
+    return fail(std::move(able.error()));
+  }
+  if (asked == extent{} && !own.cluster) {
+    return bad_shape(kernel, "its __cluster_dims__ leaves the size of a cluster to the launch, "
+                             "which gives none");
+  }
+  if (own.cluster && asked != extent{} && asked != *own.cluster) {
+    return bad_shape(kernel, fmt::format("the cluster {} is not its __cluster_dims__ of {}",
+                                         describe(asked), describe(*own.cluster)));
+  }
+  const extent cluster = own.cluster.value_or(asked);
+  const auto limit = std::min(own.max_cluster_blocks != 0 ? own.max_cluster_blocks : UINT32_MAX,
+                              max_cluster_blocks);
+  if (!fits(cluster, {limit, limit, limit}) || cluster.x * cluster.y * cluster.z > limit) {
+    return bad_shape(kernel, fmt::format("the cluster {} does not have 1 to {} blocks",
+                                         describe(cluster), limit));
+  }
+  return cluster;
+}
+
+result<tensor_layout> layout_of(const kernel_info& kernel, const messages::launch_step& launch,
+                                const messages::tensor_use& tensor) {
+  return complete_layout(tensor, launch.pointers[tensor.pointer].target)
+      .map_error([&](error cause) {
+        cause.message = fmt::format("argument {} of {} is a tensor map, but {}",
+                                    tensor.argument + 1, kernel.name, cause.message);
+        return cause;
+      });
+}
+
+/// The tensor is the argument whose value starts at `offset` of the launch's values.
+result<void> check_tensor(const kernel_info& kernel, const messages::launch_step& launch,
+                          const messages::tensor_use& tensor, std::uint64_t offset) {
+  // Pointers are placed in order, so a later one could replace the address that is checked here.
+  const auto touches_address = [&](const messages::pointer_use& each) {
+    return each.offset + messages::pointer_bytes > offset &&
+           each.offset < offset + messages::pointer_bytes;
+  };
+  if (launch.arguments[tensor.argument].range.size_bytes != tensor_map::size_bytes ||
+      tensor.pointer >= launch.pointers.size() ||
+      launch.pointers[tensor.pointer].offset != offset ||
+      std::ranges::count_if(launch.pointers, touches_address) != 1) {
+    return fail(errc::protocol, "a tensor map is malformed");
+  }
+  return layout_of(kernel, launch, tensor).map([](const tensor_layout&) {});
+}
+
 } // namespace
 
 result<void> check_arguments(const kernel_info& kernel, const messages::launch_step& launch) {
@@ -56,13 +134,16 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
                            ? messages::linkage::c
                            : messages::linkage::cpp;
   std::span<const std::byte> values = launch.values;
+  auto tensor = launch.tensors.begin();
   for (std::size_t index = 0; index < parameters.size(); ++index) {
     const auto& wanted = parameters[index];
     const auto& given = launch.arguments[index];
+    const bool is_tensor = tensor != launch.tensors.end() && tensor->argument == index;
     const auto mismatch = [&](std::string_view detail = {}) {
       return fail(errc::argument_mismatch,
                   fmt::format("argument {} of {} must be {}, but is {}{}", index + 1, kernel.name,
-                              describe(as_offered(wanted, given)), describe(given), detail));
+                              describe(as_offered(wanted, given)),
+                              is_tensor ? "a tensor map" : describe(given), detail));
     };
     if (given.range.buffer != 0) {
       if (!accepts_buffer(wanted, given, linkage)) {
@@ -87,36 +168,68 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
     if (messages::changes_meaning(wanted, given.type, value)) {
       return mismatch(" with a value outside that range");
     }
+    if (is_tensor) {
+      const auto offset = launch.values.size() - values.size() - value.size();
+      if (auto sound = check_tensor(kernel, launch, *tensor++, offset); !sound) {
+        return sound;
+      }
+    }
+  }
+  if (tensor != launch.tensors.end()) {
+    return fail(errc::protocol, "a tensor map is none of its launch's values");
   }
   return {};
 }
 
+result<std::vector<gpu::tensor_argument>> plan_tensors(const kernel_info& kernel,
+                                                       const device_info& device,
+                                                       const messages::launch_step& launch) {
+  std::vector<gpu::tensor_argument> planned;
+  for (const auto& tensor : launch.tensors) {
+    auto layout = check_for_sm_90(kernel, device, "tensor maps").and_then([&] {
+      return layout_of(kernel, launch, tensor);
+    });
+    if (!layout) {
+      return fail(std::move(layout.error()));
+    }
+    planned.push_back({tensor.argument, tensor.type, std::move(*layout)});
+  }
+  return planned;
+}
+
 result<std::optional<geometry>> plan_geometry(const kernel_info& kernel, const device_info& device,
                                               const launch_shape& shape) {
-  const auto refuse = [&](const std::string& reason) {
-    return fail(errc::invalid_launch, fmt::format("cannot launch {}: {}", kernel.name, reason));
-  };
+  const auto refuse = [&](const std::string& reason) { return bad_shape(kernel, reason); };
+  const auto cluster = plan_cluster(kernel, device, shape.cluster);
+  if (!cluster) {
+    return fail(cluster.error());
+  }
   const auto& metadata = kernel.metadata;
   const auto own_limit = metadata.extended.thread_limit;
   const auto thread_limit =
       std::min(own_limit != 0 ? own_limit : UINT32_MAX, device.max_threads_per_block);
-  geometry planned{shape.grid, shape.block};
+  geometry planned{shape.grid, shape.block, *cluster};
   if (shape.threads) {
     if (*shape.threads == 0) {
       return std::nullopt;
     }
     const auto preferred = metadata.preferred_block_size;
     const auto block = std::min(preferred != 0 ? preferred : fallback_block_size, thread_limit);
-    const auto blocks = ((*shape.threads - 1) / block) + 1;
-    if (blocks > device.max_grid.x) {
+    const auto clusters = ((*shape.threads - 1) / block / cluster->x) + 1;
+    if (clusters > device.max_grid.x / cluster->x) {
       return refuse(fmt::format("{} threads need more than the device's {} blocks", *shape.threads,
                                 device.max_grid.x));
     }
-    planned = {{static_cast<std::uint32_t>(blocks)}, {block}};
+    planned = {{static_cast<std::uint32_t>(clusters * cluster->x)}, {block}, *cluster};
   }
   if (!fits(planned.grid, device.max_grid)) {
     return refuse(fmt::format("the grid {} is not between 1x1x1 and {}", describe(planned.grid),
                               describe(device.max_grid)));
+  }
+  if (const auto& grid = planned.grid;
+      grid.x % cluster->x != 0 || grid.y % cluster->y != 0 || grid.z % cluster->z != 0) {
+    return refuse(fmt::format("the cluster {} does not divide the grid {}", describe(*cluster),
+                              describe(grid)));
   }
   if (!fits(planned.block, device.max_block)) {
     return refuse(fmt::format("the block {} is not between 1x1x1 and {}", describe(planned.block),

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/device/list_runs.hpp"
 #include "actors/device/step_binding.hpp"
 #include "messages/argument_check.hpp"
 #include "messages/deferred_kernels.hpp"
@@ -58,7 +59,8 @@ void resource_table::define(const messages::allocate& command) {
     refuse(command.buffer);
     return;
   }
-  auto buffer = std::make_shared<buffer_record>(buffer_record{command.size_bytes});
+  auto buffer = std::make_shared<buffer_record>(
+      buffer_record{.size_bytes = command.size_bytes, .is_overwritten = command.is_overwritten});
   if (auto held = hold(*buffer, command.holds); !held) {
     *buffer = {.is_never_allocated = true, .memory = fail(std::move(held.error()))};
   }
@@ -181,6 +183,7 @@ void resource_table::define(messages::define_list command) {
   for (auto& [step, slots] : command.steps) {
     list->steps.emplace_back(bind_step(std::move(step), *this), std::move(slots));
   }
+  list->runs = find_runs(*list);
   records_[command.list] = std::move(list);
 }
 
@@ -225,6 +228,9 @@ void resource_table::allocate(const std::shared_ptr<buffer_record>& buffer, unsi
       } else {
         same.requested = false;
         same.memory = memory;
+        if (memory && same.is_overwritten) {
+          (*memory)->expect_overwrite();
+        }
       }
     };
     if (!memory && memory.error().code == errc::out_of_memory &&

@@ -125,6 +125,8 @@ struct buffer_record {
   /// It gets no memory of its own, as that comes from another client or has been refused for good.
   bool is_never_allocated = false;
   bool requested = false;
+  /// As in `messages::allocate`.
+  bool is_overwritten = false;
   eventually<std::shared_ptr<gpu::memory>> memory{};
   std::set<waiter_id> waiters{};
   /// For a table, the buffers that it leads to, sorted, and through how many tables at most.
@@ -142,8 +144,26 @@ struct bound_step {
   std::function<void(const result<void>&)> on_end{};
 };
 
+/// Launches, copies and fills that follow each other in a list, and reach the back end as one.
+struct list_run {
+  /// Indices into the list's steps.
+  std::size_t first = 0;
+  std::size_t end = 0;
+  /// From here on the steps have yet to be looked at.
+  std::size_t next_unprepared = first;
+  /// What they come to. Those that vary are null, and those with nothing to do are left out.
+  std::shared_ptr<std::vector<std::shared_ptr<const gpu::list_step>>> prepared =
+      std::make_shared<std::vector<std::shared_ptr<const gpu::list_step>>>();
+  /// The indices of those that vary, in order.
+  std::vector<std::size_t> varying{};
+  std::uint64_t launches = 0;
+  std::shared_ptr<gpu::list_identity> identity = std::make_shared<gpu::list_identity>();
+};
+
 struct list_record {
   std::vector<std::pair<bound_step, std::vector<messages::slot_use>>> steps;
+  /// In order.
+  std::vector<list_run> runs;
 };
 
 struct loop_record {

@@ -234,8 +234,10 @@ prepared prepare_assign(assign_step& assign, bound_step& bound, memories& memory
       program->targets.end(number, outcome.has_value());
     };
   }
-  return gpu::write_operation{std::move(memory[0]), assign.to.offset,
-                              shared_bytes(std::move(assign.values))};
+  return gpu::write_operation{std::move(memory[0]),
+                              assign.to.offset,
+                              shared_bytes(std::move(assign.values)),
+                              {memory.begin() + 1, memory.end()}};
 }
 
 prepared prepare_native(native_step& native, memories& memory) {
@@ -290,6 +292,10 @@ prepared prepare_launch(launch_step& launch, loaded_kernel kernel, memories& mem
   if (!*planned) {
     return std::nullopt;
   }
+  auto tensors = plan_tensors(*kernel.info, device, launch);
+  if (!tensors) {
+    return fail(std::move(tensors.error()));
+  }
   const auto named = std::ranges::count_if(
       launch.arguments, [](const launch_argument& each) { return each.range.buffer != 0; });
   if (auto placed = put_addresses(launch.values, launch.pointers, memory.begin() + named);
@@ -302,7 +308,9 @@ prepared prepare_launch(launch_step& launch, loaded_kernel kernel, memories& mem
                                (*planned)->block,
                                launch.shape.dynamic_shared_bytes,
                                pack_arguments(launch, memory),
-                               std::move(memory)};
+                               std::move(memory),
+                               (*planned)->cluster,
+                               std::move(*tensors)};
 }
 
 } // namespace

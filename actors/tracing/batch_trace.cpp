@@ -24,7 +24,12 @@ messages::trace_span describe(const gpu::operation& work, const bound_step& step
     return {.row = device + kernels_row,
             .name = step.kernel->definition.entry,
             .detail =
-                fmt::format("grid {}, block {}", to_text(launch->grid), to_text(launch->block))};
+                fmt::format("grid {}, block {}", to_text(launch->grid), to_text(launch->block)) +
+                (launch->cluster != extent{} ? ", cluster " + to_text(launch->cluster) : "")};
+  }
+  if (const auto* list = std::get_if<gpu::list_operation>(&work)) {
+    return {.row = device + kernels_row,
+            .name = fmt::format("list of {} commands", list->steps->size())};
   }
   if (const auto* write = std::get_if<gpu::write_operation>(&work)) {
     return transfer("upload", write->data.size());
@@ -45,6 +50,15 @@ messages::trace_span describe(const gpu::operation& work, const bound_step& step
           .name = std::holds_alternative<gpu::native_operation>(work) ? "native work" : "clock"};
 }
 
+std::string describe(const gpu::list_report& report, std::size_t steps) {
+  if (report.steps_in_graphs == steps) {
+    return "ran as a graph";
+  }
+  return report.steps_in_graphs == 0 ? "ran one by one: " + report.reason
+                                     : fmt::format("{} ran in graphs, and the rest one by one: {}",
+                                                   report.steps_in_graphs, report.reason);
+}
+
 } // namespace
 
 gpu::clock_operation batch_trace::read_clock() {
@@ -56,6 +70,10 @@ void batch_trace::append(std::vector<gpu::operation>& batch, gpu::operation next
   if (spans_.empty()) {
     batch.emplace_back(read_clock());
   }
+  if (auto* list = std::get_if<gpu::list_operation>(&next)) {
+    list->report = std::make_shared<gpu::list_report>();
+    lists_.push_back({spans_.size(), list->steps->size(), list->report});
+  }
   spans_.emplace_back(describe(next, step, device_.device->info().name)).queue = queue_;
   batch.push_back(std::move(next));
   batch.emplace_back(read_clock());
@@ -66,6 +84,9 @@ void batch_trace::finish(const result<void>& outcome) {
     for (auto reading = readings_->begin(); auto& span : spans_) {
       span.begin = std::chrono::nanoseconds(*reading++);
       span.duration = std::chrono::nanoseconds(*reading) - span.begin;
+    }
+    for (const list_span& each : lists_) {
+      spans_[each.index].detail = describe(*each.report, each.steps);
     }
     device_.traces.add_from_device(client_, device_.name, spans_);
     return;

@@ -24,6 +24,13 @@ public:
   void finish(const result<void>& outcome);
 
 private:
+  struct list_span {
+    /// Into `spans_`.
+    std::size_t index = 0;
+    std::size_t steps = 0;
+    std::shared_ptr<const gpu::list_report> report;
+  };
+
   gpu::clock_operation read_clock();
 
   device_context& device_;
@@ -31,6 +38,7 @@ private:
   const messages::resource_id queue_;
   std::chrono::nanoseconds began_ = trace_collector::now();
   std::vector<messages::trace_span> spans_;
+  std::vector<list_span> lists_;
   /// One more than `spans_`.
   std::shared_ptr<std::deque<std::int64_t>> readings_ =
       std::make_shared<std::deque<std::int64_t>>();

@@ -53,6 +53,7 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
   auto step = target_->builder.launch(code, shape, arguments, &slots);
   const auto value_bytes =
       step.values.size() + (step.pointers.size() * 2 * sizeof(messages::pointer_use)) +
+      (step.tensors.size() * 2 * sizeof(messages::tensor_use)) +
       (arguments.size() * (sizeof(messages::launch_argument) + sizeof(messages::slot_use)));
   target_->add({std::move(step), std::move(slots)}, value_bytes);
 }

@@ -13,6 +13,21 @@ namespace gpubridge {
 using client::handle_access;
 using client::step_builder;
 
+namespace {
+
+any_buffer new_buffer(const queue& on, dtype type, std::uint64_t size_bytes, bool is_overwritten) {
+  const auto& state = *handle_access::state(on);
+  auto memory = state.device->new_resource();
+  memory->send(messages::allocate{memory->id(), size_bytes, {}, is_overwritten});
+  any_buffer made({std::move(memory), handle_access::anchor(on)}, type, size_bytes);
+  if (const auto watching = state.observer.lock()) {
+    watching->on_allocate(made);
+  }
+  return made;
+}
+
+} // namespace
+
 std::uint64_t queue::id() const {
   return state()->flow->id();
 }
@@ -22,14 +37,11 @@ device queue::device() const {
 }
 
 any_buffer queue::allocate(dtype type, std::uint64_t count, std::size_t element_bytes) const {
-  const auto size_bytes = client::saturating_product(count, element_bytes);
-  auto memory = state()->device->new_resource();
-  memory->send(messages::allocate{memory->id(), size_bytes});
-  any_buffer made({std::move(memory), keep()}, type, size_bytes);
-  if (const auto watching = state()->observer.lock()) {
-    watching->on_allocate(made);
-  }
-  return made;
+  return new_buffer(*this, type, client::saturating_product(count, element_bytes), false);
+}
+
+any_buffer client::allocate_for_overwrite(const queue& on, dtype type, std::uint64_t count) {
+  return new_buffer(on, type, saturating_product(count, size_of(type)), true);
 }
 
 void queue::write(const any_buffer& to, shared_bytes data) const {

@@ -121,6 +121,13 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
     step.arguments.push_back(as_argument(given));
     append_value(step.values, given, slots);
     add_pointers(step.pointers, step.values, start, given);
+    if (const auto* map = given.as_tensor_map(); map != nullptr && map->memory().is_null()) {
+      refuse({errc::invalid_argument, "a tensor map needs a buffer, and has null", {}});
+    } else if (map != nullptr) {
+      step.tensors.push_back({static_cast<std::uint32_t>(step.arguments.size() - 1),
+                              static_cast<std::uint32_t>(step.pointers.size() - 1),
+                              map->memory().type(), map->layout()});
+    }
     for (const auto& member : handle_access::pointers(given)) {
       use_held_buffers(member.target, uses_);
     }
@@ -164,6 +171,9 @@ messages::fill_step step_builder::fill(const any_buffer& to, const argument& val
 
 void step_builder::append(messages::assign_step& step, const argument& value) {
   const auto start = step.values.size();
+  if (value.as_tensor_map() != nullptr) {
+    refuse({errc::invalid_argument, "a tensor map can only be the argument of a launch", {}});
+  }
   if (const auto* target = handle_access::buffer(value)) {
     step.values.resize(start + pointer_bytes);
     add_pointer(step.pointers, start, *target);

@@ -61,6 +61,10 @@ private:
   std::optional<error> flaw_;
 };
 
+/// As `queue::allocate`, for a buffer whose first use is a kernel that writes all of it. A GPU may
+/// then leave it uncleared, with what this client has had there before.
+any_buffer allocate_for_overwrite(const queue& on, dtype type, std::uint64_t count);
+
 /// Whether `size_bytes` can be transferred to or from the start of `buffer`.
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes);
 

@@ -7,12 +7,17 @@ gpubridge_add_library(cuda
     driver.cpp
     driver_pool.cpp
     engine.cpp
+    graph.cpp
+    graph_cache.cpp
     host_copier.cpp
+    kernel_launcher.cpp
     memory_pool.cpp
     module.cpp
     module_loader.cpp
     peer_blocks.cpp
     pipeline.cpp
+    pipeline_clearing.cpp
+    pipeline_lists.cpp
     pipeline_transfers.cpp
     staging.cpp
   PRIVATE gpubridge_cuda_headers gpubridge_device_memory gpubridge_messages gpubridge_scheduling

@@ -101,9 +101,10 @@ result<void> context::read_properties() {
   };
   info_.model = model.data();
   info_.memory_bytes = memory_bytes;
+  const std::uint32_t major = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  has_clusters_ = major >= 9;
   info_.target.architecture =
-      fmt::format("sm_{}{}", read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                  read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+      fmt::format("sm_{}{}", major, read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   info_.compute_units = read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   info_.max_threads_per_block = read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   info_.max_shared_bytes = read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);

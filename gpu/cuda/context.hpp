@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <shared_mutex>
 #include <span>
 #include <string>
@@ -15,12 +16,35 @@
 
 namespace gpubridge::gpu::cuda {
 
+/// A block that still holds what was there before. `pipeline_clearing.cpp` sees to that.
+struct uncleared_block {
+  /// With its margins.
+  CUdeviceptr address = 0;
+  std::uint64_t padded_bytes = 0;
+  /// All that it holds was put there by its own client, or is zero.
+  bool holds_own_data = false;
+  /// As `memory::expect_overwrite`.
+  bool expects_overwrite = false;
+  /// The pipeline that is clearing it.
+  const void* clearer = nullptr;
+};
+
 /// The driver's addresses are the pointers that the runtime API and its libraries take.
 class device_memory : public memory {
 public:
   void* native_pointer(std::uint64_t offset) const final {
     return std::bit_cast<void*>(address() + offset);
   }
+
+  void note_shared() final { is_shared_ = true; }
+  bool is_shared() const { return is_shared_; }
+
+  /// Empty once any stream may use it. From its first use on, only the engine's thread touches
+  /// this.
+  std::optional<uncleared_block> uncleared;
+
+private:
+  std::atomic<bool> is_shared_ = false;
 };
 
 /// Why a device can do no more work.
@@ -53,10 +77,14 @@ public:
 
   const driver& api() const { return api_; }
   CUdevice handle() const { return device_; }
+  CUcontext primary() const { return context_; }
   const device_info& info() const { return info_; }
   path_log& paths() { return paths_; }
   /// Fractional virtual GPUs have none.
   bool has_memory_pools() const { return has_memory_pools_; }
+  bool has_clusters() const { return has_clusters_; }
+  /// Of all streams, as the engine counts them.
+  std::atomic<std::size_t>& launches_in_flight() { return launches_in_flight_; }
 
   /// The error for a driver call that failed while trying to `action`; `code` serves where the
   /// status implies none. A status that poisons the context also loses the device.
@@ -89,6 +117,8 @@ private:
   device_info info_;
   path_log paths_;
   bool has_memory_pools_ = false;
+  bool has_clusters_ = false;
+  std::atomic<std::size_t> launches_in_flight_ = 0;
 
   std::mutex loss_mutex_;
   loss loss_;

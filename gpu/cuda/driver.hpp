@@ -31,12 +31,24 @@
   X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
+  X(cuGraphAddKernelNode)                                                                          \
+  X(cuGraphAddMemcpyNode)                                                                          \
+  X(cuGraphAddMemsetNode)                                                                          \
+  X(cuGraphCreate)                                                                                 \
+  X(cuGraphDestroy)                                                                                \
+  X(cuGraphExecDestroy)                                                                            \
+  X(cuGraphExecKernelNodeSetParams)                                                                \
+  X(cuGraphExecMemsetNodeSetParams)                                                                \
+  X(cuGraphInstantiateWithFlags)                                                                   \
+  X(cuGraphKernelNodeSetAttribute)                                                                 \
+  X(cuGraphLaunch)                                                                                 \
   X(cuInit)                                                                                        \
   X(cuIpcCloseMemHandle)                                                                           \
   X(cuIpcGetMemHandle)                                                                             \
   X(cuIpcOpenMemHandle)                                                                            \
   X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
+  X(cuLaunchKernelEx)                                                                              \
   X(cuMemAlloc)                                                                                    \
   X(cuMemAllocFromPoolAsync)                                                                       \
   X(cuMemFree)                                                                                     \
@@ -65,6 +77,7 @@
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWaitEvent)                                                                             \
+  X(cuTensorMapEncodeTiled)                                                                        \
   X(cuThreadExchangeStreamCaptureMode)
 
 // For these, the symbol depends on the header's release, and all versions have one prototype.

@@ -25,13 +25,16 @@ constexpr std::size_t max_spare_pipelines = 32;
 void name_suspects(error& cause, const std::vector<shared_batch>& running) {
   std::set<std::string_view> suspects;
   bool may_overflow = false;
+  const auto note = [&](const operation& step) {
+    if (const auto* launch = std::get_if<launch_operation>(&step)) {
+      const kernel_info& kernel = kernel_of(*launch);
+      suspects.insert(kernel.name);
+      may_overflow |= kernel.metadata.extended.stack_bytes == unbounded_stack;
+    }
+  };
   for (const shared_batch& batch : running) {
-    for (const operation& step : *batch) {
-      if (const auto* launch = std::get_if<launch_operation>(&step)) {
-        const auto& kernel = static_cast<loaded_module&>(*launch->code).kernel(launch->kernel);
-        suspects.insert(kernel.name);
-        may_overflow |= kernel.metadata.extended.stack_bytes == unbounded_stack;
-      }
+    for (const operation& work : *batch) {
+      for_each_step(work, note);
     }
   }
   if (!suspects.empty()) {
@@ -126,6 +129,7 @@ void engine::stop() {
     thread_.join();
   }
   copier_.stop();
+  graphs_.stop();
   loader_.stop();
 }
 
@@ -169,7 +173,7 @@ std::optional<engine::queue_list> engine::await_news(std::chrono::nanoseconds pa
 
 void engine::attach(const std::shared_ptr<batch_queue>& queue) {
   if (spare_.empty()) {
-    auto fresh = std::make_unique<pipeline>(gpu_, staging_, copier_, clock_, cancels_);
+    auto fresh = std::make_unique<pipeline>(gpu_, staging_, copier_, clock_, cancels_, graphs_);
     if (const auto opened = fresh->open(); !opened) {
       queue->fail(opened.error());
       forget(queue);

@@ -92,6 +92,7 @@ private:
   cancel_watch cancels_{"gb-cuda-watch"};
   host_copier copier_{gpu_, [this] { wake(); }};
   module_loader loader_{gpu_, cancels_, [this] { wake(); }};
+  graph_cache graphs_{gpu_, loader_};
 };
 
 } // namespace gpubridge::gpu::cuda

@@ -15,40 +15,64 @@ namespace {
 /// Freed memory beyond this share of the device goes back to the driver, for other processes.
 constexpr std::uint64_t kept_share_divisor = 4;
 
+/// The same for the blocks that were taken while the stream was stuck.
+constexpr std::uint64_t aside_share_divisor = 64;
+
 constexpr std::size_t max_spares = 64;
-constexpr std::uint64_t max_spare_bytes = std::uint64_t{256} << 10U;
+constexpr std::uint64_t max_small_bytes = std::uint64_t{256} << 10U;
+
+/// What the pool's stream may take while kernels run, before it counts as stuck behind one.
+constexpr std::chrono::milliseconds stream_patience{10};
+
+margins margins_of(memory_pool::request wanted) {
+  return margins_for(wanted.size_bytes, wanted.owner.is_guarded);
+}
 
 std::uint64_t padded(memory_pool::request wanted) {
-  return margins_for(wanted.size_bytes, wanted.is_guarded).around(wanted.size_bytes);
+  return margins_of(wanted).around(wanted.size_bytes);
+}
+
+/// Guarded memory has a client that acts for many owners.
+std::uint64_t sole_user_of(memory_owner owner) {
+  return owner.is_guarded ? 0 : owner.client;
 }
 
 } // namespace
 
-CUdeviceptr memory_pool::range::buffer_address() const {
-  return address + margins_for(made_for.size_bytes, made_for.is_guarded).before_bytes;
-}
-
 class memory_pool::block final : public device_memory {
 public:
-  block(memory_pool& pool, range held) : pool_(pool), held_(held), address_(held.buffer_address()) {
+  block(memory_pool& pool, range held, request made_for)
+      : pool_(pool), held_(held), made_for_(made_for),
+        address_(held.address + margins_of(made_for).before_bytes) {
     pool_.used_bytes_ += held_.padded_bytes;
+    uncleared =
+        uncleared_block{held.address, held.padded_bytes,
+                        held.sole_user != 0 && held.sole_user == sole_user_of(made_for.owner)};
   }
 
   // Operations hold a block until they have ended, so no stream has to be waited for.
-  ~block() override { pool_.give_back(held_); }
+  ~block() override {
+    const bool is_private = !is_shared() && (!uncleared || uncleared->holds_own_data);
+    held_.sole_user = is_private ? sole_user_of(made_for_.owner) : 0;
+    pool_.give_back(held_, made_for_.size_bytes <= max_small_bytes ||
+                               (is_for_overwrite_ && held_.sole_user != 0));
+  }
 
-  std::uint64_t size_bytes() const override { return held_.made_for.size_bytes; }
+  std::uint64_t size_bytes() const override { return made_for_.size_bytes; }
   std::uint64_t address() const override { return address_; }
-  bool is_guarded() const override { return held_.made_for.is_guarded; }
+  bool is_guarded() const override { return made_for_.owner.is_guarded; }
+  void expect_overwrite() override { is_for_overwrite_ = uncleared->expects_overwrite = true; }
 
 private:
   memory_pool& pool_;
   range held_;
+  request made_for_;
   CUdeviceptr address_;
+  bool is_for_overwrite_ = false;
 };
 
 memory_pool::~memory_pool() {
-  keep_spares(0);
+  release_spares();
   if (stream_ != nullptr && !gpu_.lost()) {
     gpu_.api().cuStreamDestroy(stream_);
   }
@@ -71,6 +95,7 @@ memory_usage memory_pool::usage() {
   if (!measuring_.exchange(true)) {
     thread_.post([this] {
       measuring_ = false;
+      trim_if_owed();
       measure();
     });
   }
@@ -93,15 +118,16 @@ void memory_pool::measure() {
 }
 
 bool memory_pool::measure_pool() {
-  return !gpu_.lost() && source_->reserved_bytes().map(
-                             [&](std::uint64_t size_bytes) { reserved_bytes_ = size_bytes; });
+  return !gpu_.lost() && source_->reserved_bytes().map([&](std::uint64_t size_bytes) {
+    reserved_bytes_ = size_bytes + (aside_ ? aside_->reserved_bytes().value_or(0) : 0);
+  });
 }
 
 void memory_pool::allocate(memory_owner owner, std::uint64_t size_bytes,
                            callback<std::shared_ptr<memory>> done) {
-  const request wanted{size_bytes, owner.is_guarded};
+  const request wanted{size_bytes, owner};
   if (const auto spare = take_spare(wanted)) {
-    done(std::make_shared<block>(*this, *spare));
+    done(std::make_shared<block>(*this, *spare, wanted));
     return;
   }
   thread_.request<std::shared_ptr<memory>>([this, wanted] { return take_new(wanted); },
@@ -109,30 +135,35 @@ void memory_pool::allocate(memory_owner owner, std::uint64_t size_bytes,
 }
 
 std::optional<memory_pool::range> memory_pool::take_spare(request wanted) {
-  if (wanted.size_bytes > max_spare_bytes || gpu_.lost()) {
+  if (wanted.size_bytes > gpu_.info().memory_bytes || gpu_.lost()) {
     return std::nullopt;
   }
   const std::uint64_t padded_bytes = padded(wanted);
+  const auto fits = [&](const range& spare) { return spare.padded_bytes == padded_bytes; };
   const std::lock_guard lock(mutex_);
-  const auto fitting = std::ranges::find_if(spares_, [&](const range& spare) {
-    // Guards are already in place, for one size.
-    return spare.made_for.is_guarded == wanted.is_guarded &&
-           (wanted.is_guarded ? spare.made_for.size_bytes == wanted.size_bytes
-                              : spare.padded_bytes == padded_bytes);
+  auto found = std::ranges::find_if(spares_, [&](const range& spare) {
+    return fits(spare) && spare.sole_user == sole_user_of(wanted.owner);
   });
-  if (fitting == spares_.end()) {
+  if (found == spares_.end()) {
+    found = std::ranges::find_if(spares_, fits);
+  }
+  if (found == spares_.end()) {
     return std::nullopt;
   }
-  const range taken{fitting->address, padded_bytes, wanted};
-  spares_.erase(fitting);
+  const range taken = *found;
+  spares_.erase(found);
+  spare_bytes_ -= padded_bytes;
   return taken;
 }
 
 result<std::shared_ptr<memory>> memory_pool::take_new(request wanted) {
   const std::uint64_t total_bytes = gpu_.info().memory_bytes;
-  range fresh{.padded_bytes = padded(wanted), .made_for = wanted};
+  range fresh{.padded_bytes = padded(wanted)};
   const CUresult status =
       wanted.size_bytes > total_bytes ? CUDA_ERROR_OUT_OF_MEMORY : reserve(fresh);
+  if (gpu_.lost()) {
+    return fail(gpu_.cause_of_loss());
+  }
   if (status != CUDA_SUCCESS) {
     measure();
     return gpu_.failure(status,
@@ -140,20 +171,66 @@ result<std::shared_ptr<memory>> memory_pool::take_new(request wanted) {
                                     last_usage().free_bytes, total_bytes));
   }
   measure_pool();
-  std::shared_ptr<memory> taken = std::make_shared<block>(*this, fresh);
-  return clear({&fresh, 1}).map([&] { return std::move(taken); });
+  return std::make_shared<block>(*this, fresh, wanted);
 }
 
 CUresult memory_pool::reserve(range& wanted) {
-  const auto attempt = [&] { return source_->take(wanted.address, wanted.padded_bytes, stream_); };
-  const CUresult status = attempt();
-  return status == CUDA_ERROR_OUT_OF_MEMORY && keep_spares(0) ? attempt() : status;
+  CUresult status = take_ready(wanted);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY && release_spares()) {
+    status = take_ready(wanted);
+  }
+  // That frees the blocks that it keeps, if it must.
+  return status == CUDA_ERROR_OUT_OF_MEMORY && aside_ ? take_aside(wanted) : status;
 }
 
-void memory_pool::give_back(range freed) {
-  std::unique_lock lock(mutex_);
-  freed_.push_back(freed);
-  if (freed_.size() == 1) {
+/// The block is ready for any stream, unless the device is lost.
+CUresult memory_pool::take_ready(range& wanted) {
+  const bool was_stuck = is_stuck_ && !await_stream(true);
+  if (was_stuck && take_aside(wanted) == CUDA_SUCCESS) {
+    return CUDA_SUCCESS;
+  }
+  range ordered{.padded_bytes = wanted.padded_bytes, .source = source_.get()};
+  const CUresult status = source_->take(ordered.address, ordered.padded_bytes, stream_);
+  if (status != CUDA_SUCCESS) {
+    return status;
+  }
+  if (!was_stuck && !await_stream(true) && take_aside(wanted) == CUDA_SUCCESS) {
+    release({&ordered, 1});
+    return CUDA_SUCCESS;
+  }
+  if (is_stuck_) {
+    await_stream(false);
+  }
+  wanted = ordered;
+  return CUDA_SUCCESS;
+}
+
+CUresult memory_pool::take_aside(range& wanted) {
+  if (gpu_.lost()) {
+    return CUDA_ERROR_UNKNOWN;
+  }
+  if (!aside_) {
+    aside_ = open_block_cache(gpu_);
+  }
+  wanted.source = aside_.get();
+  return aside_->take(wanted.address, wanted.padded_bytes, stream_);
+}
+
+void memory_pool::give_back(range freed, bool is_spare) {
+  const std::uint64_t max_spare_bytes = gpu_.info().memory_bytes / kept_share_divisor;
+  const std::lock_guard lock(mutex_);
+  const bool is_collecting = !freed_.empty();
+  used_bytes_ -= freed.padded_bytes;
+  if (is_spare && freed.padded_bytes <= max_spare_bytes) {
+    spares_.push_back(freed);
+    spare_bytes_ += freed.padded_bytes;
+  } else {
+    freed_.push_back(freed);
+  }
+  for (; spares_.size() > max_spares || spare_bytes_ > max_spare_bytes; spares_.pop_front()) {
+    spare_bytes_ -= freed_.emplace_back(spares_.front()).padded_bytes;
+  }
+  if (!is_collecting && !freed_.empty()) {
     thread_.post([this] { collect_freed(); });
   }
 }
@@ -162,40 +239,7 @@ void memory_pool::collect_freed() {
   std::unique_lock lock(mutex_);
   const auto freed = std::exchange(freed_, {});
   lock.unlock();
-  std::vector<range> kept;
-  std::vector<range> unused;
-  for (const range& each : freed) {
-    used_bytes_ -= each.padded_bytes;
-    const bool is_kept = each.made_for.size_bytes <= max_spare_bytes && kept.size() < max_spares;
-    (is_kept ? kept : unused).push_back(each);
-  }
-  release(unused);
-  if (kept.empty() || gpu_.lost() || !clear(kept)) {
-    release(kept);
-    return;
-  }
-  lock.lock();
-  spares_.insert(spares_.end(), kept.begin(), kept.end());
-  lock.unlock();
-  keep_spares(max_spares);
-}
-
-result<void> memory_pool::clear(std::span<const range> dirty) {
-  const driver& api = gpu_.api();
-  CUresult status = CUDA_SUCCESS;
-  const auto put_guard = [&](CUdeviceptr address) {
-    if (status == CUDA_SUCCESS) {
-      status = api.cuMemcpyHtoDAsync(address, guard_pattern().data(), guard_bytes, stream_);
-    }
-  };
-  for (auto each = dirty.begin(); each != dirty.end() && status == CUDA_SUCCESS; ++each) {
-    status = api.cuMemsetD8Async(each->address, 0, each->padded_bytes, stream_);
-    if (each->made_for.is_guarded) {
-      put_guard(each->buffer_address() - guard_bytes);
-      put_guard(each->buffer_address() + each->made_for.size_bytes);
-    }
-  }
-  return gpu_.check(status, "clear memory").and_then([&] { return await_stream(); });
+  release(freed);
 }
 
 void memory_pool::release(std::span<const range> unused) {
@@ -203,13 +247,23 @@ void memory_pool::release(std::span<const range> unused) {
     return;
   }
   for (const range& each : unused) {
-    if (!gpu_.check(source_->give_back(each.address, stream_), "free memory") && gpu_.lost()) {
+    if (!gpu_.check(each.source->give_back(each.address, stream_), "free memory") && gpu_.lost()) {
       return;
     }
   }
+  if (aside_) {
+    aside_->trim_to(gpu_.info().memory_bytes / aside_share_divisor);
+  }
+  is_trim_owed_ = true;
+  trim_if_owed();
+}
+
+void memory_pool::trim_if_owed() {
   // A trim passes over a free that the host has not seen complete. cuda.h promises that of a
   // synchronisation and not of a query; after the query, one returns at once.
-  if (await_stream() && gpu_.check(gpu_.api().cuStreamSynchronize(stream_), "free memory")) {
+  if (is_trim_owed_ && await_stream(true) &&
+      gpu_.check(gpu_.api().cuStreamSynchronize(stream_), "free memory")) {
+    is_trim_owed_ = false;
     source_->trim_to(used_bytes_ + gpu_.info().memory_bytes / kept_share_divisor);
     measure_pool();
   }
@@ -217,39 +271,48 @@ void memory_pool::release(std::span<const range> unused) {
 
 void memory_pool::trim() {
   thread_.post([this] {
-    keep_spares(0);
+    release_spares();
+    trim_if_owed();
     if (!gpu_.lost()) {
       source_->trim_to(0);
+      if (aside_) {
+        aside_->trim_to(0);
+      }
       measure_pool();
     }
   });
 }
 
-bool memory_pool::keep_spares(std::size_t count) {
-  std::vector<range> surplus;
-  {
-    const std::lock_guard lock(mutex_);
-    for (; spares_.size() > count; spares_.pop_front()) {
-      surplus.push_back(spares_.front());
-    }
-  }
-  release(surplus);
-  return !surplus.empty();
+bool memory_pool::release_spares() {
+  std::unique_lock lock(mutex_);
+  std::vector<range> all = std::exchange(freed_, {});
+  all.insert(all.end(), spares_.begin(), spares_.end());
+  spares_.clear();
+  spare_bytes_ = 0;
+  lock.unlock();
+  release(all);
+  return !all.empty();
 }
 
-result<void> memory_pool::await_stream() {
+bool memory_pool::await_stream(bool may_give_up) {
+  const auto deadline = std::chrono::steady_clock::now() + stream_patience;
   const backoff pace;
   while (!gpu_.lost()) {
     const CUresult status = gpu_.api().cuStreamQuery(stream_);
     if (status == CUDA_SUCCESS) {
-      return {};
+      is_stuck_ = false;
+      return true;
     }
     if (status != CUDA_ERROR_NOT_READY) {
-      return fail(gpu_.lose(status));
+      gpu_.lose(status);
+    } else if (may_give_up && gpu_.launches_in_flight() > 0 &&
+               (is_stuck_ || std::chrono::steady_clock::now() > deadline)) {
+      is_stuck_ = true;
+      return false;
     }
     std::this_thread::sleep_for(pace.pause());
   }
-  return fail(gpu_.cause_of_loss());
+  return false;
 }
 
 } // namespace gpubridge::gpu::cuda

@@ -15,16 +15,20 @@
 
 namespace gpubridge::gpu::cuda {
 
-/// Cleared device memory. Getting more from the driver is slow, so that is done on `thread` alone.
+/// Device memory, which the first stream to use it clears. Getting more from the driver is slow, so
+/// that is done on `thread` alone.
 ///
-/// Each block has the margins of `margins.hpp`. The last few small blocks that were freed are
-/// cleared and kept as spares. Taking one needs no other thread and no trip to the GPU, which
-/// together last as long as many a kernel.
+/// Each block has the margins of `margins.hpp`. The last few that were freed are kept as spares, if
+/// they are small or were for a kernel to overwrite. Taking one needs no other thread, and it is
+/// known whose data it holds.
+///
+/// The pool's stream may share a hardware queue with a long kernel. While it is stuck there, blocks
+/// come from `cuMemAlloc`, which needs no stream.
 class memory_pool : public resource {
 public:
   struct request {
     std::uint64_t size_bytes = 0;
-    bool is_guarded = false;
+    memory_owner owner;
   };
 
   memory_pool(context& gpu, job_thread& thread) : gpu_(gpu), thread_(thread) {}
@@ -44,23 +48,27 @@ private:
     /// Of the first margin.
     CUdeviceptr address = 0;
     std::uint64_t padded_bytes = 0;
-    request made_for;
-
-    CUdeviceptr buffer_address() const;
+    block_source* source = nullptr;
+    /// The only client whose data it may hold; 0 if that is not known.
+    std::uint64_t sole_user = 0;
   };
 
   std::optional<range> take_spare(request wanted);
   result<std::shared_ptr<memory>> take_new(request wanted);
   CUresult reserve(range& wanted);
-  void give_back(range freed);
+  CUresult take_ready(range& wanted);
+  CUresult take_aside(range& wanted);
+  void give_back(range freed, bool is_spare);
   /// All that was freed meanwhile shares one wait for the stream.
   void collect_freed();
-  /// Writes the zeros and the guards.
-  result<void> clear(std::span<const range> dirty);
   void release(std::span<const range> unused);
-  /// Releases the oldest spares beyond that count. True if there were any.
-  bool keep_spares(std::size_t count);
-  result<void> await_stream();
+  /// Gives the driver what is beyond the pool's share, unless the stream is stuck.
+  void trim_if_owed();
+  /// True if there were any.
+  bool release_spares();
+  /// False if the device is lost, or if it `may_give_up` and the stream seems to be behind a
+  /// kernel.
+  bool await_stream(bool may_give_up);
   memory_usage last_usage() const;
   /// Both leave the last figures standing where the driver gives none.
   void measure();
@@ -69,7 +77,11 @@ private:
   context& gpu_;
   job_thread& thread_;
   std::unique_ptr<block_source> source_;
+  /// Opened when the stream is first stuck.
+  std::unique_ptr<block_source> aside_;
   CUstream stream_ = nullptr;
+  bool is_stuck_ = false;
+  bool is_trim_owed_ = false;
   std::atomic<std::uint64_t> used_bytes_ = 0;
   /// What the pool has from the driver, and that plus what the driver has left.
   std::atomic<std::uint64_t> reserved_bytes_ = 0;
@@ -80,6 +92,7 @@ private:
   std::vector<range> freed_;
   /// Oldest first.
   std::deque<range> spares_;
+  std::uint64_t spare_bytes_ = 0;
 };
 
 } // namespace gpubridge::gpu::cuda

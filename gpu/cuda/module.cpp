@@ -66,6 +66,10 @@ CUresult loaded_module::prepare(const kernel_info& kernel, CUfunction& function)
     status = api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(gpu_.info().max_shared_bytes) - static_bytes);
   }
+  // Where this is refused, so is only a launch with more than 8 blocks in a cluster.
+  if (status == CUDA_SUCCESS && gpu_.has_clusters()) {
+    api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  }
   return status;
 }
 

@@ -46,4 +46,12 @@ private:
   std::vector<storage> variables_;
 };
 
+inline const kernel_info& kernel_of(const launch_operation& launch) {
+  return static_cast<const loaded_module&>(*launch.code).kernel(launch.kernel);
+}
+
+inline launch_time& time_of(const launch_operation& launch) {
+  return static_cast<loaded_module&>(*launch.code).times().of(launch);
+}
+
 } // namespace gpubridge::gpu::cuda

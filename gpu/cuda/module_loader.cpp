@@ -62,14 +62,18 @@ void module_loader::take_turn() {
 }
 
 void module_loader::run_put_off() {
-  std::unique_lock lock(mutex_);
-  const auto calls = std::exchange(put_off_, {});
-  wants_turn_ = !loads_.empty();
-  lock.unlock();
-  for (const auto& each : calls) {
-    if (!gpu_.lost()) {
-      each();
+  // A call may hold the last share of a module, whose unload then follows.
+  for (bool had_any = true; had_any;) {
+    std::unique_lock lock(mutex_);
+    const auto calls = std::exchange(put_off_, {});
+    wants_turn_ = !loads_.empty();
+    lock.unlock();
+    for (const auto& each : calls) {
+      if (!gpu_.lost()) {
+        each();
+      }
     }
+    had_any = !calls.empty();
   }
 }
 

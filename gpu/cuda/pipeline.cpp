@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "gpu/cuda/module.hpp"
 #include "gpu/host_bytes.hpp"
 #include "gpu/memory/margins.hpp"
@@ -14,29 +12,12 @@
 namespace gpubridge::gpu::cuda {
 namespace {
 
-constexpr std::size_t max_calls_per_segment = 32;
 constexpr std::size_t max_calls_in_flight = 128;
-/// Several segments fit the lookahead, so that the device has work when one ends.
-constexpr auto max_segment_time = lookahead_time / 4;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
 
 template <class T>
 bool is_ready(const std::future<T>& answer) {
   return answer.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
-launch_time& time_of(const launch_operation& launch) {
-  return static_cast<loaded_module&>(*launch.code).times().of(launch);
-}
-
-std::string refused_launch(const kernel_info& kernel, CUresult status, const device_info& device) {
-  if (status != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
-    return "launch " + kernel.name;
-  }
-  return fmt::format("launch {}, which synchronises its grid, with more blocks than it runs at "
-                     "once ({} of {} threads, without dynamic shared memory)",
-                     kernel.name, kernel.metadata.extended.resident_blocks * device.compute_units,
-                     kernel.metadata.preferred_block_size);
 }
 
 } // namespace
@@ -74,6 +55,7 @@ bool pipeline::retire() {
     if (gpu_.lost()) {
       break;
     }
+    publish_cleared(ended);
     if (ended.signalled) {
       ended.signalled->native = nullptr;
       if (!queue_->failed()) {
@@ -92,6 +74,7 @@ bool pipeline::retire() {
     }
     calls_in_flight_ -= ended.calls;
     launches_in_flight_ -= ended.launches;
+    gpu_.launches_in_flight() -= ended.launches;
     queue_->note_progress();
     if (ended.completes) {
       ended.completes.reset();
@@ -181,6 +164,7 @@ bool pipeline::issue(admitted_launches admitted) {
     next_operation_ = 0;
     transferred_bytes_ = 0;
     owed_check_ = nullptr;
+    ready_buffers_ = 0;
     if (!batch_) {
       return false;
     }
@@ -188,10 +172,11 @@ bool pipeline::issue(admitted_launches admitted) {
   if (in_flight_.empty() && !loan_.valid()) {
     front_since_ = std::chrono::steady_clock::now();
   }
+  admitted_ = admitted;
   segment next;
-  if (auto filled = fill(next, admitted); !filled) {
+  if (auto filled = fill(next); !filled) {
     refusal_ = std::move(filled.error());
-    const bool begun = next_operation_ + transferred_bytes_ + next.calls > 0;
+    const bool begun = next_operation_ + list_.next_step + transferred_bytes_ + next.calls > 0;
     refusal_->work = begun ? outcome::unknown : outcome::not_run;
   } else if (!next.uploads.empty()) {
     start_uploads(std::move(next));
@@ -223,11 +208,13 @@ bool pipeline::issue_uploads() {
   }
   for (const upload& each : next.uploads) {
     if (refusal_ || queue_->failed()) {
+      next.is_cut_short = true;
       break;
     }
     if (auto sent = send(each.destination, {each.staging.to, each.staging.from.size()}); !sent) {
       refusal_ = std::move(sent.error());
       refusal_->work = outcome::unknown;
+      next.is_cut_short = true;
     }
   }
   if (!refusal_ && next_operation_ == batch_->size()) {
@@ -245,31 +232,27 @@ bool pipeline::drop_unfinished_batch() {
   if (refusal_) {
     queue_->fail(*std::exchange(refusal_, std::nullopt));
   }
+  if (overwritten_ != nullptr) {
+    std::exchange(overwritten_, nullptr)->uncleared->clearer = nullptr;
+  }
+  list_ = {};
   batch_.reset();
   queue_->end_oldest();
   return true;
 }
 
-result<void> pipeline::fill(segment& next, admitted_launches admitted) {
+result<void> pipeline::fill(segment& next) {
   // The event comes first: work that was issued without one could never be waited for.
   if (auto stocked = stock_event(); !stocked) {
     return stocked;
   }
-  while (next_operation_ < batch_->size() && next.calls < max_calls_per_segment &&
-         next.expected < max_segment_time && !next.signalled) {
+  while (next_operation_ < batch_->size() && has_room(next)) {
     const operation& due = (*batch_)[next_operation_];
     if (!next.uploads.empty() && !std::holds_alternative<write_operation>(due)) {
       break;
     }
-    if (owed_check_ == nullptr && !loan_.valid() && must_wait(due, admitted)) {
-      break;
-    }
-    auto added = owed_check_ != nullptr
-                     ? step::done
-                     : std::visit([&](const auto& each) { return add(next, each); }, due);
-    if (added == step::done && owed_check_ != nullptr) {
-      added = add_owed_check(next);
-    }
+    const auto* const list = std::get_if<list_operation>(&due);
+    const auto added = list != nullptr ? add(next, *list) : take(next, due);
     if (!added) {
       return fail(added.error());
     }
@@ -281,18 +264,45 @@ result<void> pipeline::fill(segment& next, admitted_launches admitted) {
   return {};
 }
 
-bool pipeline::must_wait(const operation& due, admitted_launches admitted) {
+bool pipeline::has_room(const segment& next) {
+  return next.calls < max_calls_per_segment && next.expected < max_segment_time &&
+         !next.signalled && next.cleared.empty();
+}
+
+result<pipeline::step> pipeline::take(segment& next, const operation& due) {
+  result<step> added = step::done;
+  if (owed_check_ == nullptr) {
+    if (!loan_.valid()) {
+      added = must_wait(due) ? step::needs_new_segment : clear_for(next, due);
+    }
+    if (added == step::done) {
+      added = std::visit([&](const auto& each) { return add(next, each); }, due);
+    }
+    if (added == step::done && overwritten_ != nullptr) {
+      next.cleared.push_back(std::exchange(overwritten_, nullptr));
+    }
+  }
+  if (added == step::done && owed_check_ != nullptr) {
+    added = add_owed_check(next);
+  }
+  if (added == step::done) {
+    ready_buffers_ = 0;
+  }
+  return added;
+}
+
+bool pipeline::must_wait(const operation& due) {
   if (std::holds_alternative<read_operation>(due) || std::holds_alternative<clock_operation>(due)) {
     return false;
   }
   if (expected_in_flight_ >= lookahead_time || cancels_.holds_up(due)) {
     return true;
   }
-  if (admitted == admitted_launches::all) {
+  if (admitted_ == admitted_launches::all) {
     return false;
   }
   if (const auto* launch = std::get_if<launch_operation>(&due)) {
-    return admitted == admitted_launches::none || time_of(*launch).measured() >= lookahead_time;
+    return admitted_ == admitted_launches::none || time_of(*launch).measured() >= lookahead_time;
   }
   return std::holds_alternative<native_operation>(due);
 }
@@ -338,35 +348,17 @@ result<pipeline::step> pipeline::add(segment& next, const launch_operation& laun
   if (next.slot != nullptr && staging_.reserve_in_use()) {
     return step::needs_new_segment;
   }
-  const auto& code = static_cast<const loaded_module&>(*launch.code);
-  const kernel_info& kernel = code.kernel(launch.kernel);
-  // Given a pointer to each argument, the driver lays them out; their padding varies by GPU.
-  argument_pointers_.clear();
-  auto* argument = const_cast<std::byte*>(launch.arguments.data());
-  for (const parameter& each : kernel.metadata.extended.parameters) {
-    argument_pointers_.push_back(argument);
-    argument += each.size_bytes;
-  }
-  const auto start = [&](auto driver_call, auto... extra) {
-    return driver_call(code.function(launch.kernel), launch.grid.x, launch.grid.y, launch.grid.z,
-                       launch.block.x, launch.block.y, launch.block.z, launch.dynamic_shared_bytes,
-                       stream_, argument_pointers_.empty() ? nullptr : argument_pointers_.data(),
-                       extra...);
-  };
-  const CUresult status = kernel.metadata.extended.synchronises_grid
-                              ? start(gpu_.api().cuLaunchCooperativeKernel)
-                              : start(gpu_.api().cuLaunchKernel, nullptr);
-  if (status != CUDA_SUCCESS) {
-    return gpu_.failure(status, refused_launch(kernel, status, gpu_.info()), errc::invalid_launch);
-  }
-  ++next.calls;
-  count_launch(next, next.timed.add(time_of(launch)));
-  return step::done;
+  return launcher_.launch(launch, stream_).map([&] {
+    ++next.calls;
+    count_launch(next, next.timed.add(time_of(launch)));
+    return step::done;
+  });
 }
 
 void pipeline::count_launch(segment& next, std::chrono::nanoseconds expected) {
   ++next.launches;
   ++launches_in_flight_;
+  ++gpu_.launches_in_flight();
   next.expected += expected;
   expected_in_flight_ += expected;
 }
@@ -455,6 +447,7 @@ result<pipeline::step> pipeline::add(segment& next, const wait_operation& wait) 
       gpu_.api().cuStreamWaitEvent(stream_, static_cast<CUevent>(wait.point->native), 0);
   return gpu_.check(status, "wait for an event").map([&] {
     ++next.calls;
+    next.has_wait = true;
     return step::done;
   });
 }

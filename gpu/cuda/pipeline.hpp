@@ -22,7 +22,9 @@
 
 #include "gpu/cuda/context.hpp"
 #include "gpu/cuda/device_clock.hpp"
+#include "gpu/cuda/graph_cache.hpp"
 #include "gpu/cuda/host_copier.hpp"
+#include "gpu/cuda/kernel_launcher.hpp"
 #include "gpu/cuda/load_gate.hpp"
 #include "gpu/cuda/staging.hpp"
 #include "gpu/scheduling/batch_queue.hpp"
@@ -36,8 +38,9 @@ namespace gpubridge::gpu::cuda {
 class pipeline : public resource {
 public:
   pipeline(context& gpu, staging_area& staging, host_copier& copier, device_clock& clock,
-           cancel_watch& cancels)
-      : gpu_(gpu), staging_(staging), copier_(copier), clock_(clock), cancels_(cancels) {}
+           cancel_watch& cancels, graph_cache& graphs)
+      : gpu_(gpu), staging_(staging), copier_(copier), clock_(clock), cancels_(cancels),
+        graphs_(graphs), launcher_(gpu) {}
   ~pipeline() override;
 
   result<void> open();
@@ -58,6 +61,10 @@ public:
   std::chrono::steady_clock::time_point launching_since() const;
 
 private:
+  static constexpr std::size_t max_calls_per_segment = 32;
+  /// Several segments fit the lookahead, so that the device has work when one ends.
+  static constexpr auto max_segment_time = lookahead_time / 4;
+
   /// Bytes that the copier puts in a slot, for the device to fetch.
   struct upload {
     host_copy staging;
@@ -93,15 +100,34 @@ private:
     std::future<void> copied;
     std::vector<reading> readings;
     std::vector<guard_check> checks;
+    /// New blocks that any stream may use once it has ended, unless it is cut short.
+    std::vector<device_memory*> cleared;
+    bool is_cut_short = false;
+    bool has_wait = false;
     std::shared_ptr<gpu::event> signalled;
     /// Set on a batch's last segment.
     shared_batch completes;
   };
 
+  /// How far the list at hand has come.
+  struct list_progress {
+    /// Null until it has begun.
+    std::shared_ptr<list_graphs> graphs;
+    std::size_t next_step = 0;
+    /// The steps before this have been issued in a graph, but for the checks of their guards.
+    std::size_t graph_end = 0;
+    std::size_t steps_in_graphs = 0;
+    /// Why one of its graphs was passed over this time.
+    std::string_view obstacle;
+  };
+
   enum class step : std::uint8_t { done, needs_new_segment };
 
-  result<void> fill(segment& next, admitted_launches admitted);
-  bool must_wait(const operation& due, admitted_launches admitted);
+  result<void> fill(segment& next);
+  static bool has_room(const segment& next);
+  /// Adds as much of `due`, which is no list, as can go now.
+  result<step> take(segment& next, const operation& due);
+  bool must_wait(const operation& due);
   result<step> add(segment& next, const write_operation& write);
   result<step> add(segment& next, const read_operation& read);
   result<step> add(segment& next, const copy_operation& copy);
@@ -130,14 +156,31 @@ private:
   bool has_ended(const segment& oldest);
   bool drop_unfinished_batch();
 
+  // These are in pipeline_lists.cpp.
+  result<step> add(segment& next, const list_operation& list);
+  /// Issues the graph that starts at the next step, if there is one and it may be used.
+  step try_graph(segment& next, list_steps steps);
+  /// Nothing if they have to run one by one.
+  std::optional<std::chrono::nanoseconds> time_as_graph(list_steps steps);
+  void end_list(const list_operation& list);
+
+  // These are in pipeline_clearing.cpp.
+  static bool uses_uncleared(const operation& work);
+  /// Done once `due` may use all its buffers.
+  result<step> clear_for(segment& next, const operation& due);
+  result<step> clear(segment& next, device_memory& fresh, bool is_overwritten);
+  static void publish_cleared(const segment& ended);
+
   context& gpu_;
   staging_area& staging_;
   host_copier& copier_;
   device_clock& clock_;
   cancel_watch& cancels_;
+  graph_cache& graphs_;
+  kernel_launcher launcher_;
   CUstream stream_ = nullptr;
   std::vector<CUevent> spare_events_;
-  std::vector<void*> argument_pointers_;
+  admitted_launches admitted_ = admitted_launches::all;
 
   std::shared_ptr<batch_queue> queue_;
   /// The batch that is partly issued, and how far.
@@ -146,6 +189,11 @@ private:
   std::size_t transferred_bytes_ = 0;
   /// The source of the operation at hand, if that is issued but for the check of its guards.
   const memory* owed_check_ = nullptr;
+  list_progress list_;
+  /// How many buffers of the operation at hand are known to be ready for it.
+  std::size_t ready_buffers_ = 0;
+  /// A new block that this operation covers, in place of a clearing.
+  device_memory* overwritten_ = nullptr;
   /// Why the driver refused an operation. The batches ahead of it still succeed.
   std::optional<error> refusal_;
 

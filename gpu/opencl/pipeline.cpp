@@ -21,22 +21,26 @@ constexpr std::size_t max_driver_pattern_bytes = 128;
 
 result<void> pipeline::run(const std::vector<operation>& batch, batch_queue& stream) {
   stream_ = &stream;
+  issued_count_ = 0;
   result<void> issued;
   std::size_t count = 0;
   for (; count < batch.size() && issued && !stream.failed(); ++count) {
-    issued = await_turn(batch[count]);
-    if (issued && !stream.failed()) {
-      issued = std::visit([this](const auto& step) { return this->issue(step); }, batch[count]);
-    }
-    if (issued && (count + 1) % max_operations_in_flight == 0) {
-      issued = finish();
-    }
+    issued = issue_in_turn(batch[count]);
   }
   auto finished = finish();
   if (!issued && (count > 1 || !std::holds_alternative<launch_operation>(batch.front()))) {
     issued.error().work = outcome::unknown;
   }
   return issued ? finished : issued;
+}
+
+result<void> pipeline::issue_in_turn(const operation& next) {
+  // The steps of a list each await their own.
+  auto issued = std::holds_alternative<list_operation>(next) ? result<void>() : await_turn(next);
+  if (issued && !stream_->failed()) {
+    issued = std::visit([this](const auto& step) { return this->issue(step); }, next);
+  }
+  return issued && ++issued_count_ % max_operations_in_flight == 0 ? finish() : issued;
 }
 
 result<void> pipeline::await_turn(const operation& next) {
@@ -174,6 +178,15 @@ result<void> pipeline::issue(const signal_operation& signal) {
 
 result<void> pipeline::issue(const wait_operation& wait) {
   return finish().map([&] { wait.point->await([this] { return stream_->failed(); }); });
+}
+
+result<void> pipeline::issue(const list_operation& list) {
+  const auto& steps = *list.steps;
+  result<void> issued;
+  for (std::size_t index = 0; index < steps.size() && issued && !stream_->failed(); ++index) {
+    issued = issue_in_turn(steps[index]->work);
+  }
+  return issued;
 }
 
 } // namespace gpubridge::gpu::opencl

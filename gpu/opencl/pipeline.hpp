@@ -37,6 +37,8 @@ private:
   result<void> issue(const native_operation& native);
   result<void> issue(const signal_operation& signal);
   result<void> issue(const wait_operation& wait);
+  result<void> issue(const list_operation& list);
+  result<void> issue_in_turn(const operation& next);
 
   /// Calls `move(offset, staging)` for each piece of a transfer.
   template <class Move>
@@ -57,6 +59,8 @@ private:
   bytes staging_;
   std::vector<reading> readings_;
   /// The launches since the last `finish`, and when the first of them was issued.
+  /// Of the batch at hand, with the steps of its lists.
+  std::size_t issued_count_ = 0;
   timed_launches timed_;
   std::chrono::steady_clock::time_point timed_since_;
 };

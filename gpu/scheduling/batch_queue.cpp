@@ -98,7 +98,7 @@ bool batch_queue::for_each_started(const std::function<void(const operation&)>& 
   const std::lock_guard lock(mutex_);
   for (const entry& each : started_) {
     for (const operation& step : *each.batch) {
-      visit(step);
+      for_each_step(step, visit);
     }
   }
   return !started_.empty();

@@ -50,7 +50,7 @@ public:
 
   /// Whether nothing that has started is left.
   bool is_drained();
-  /// Visits the operations of the started batches, under the queue's lock. False if there are none.
+  /// Visits the steps of the started batches, under the queue's lock. False if there are none.
   bool for_each_started(const std::function<void(const operation&)>& visit);
 
   /// Waits for a failed queue's started batches. False once `patience` passes with no progress.

@@ -5,9 +5,11 @@
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include <gpubridge/buffer.hpp>
 #include <gpubridge/device_struct.hpp>
+#include <gpubridge/launch.hpp>
 
 namespace gpubridge {
 
@@ -16,6 +18,28 @@ template <device_value T>
 struct slot {
   /// Where it starts among the list's scalars.
   std::uint32_t offset_bytes = 0;
+};
+
+/// Stands for a kernel's `const __grid_constant__ CUtensorMap`, on a GPU of sm_90 or later. The
+/// node checks that the tensor lies within `memory`, and encodes the map. It keeps the buffer
+/// alive.
+class tensor_map {
+public:
+  /// That of a `CUtensorMap`.
+  static constexpr std::size_t size_bytes = 128;
+
+  /// The elements have the buffer's type.
+  tensor_map(any_buffer memory, tensor_layout layout)
+      : start_{0, std::move(memory)}, layout_(std::move(layout)) {}
+
+  const any_buffer& memory() const { return start_.target; }
+  const tensor_layout& layout() const { return layout_; }
+
+private:
+  friend class argument;
+
+  pointer_member start_;
+  tensor_layout layout_;
 };
 
 /// One argument of a launch. It borrows what it is made from, until `launch` returns.
@@ -35,6 +59,10 @@ public:
   argument(const device_struct<T>& value)
       : argument(std::as_bytes(std::span(&*value, 1)), value.pointers(), detail::scalar_in<T>()) {}
 
+  argument(const tensor_map& map) : argument(zeros<tensor_map::size_bytes>, {&map.start_, 1}) {
+    map_ = &map;
+  }
+
   /// Only in a command list.
   template <device_value T>
   argument(const slot<T>& later)
@@ -50,6 +78,9 @@ public:
            dtype scalar = dtype::opaque)
       : value_(value), pointers_(pointers), type_(dtype::opaque), scalar_(scalar) {}
 
+  /// Null unless it was made from one.
+  const tensor_map* as_tensor_map() const { return map_; }
+
 private:
   friend client::handle_access;
 
@@ -57,6 +88,7 @@ private:
   static constexpr std::array<std::byte, Size> zeros{};
 
   const any_buffer* buffer_ = nullptr;
+  const tensor_map* map_ = nullptr;
   std::span<const std::byte> value_;
   std::span<const pointer_member> pointers_;
   std::optional<std::uint32_t> slot_;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <gpubridge/dtype.hpp>
+#include <gpubridge/launch.hpp>
 
 namespace gpubridge {
 
@@ -50,6 +52,12 @@ struct extended_metadata {
   std::vector<parameter> parameters{};
   /// A GPU then runs all blocks of a launch at once, and refuses more than it can hold.
   bool synchronises_grid = false;
+  /// From `__cluster_dims__`.
+  std::optional<extent> cluster{};
+  /// It has `__cluster_dims__`. Where that gives no size, each launch must.
+  bool needs_cluster = false;
+  /// From `__launch_bounds__`.
+  std::uint32_t max_cluster_blocks = 0;
 
   friend bool operator==(const extended_metadata&, const extended_metadata&) = default;
 };

@@ -37,7 +37,12 @@ public:
   }
 
   void submit(std::vector<gpu::operation> operations, gpu::callback<void> done) {
-    batches_.push_back({std::move(operations), std::move(done)});
+    // Other queues get their turns between the steps of a list too.
+    std::vector<gpu::operation> steps;
+    for (const gpu::operation& each : std::exchange(operations, {})) {
+      gpu::for_each_step(each, [&](const gpu::operation& step) { steps.push_back(step); });
+    }
+    batches_.push_back({std::move(steps), std::move(done)});
     if (!std::exchange(is_scheduled_, true)) {
       // Long enough, now and then, for another queue's work to come from a client and end first.
       auto& chance = status_->owner->chance();

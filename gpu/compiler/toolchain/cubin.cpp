@@ -27,6 +27,9 @@ enum class attribute : std::uint8_t {
   stack_size = 0x12,
   parameter = 0x17,
   registers = 0x2f,
+  cluster = 0x3d,
+  needs_cluster = 0x3e,
+  max_cluster_blocks = 0x3f,
   large_parameter = 0x45,
   barriers = 0x4c,
 };
@@ -50,6 +53,9 @@ void note_own_record(cubin_kernel& kernel, attribute what, std::string_view valu
   switch (what) {
   case attribute::most_threads: kernel.bounds.most = word(0) * word(1) * word(2); break;
   case attribute::exact_threads: kernel.bounds.exactly = word(0) * word(1) * word(2); break;
+  case attribute::cluster: kernel.cluster = extent{word(0), word(1), word(2)}; break;
+  case attribute::needs_cluster: kernel.needs_cluster = true; break;
+  case attribute::max_cluster_blocks: kernel.max_cluster_blocks = word(0); break;
   case attribute::barriers: kernel.barriers = number_at<std::uint8_t>(value, 0); break;
   case attribute::parameter:
   case attribute::large_parameter: {

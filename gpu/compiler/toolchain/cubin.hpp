@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,10 @@ struct cubin_kernel {
   std::uint32_t barriers = 0;
   block_bounds bounds{};
   std::vector<std::uint32_t> parameter_bytes{};
+  /// As in `extended_metadata`.
+  std::optional<extent> cluster{};
+  bool needs_cluster = false;
+  std::uint32_t max_cluster_blocks = 0;
 };
 
 /// What a linked cubin records, by symbol.

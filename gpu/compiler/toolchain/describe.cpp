@@ -121,6 +121,9 @@ void add_resources(compiled_code& code, const cubin_contents& cubin) {
     metadata.extended.stack_bytes = std::max(metadata.extended.stack_bytes, recorded.stack_bytes);
     metadata.extended.spill_store_bytes = spilled.store_bytes;
     metadata.extended.spill_load_bytes = spilled.load_bytes;
+    metadata.extended.cluster = recorded.cluster;
+    metadata.extended.needs_cluster = recorded.needs_cluster;
+    metadata.extended.max_cluster_blocks = recorded.max_cluster_blocks;
     set_thread_limits(metadata, recorded.bounds);
     set_occupancy(metadata, recorded.bounds, recorded.barriers,
                   leading_number(after(code.target.architecture, "_")));

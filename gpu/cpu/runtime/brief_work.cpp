@@ -67,7 +67,11 @@ std::uint64_t cost_of(const Other& /*other*/) {
 bool is_brief(std::span<const operation> work) {
   std::uint64_t cost = 0;
   for (auto next = work.begin(); next != work.end() && cost <= max_cost; ++next) {
-    cost += operation_cost + std::visit([](const auto& each) { return cost_of(each); }, *next);
+    for_each_step(*next, [&](const operation& step) {
+      if (cost <= max_cost) {
+        cost += operation_cost + std::visit([](const auto& each) { return cost_of(each); }, step);
+      }
+    });
   }
   return cost <= max_cost;
 }

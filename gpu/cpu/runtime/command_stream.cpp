@@ -119,16 +119,8 @@ void command_stream::drain() {
   }
 }
 
-void command_stream::run_batch(batch next) {
-  for (auto& each : next.operations) {
-    run_next(each);
-  }
-  // Whoever hears that the batch is done may count on its memory being free.
-  next.operations.clear();
-  next.done(outcome_so_far());
-}
-
-void command_stream::run_next(operation& next) {
+template <class Operation>
+void command_stream::run_step(Operation& next) {
   for (auto others = context_.stopping.load(); others != 0; others = context_.stopping) {
     context_.stopping.wait(others);
   }
@@ -136,16 +128,40 @@ void command_stream::run_next(operation& next) {
   if (failure_) {
     return;
   }
-  is_running_ = !std::holds_alternative<native_operation>(next) &&
-                !std::holds_alternative<wait_operation>(next);
+  is_running_ = !std::is_same_v<std::remove_const_t<Operation>, native_operation> &&
+                !std::is_same_v<std::remove_const_t<Operation>, wait_operation>;
   lock.unlock();
-  std::visit([this](auto& step) { this->run(step); }, next);
+  run(next);
   lock.lock();
   is_running_ = false;
   if (std::exchange(is_stopping_, false)) {
     --context_.stopping;
     context_.stopping.notify_all();
   }
+}
+
+void command_stream::run_step(list_operation& list) {
+  // A kernel may write to its arguments, which other replays share.
+  launch_operation own;
+  for (const auto& step : *list.steps) {
+    if (const auto* launch = std::get_if<launch_operation>(&step->work)) {
+      own = *launch;
+      run_step(own);
+    } else if (const auto* copy = std::get_if<copy_operation>(&step->work)) {
+      run_step(*copy);
+    } else {
+      run_step(std::get<fill_operation>(step->work));
+    }
+  }
+}
+
+void command_stream::run_batch(batch next) {
+  for (auto& each : next.operations) {
+    std::visit([this](auto& step) { this->run_step(step); }, each);
+  }
+  // Whoever hears that the batch is done may count on its memory being free.
+  next.operations.clear();
+  next.done(outcome_so_far());
 }
 
 bool command_stream::succeeds(result<void> outcome) {

@@ -47,7 +47,9 @@ private:
   void summon_leader();
   void drain();
   void run_batch(batch next);
-  void run_next(operation& next);
+  template <class Operation>
+  void run_step(Operation& next);
+  void run_step(list_operation& list);
   result<void> outcome_so_far();
   void run(const write_operation& write);
   void run(const read_operation& read);

@@ -16,7 +16,9 @@ target_compile_options(gpubridge_test_back_end PRIVATE -O0)
 
 gpubridge_add_test(conformance
   SOURCES
+    hopper_test.cpp
     kernel_test.cpp
+    list_test.cpp
     memory_test.cpp
     neighbours_test.cpp
     operation_test.cpp
@@ -26,6 +28,8 @@ gpubridge_embed_text(conformance_test ${CMAKE_CURRENT_SOURCE_DIR}/feature_kernel
                      gpubridge::test cuda_feature_kernels)
 gpubridge_embed_text(conformance_test ${CMAKE_CURRENT_SOURCE_DIR}/feature_kernels.cl
                      gpubridge::test opencl_feature_kernels)
+gpubridge_embed_text(conformance_test ${CMAKE_CURRENT_SOURCE_DIR}/hopper_kernels.cu
+                     gpubridge::test hopper_kernels)
 foreach(back_end IN ITEMS cpu cuda opencl)
   string(TOUPPER GPUBRIDGE_WITH_${back_end} option)
   if(${option})

@@ -3,21 +3,14 @@
 #include <array>
 #include <thread>
 
-#include "gpu/cuda/module.hpp"
+#include "gpu/scheduling/cancel_watch.hpp"
 #include "tests/gpu/compiler/compile.hpp"
 #include "tests/gpu/conformance/own_process.hpp"
 #include "tests/gpu/cuda/stand_in_rig.hpp"
+#include "tests/gpu/cuda/trust.hpp"
 
 namespace gpubridge::test {
 namespace {
-
-/// As if it had run very often, and in no time.
-void trust(const gpu::launch_operation& launch) {
-  auto& time = static_cast<gpu::cuda::loaded_module&>(*launch.code).times().of(launch);
-  for (int count = 0; count < 10'000; ++count) {
-    time.record(std::chrono::nanoseconds(1));
-  }
-}
 
 bool ran_with_failures(const std::string& rules) {
   return ran_in_own_process({"GPUBRIDGE_STAND_IN_FAIL=" + rules});
@@ -40,14 +33,14 @@ TEST_CASE("closing a device gives everything back to the driver") {
 TEST_CASE("launches share events, and idle streams cost the driver nothing") {
   rig on(open_first);
   const auto program = on.load();
-  const auto launch = program.launch("fold", {}, {}, on.allocate(4), 1U);
+  const auto launch = program.launch("fold", {}, {}, on.upload({0}), 1U);
+  const memory_ptr latch = on.upload({0, 0});
   const std::uint64_t records = calls("cuEventRecord");
   trust(launch);
   must(on.run(batch(20, launch)));
   must(on.run({}));
   CHECK(calls("cuEventRecord") == records + 1);
   // Behind a held kernel, none is timed before all are issued.
-  const memory_ptr latch = on.new_latch();
   const auto hold = program.launch("hold", {}, {}, latch);
   batch launches(128, launch);
   launches.front() = hold;
@@ -194,7 +187,6 @@ TEST_CASE("a call that the driver refuses costs only its own stream, load or all
     return;
   }
   rig on(open_first);
-  check_error(on.try_allocate(4), errc::internal, "clear memory");
   check_error(on.try_load(on.build(control_kernels())), errc::out_of_memory, "load kernel.cu");
   check_error(on.try_load(on.build(control_kernels())), errc::internal, "load kernel ");
   {
@@ -208,6 +200,7 @@ TEST_CASE("a call that the driver refuses costs only its own stream, load or all
     };
     check_refused(write, errc::out_of_memory, "create a stream");
     check_refused(write, errc::out_of_memory, "create an event");
+    check_refused(write, errc::internal, "clear memory");
     check_refused(write, errc::internal, "copy from the host");
     check_refused(gpu::copy_operation{buffer, 0, buffer, 4, 4}, errc::internal, "between buffers");
     check_refused(gpu::read_operation{buffer, 0, word, {}}, errc::internal, "copy to the host");

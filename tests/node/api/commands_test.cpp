@@ -264,6 +264,41 @@ TEST_CASE_FIXTURE(with_a_queue, "a list may be empty, or longer than any batch")
   CHECK(must(queue.download(x).get()).at(0) == expected);
 }
 
+TEST_CASE_FIXTURE(with_a_queue, "each replay's scalars are checked, after the steps before them") {
+  const auto x = queue.upload<unsigned>({0, 0});
+  const auto list = device.record<int>([&](const recorder& commands, slot<int> k) {
+    commands.launch(kernel, {}, x, x.slice(1, 1), 1, 1);
+    commands.launch_with(kernel, over(0), std::array<argument, 4>{x, x, k, std::size_t{1}});
+    commands.launch_with(kernel, {}, std::array<argument, 4>{x, x.slice(1, 1), k, std::size_t{1}});
+  });
+  unsigned expected = 0;
+  for (int k = 0; k < 3; ++k) {
+    queue.replay(list, k);
+    must(queue.flush().get());
+    expected = (((expected * 31) + 1) * 31) + k;
+  }
+  queue.replay(list, -1);
+  check_error(queue.flush().get(), errc::argument_mismatch, "outside that range");
+  CHECK(must(device.queue().download(x).get()).at(0) == (expected * 31) + 1);
+}
+
+TEST_CASE_FIXTURE(with_a_queue, "a list keeps no buffer that a variable once led to") {
+  const auto program =
+      client.compile("__device__ unsigned* target; __global__ void bump() { ++*target; }");
+  const auto list = device.record([&](const recorder& commands) {
+    commands.launch(program.kernel<>("bump"), {});
+    commands.launch(program.kernel<>("bump"), {});
+  });
+  const auto target = program.variable<std::uint64_t>(device, "target");
+  for (int round = 0; round < 4; ++round) {
+    const auto x = queue.allocate<unsigned>(1);
+    queue.assign(target, x);
+    queue.replay(list);
+    CHECK(must(queue.download(x).get()).at(0) == 2);
+  }
+  eventually([&] { return must(device.memory().get()).own_buffers == 1; });
+}
+
 TEST_CASE_FIXTURE(with_a_queue, "a flaw in a list fails the queue that replays it") {
   const auto x = queue.allocate<unsigned>(1);
   const auto elsewhere = nodes.embedded().device();

@@ -45,6 +45,15 @@ void index_disk_cache(std::map<std::size_t, twin_code>& index) {
   }
 }
 
+/// The stand-in checks a kernel's cluster by itself. The CPU device would refuse to be told of one.
+void drop_cluster_directives(std::string& ptx) {
+  for (const char* directive : {"\n.explicitcluster", "\n.reqnctapercluster"}) {
+    for (auto at = ptx.find(directive); at != std::string::npos; at = ptx.find(directive, at)) {
+      ptx.erase(at, ptx.find('\n', at + 1) - at);
+    }
+  }
+}
+
 } // namespace
 
 result<twin_code> find_twin(const void* image, const compile_target& processor) {
@@ -62,6 +71,7 @@ result<twin_code> find_twin(const void* image, const compile_target& processor) 
   if (!twin.cpu) {
     compiled_code translated = *twin.gpu;
     translated.target = processor;
+    drop_cluster_directives(translated.ptx);
     if (const auto outcome = gpu::cpu::translate(translated); !outcome) {
       return fail(outcome.error());
     }

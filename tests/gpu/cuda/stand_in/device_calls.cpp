@@ -60,6 +60,9 @@ void configure() {
                     [] { return std::make_shared<hardware_queue>(); });
   }
   state().has_pools = setting("GPUBRIDGE_STAND_IN_POOLS", 1) != 0;
+  state().architecture = static_cast<int>(setting("GPUBRIDGE_STAND_IN_ARCHITECTURE", 75));
+  const char* const graphs = std::getenv("GPUBRIDGE_STAND_IN_GRAPHS");
+  state().are_graphs_stale = graphs != nullptr && std::string_view(graphs) == "stale";
   state().memory_bytes = setting("GPUBRIDGE_STAND_IN_MEMORY_MIB", 2048) << 20U;
   state().loads_block = setting("GPUBRIDGE_STAND_IN_BLOCKING_LOADS", 1) != 0;
   state().rules = read_rules();
@@ -103,6 +106,7 @@ constexpr std::array known_statuses{
     GPUBRIDGE_STATUS(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block is too large"),
     GPUBRIDGE_STATUS(CUDA_ERROR_ASSERT, "a kernel's assertion failed"),
     GPUBRIDGE_STATUS(CUDA_ERROR_NOT_SUPPORTED, "the stand-in cannot do this"),
+    GPUBRIDGE_STATUS(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the cluster does not suit the launch"),
     GPUBRIDGE_STATUS(CUDA_ERROR_SYSTEM_NOT_READY, "a daemon of the driver is not up"),
     GPUBRIDGE_STATUS(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the kernel module is of another version"),
 };
@@ -116,8 +120,8 @@ CUresult look_up(CUresult status, const char* status_text::* part, const char** 
 
 int value_of(CUdevice_attribute attribute) {
   switch (attribute) {
-  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 7;
-  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return 5;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return state().architecture / 10;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return state().architecture % 10;
   case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return state().has_pools ? 1 : 0;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return multiprocessors;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return max_shared_bytes;

@@ -108,6 +108,16 @@ std::uint64_t stand_in_calls(const char* function) {
   return state().calls[function];
 }
 
+std::uint64_t stand_in_zeroed_bytes() {
+  const std::lock_guard lock(state().mutex);
+  return state().zeroed_bytes;
+}
+
+std::uint64_t stand_in_clusters() {
+  const std::lock_guard lock(state().mutex);
+  return state().clusters;
+}
+
 void stand_in_skip_hours(unsigned hours) {
   const std::lock_guard lock(state().mutex);
   state().skipped_time += std::chrono::hours(hours);

@@ -105,9 +105,14 @@ struct machine {
   std::uint64_t memory_bytes = 0;
   bool loads_block = false;
   bool has_pools = false;
+  /// 75 for sm_75.
+  int architecture = 0;
+  bool are_graphs_stale = false;
   bool is_fabric_ready = true;
   std::vector<failure_rule> rules;
   std::map<std::string, std::uint64_t, std::less<>> calls;
+  std::uint64_t zeroed_bytes = 0;
+  std::uint64_t clusters = 0;
 
   CUresult sticky = CUDA_SUCCESS;
   /// A blocking load is holding up every call.
@@ -141,6 +146,10 @@ CUresult await(machine_lock& lock, const std::function<bool()>& reached);
 
 /// A task gives the operation to run when its turn comes. This blocks while the stream is full.
 CUresult enqueue(machine_lock& lock, stream_object& stream, std::function<gpu::operation()> task);
+
+/// The same for the nodes of a graph, which wait for room only once.
+CUresult enqueue_all(machine_lock& lock, stream_object& stream,
+                     std::vector<std::function<gpu::operation()>> tasks);
 
 template <class Handle>
 CUresult publish(Handle* handle, std::shared_ptr<object> made) {

@@ -203,6 +203,7 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, std::size_t s
                          CUstream stream) {
   return call(needs::context, [&](machine_lock& lock) {
     const auto to = locate(address, size_bytes);
+    state().zeroed_bytes += value == 0 ? size_bytes : 0;
     return to ? fill(lock, *find<stream_object>(stream), *to, size_bytes, {std::byte{value}})
               : CUDA_ERROR_INVALID_VALUE;
   });

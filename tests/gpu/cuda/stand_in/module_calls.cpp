@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "tests/gpu/cuda/stand_in/cubin_index.hpp"
-#include "tests/gpu/cuda/stand_in/machine.hpp"
+#include "tests/gpu/cuda/stand_in/kernel_call.hpp"
 
 using namespace gpubridge;
 using namespace gpubridge::test::stand_in;
@@ -23,6 +23,7 @@ struct function_object : object {
   kernel_metadata metadata;
   bool runs_on_cpu = false;
   int max_dynamic_shared_bytes = 0;
+  bool allows_large_clusters = false;
   /// By any kernel of its module.
   std::vector<CUlimit> limits_used;
 
@@ -43,7 +44,7 @@ CUresult load(module_object& made, const void* image) {
     }
     return CUDA_ERROR_INVALID_IMAGE;
   }
-  if (twin->gpu->target.architecture != "sm_75") {
+  if (twin->gpu->target.architecture != "sm_" + std::to_string(state().architecture)) {
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
   }
   auto loaded = wait_for<std::shared_ptr<gpu::loaded_code>>(
@@ -96,31 +97,71 @@ std::uint64_t resident_blocks(extent block) {
   return 32 / std::max<std::uint64_t>(warps, 2) * multiprocessors;
 }
 
-CUresult launch(machine_lock& lock, CUfunction handle, extent grid, extent block,
-                unsigned shared_bytes, CUstream stream, void* const* arguments) {
-  const auto function = find<function_object>(handle);
+/// cuda.h promises clusters of 8 blocks, and an H100 has 16 for a function that asks.
+bool is_sound_cluster(const function_object& function, const kernel_call& call) {
+  const extended_metadata& own = function.metadata.extended;
+  if (!call.cluster && !own.cluster) {
+    return !own.needs_cluster;
+  }
+  const extent cluster = call.cluster ? *call.cluster : *own.cluster;
+  const std::uint64_t blocks = std::uint64_t{cluster.x} * cluster.y * cluster.z;
+  return state().architecture >= 90 && cluster == own.cluster.value_or(cluster) && blocks > 0 &&
+         blocks <= (function.allows_large_clusters ? 16U : 8U) &&
+         (own.max_cluster_blocks == 0 || blocks <= own.max_cluster_blocks) &&
+         call.grid.x % cluster.x == 0 && call.grid.y % cluster.y == 0 &&
+         call.grid.z % cluster.z == 0;
+}
+
+CUresult launch(machine_lock& lock, kernel_call call, bool is_cooperative, CUstream stream,
+                void* const* arguments, void* const* extra) {
+  if (is_cooperative &&
+      std::uint64_t{call.grid.x} * call.grid.y * call.grid.z > resident_blocks(call.block)) {
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  }
+  std::function<gpu::operation()> task;
+  CUresult status = complete_call(call, arguments, extra);
+  if (status == CUDA_SUCCESS) {
+    status = make_task(call, task);
+  }
+  return status == CUDA_SUCCESS ? enqueue(lock, *find<stream_object>(stream), task) : status;
+}
+
+} // namespace
+
+CUresult gpubridge::test::stand_in::complete_call(kernel_call& call, void* const* arguments,
+                                                  void* const* extra) {
+  const auto function = find<function_object>(call.function);
   const auto& parameters = function->metadata.extended.parameters;
-  if (arguments == nullptr && !parameters.empty()) {
+  if (extra != nullptr || (arguments == nullptr && !parameters.empty())) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (const CUresult status = check_launch(*function, grid, block, shared_bytes);
-      status != CUDA_SUCCESS) {
-    return status;
+  call.arguments = gather(parameters, arguments);
+  return check_launch(*function, call.grid, call.block, call.shared_bytes);
+}
+
+CUresult gpubridge::test::stand_in::make_task(const kernel_call& call,
+                                              std::function<gpu::operation()>& task) {
+  const auto function = find<function_object>(call.function);
+  if (!is_sound_cluster(*function, call)) {
+    return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   }
   for (const CUlimit used : function->limits_used) {
     function->context->limits.at(used).is_fixed = true;
   }
-  return enqueue(lock, *find<stream_object>(stream), [=, packed = gather(parameters, arguments)] {
+  task = [function, call] {
     const auto owner = function->owner.lock();
     if (!owner) {
       undefined_behaviour("a module was unloaded under a launch in flight");
     }
-    return gpu::launch_operation{owner->loaded, function->index, grid, block,
-                                 shared_bytes,  packed,          {}};
-  });
+    const extent cluster =
+        call.cluster.value_or(function->metadata.extended.cluster.value_or(extent{}));
+    state().clusters += std::uint64_t{call.grid.x / cluster.x} * (call.grid.y / cluster.y) *
+                        (call.grid.z / cluster.z);
+    return gpu::launch_operation{owner->loaded,     function->index, call.grid, call.block,
+                                 call.shared_bytes, call.arguments,  {}};
+  };
+  return CUDA_SUCCESS;
 }
-
-} // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
 
@@ -210,6 +251,11 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
   return call(needs::context, [&](machine_lock&) {
     const auto function = find<function_object>(handle);
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED &&
+        state().architecture >= 90) {
+      function->allows_large_clusters = value != 0;
+      return CUDA_SUCCESS;
+    }
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 ||
         value > max_shared_bytes - function->static_shared_bytes()) {
       return CUDA_ERROR_INVALID_VALUE;
@@ -223,11 +269,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** extra) {
   return call(needs::context, [&](machine_lock& lock) {
-    if (extra != nullptr) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    return launch(lock, handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes,
-                  stream, arguments);
+    return launch(lock,
+                  {handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+                  false, stream, arguments, extra);
   });
 }
 
@@ -236,12 +280,31 @@ CUresult cuLaunchCooperativeKernel(CUfunction handle, unsigned grid_x, unsigned 
                                    unsigned block_z, unsigned shared_bytes, CUstream stream,
                                    void** arguments) {
   return call(needs::context, [&](machine_lock& lock) {
-    const extent grid{grid_x, grid_y, grid_z};
-    const extent block{block_x, block_y, block_z};
-    if (std::uint64_t{grid.x} * grid.y * grid.z > resident_blocks(block)) {
-      return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+    return launch(lock,
+                  {handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+                  true, stream, arguments, nullptr);
+  });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments,
+                          void** extra) {
+  return call(needs::context, [&](machine_lock& lock) {
+    kernel_call wanted{handle,
+                       {config->gridDimX, config->gridDimY, config->gridDimZ},
+                       {config->blockDimX, config->blockDimY, config->blockDimZ},
+                       config->sharedMemBytes};
+    bool is_cooperative = false;
+    for (const CUlaunchAttribute& each : std::span(config->attrs, config->numAttrs)) {
+      if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+        const auto [x, y, z] = each.value.clusterDim;
+        wanted.cluster = extent{x, y, z};
+      } else if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+        is_cooperative = each.value.cooperative != 0;
+      } else {
+        undefined_behaviour("this launch attribute is not modelled");
+      }
     }
-    return launch(lock, handle, grid, block, shared_bytes, stream, arguments);
+    return launch(lock, wanted, is_cooperative, config->hStream, arguments, extra);
   });
 }
 

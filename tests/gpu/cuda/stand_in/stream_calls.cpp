@@ -55,11 +55,19 @@ void run_stream(const std::shared_ptr<stream_object>& stream) {
 
 CUresult gpubridge::test::stand_in::enqueue(machine_lock& lock, stream_object& stream,
                                             std::function<gpu::operation()> task) {
+  return enqueue_all(lock, stream, {std::move(task)});
+}
+
+CUresult
+gpubridge::test::stand_in::enqueue_all(machine_lock& lock, stream_object& stream,
+                                       std::vector<std::function<gpu::operation()>> tasks) {
   const CUresult status = await(lock, [&] { return stream.tasks.size() < queue_capacity; });
   if (status == CUDA_SUCCESS) {
-    stream.tasks.push_back({std::move(task), stream.queue->enqueued++});
-    ++stream.enqueued;
-    ++state().tasks_in_flight;
+    for (auto& task : tasks) {
+      stream.tasks.push_back({std::move(task), stream.queue->enqueued++});
+    }
+    stream.enqueued += tasks.size();
+    state().tasks_in_flight += tasks.size();
     state().changed.notify_all();
   }
   return status;
