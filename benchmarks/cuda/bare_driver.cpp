@@ -40,6 +40,27 @@ CUfunction bare_driver::load(const compiled_kernel& built) const {
   return function;
 }
 
+CUgraphExec bare_driver::build_graph(CUfunction function, void** arguments, std::uint32_t count,
+                                     const std::function<void(std::uint32_t)>& before_each) const {
+  CUgraph graph = nullptr;
+  check(api_.cuGraphCreate(&graph, 0));
+  CUDA_KERNEL_NODE_PARAMS call{};
+  call.func = function;
+  call.gridDimX = call.gridDimY = call.gridDimZ = 1;
+  call.blockDimX = call.blockDimY = call.blockDimZ = 1;
+  call.kernelParams = arguments;
+  CUgraphNode last = nullptr;
+  for (std::uint32_t index = 0; index < count; ++index) {
+    before_each(index);
+    CUgraphNode previous = last;
+    check(api_.cuGraphAddKernelNode(&last, graph, index > 0 ? &previous : nullptr,
+                                    index > 0 ? 1 : 0, &call));
+  }
+  CUgraphExec instance = nullptr;
+  check(api_.cuGraphInstantiateWithFlags(&instance, graph, 0));
+  return instance;
+}
+
 void bare_driver::write(CUdeviceptr to, std::span<const std::byte> from) const {
   check(api_.cuMemcpyHtoDAsync(to, from.data(), from.size(), stream_));
 }
@@ -50,6 +71,14 @@ void bare_driver::read(std::span<std::byte> to, CUdeviceptr from) const {
 
 void bare_driver::launch_one_thread(CUfunction function, void** arguments) const {
   check(api_.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr));
+}
+
+void bare_driver::launch(CUgraphExec graph) const {
+  check(api_.cuGraphLaunch(graph, stream_));
+}
+
+void bare_driver::synchronise() const {
+  check(api_.cuStreamSynchronize(stream_));
 }
 
 void bare_driver::wait() const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <span>
 
 #include <gpubridge/kernel.hpp>
@@ -22,14 +24,20 @@ public:
   CUdeviceptr allocate(std::size_t size_bytes) const;
   void* allocate_pinned(std::size_t size_bytes) const;
   CUfunction load(const compiled_kernel& built) const;
+  /// A chain of one-thread launches. `before_each` may change what the arguments point to.
+  CUgraphExec build_graph(CUfunction function, void** arguments, std::uint32_t count,
+                          const std::function<void(std::uint32_t index)>& before_each) const;
 
-  // These three only enqueue.
+  // These four only enqueue.
   void write(CUdeviceptr to, std::span<const std::byte> from) const;
   void read(std::span<std::byte> to, CUdeviceptr from) const;
   void launch_one_thread(CUfunction function, void** arguments) const;
+  void launch(CUgraphExec graph) const;
 
   /// Spins until the stream is idle.
   void wait() const;
+  /// The same without an event.
+  void synchronise() const;
 
 private:
   void check(CUresult status) const;
