@@ -40,6 +40,14 @@ struct store_change {
   bool is_transient = false;
 };
 
+/// The first `limit` keys from `from` on that are less than `to`. Neither is empty.
+struct store_range {
+  std::string from;
+  std::string to;
+  /// At least 1.
+  std::uint32_t limit = 1;
+};
+
 /// Makes all the changes, each to another key, if all the conditions hold. Either way it then
 /// reads. Answered with `store_view`.
 struct transaction {
@@ -47,13 +55,14 @@ struct transaction {
   std::vector<store_change> changes{};
   std::vector<std::string> reads{};
   std::vector<std::string> prefixes{};
+  std::vector<store_range> ranges{};
 };
 
 struct store_view {
   bool applied = false;
   /// That of the changes, if any were made.
   revision at = 0;
-  /// The `reads` that exist, and then the keys under each prefix, sorted.
+  /// The `reads` that exist, and then the keys under each prefix and in each range, sorted.
   std::vector<store_entry> entries{};
 
   const store_entry* find(std::string_view key) const {

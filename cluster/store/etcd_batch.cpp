@@ -34,7 +34,7 @@ std::size_t size_of(const transaction& each) {
 }
 
 bool may_be_nested(const transaction& each) {
-  return each.prefixes.empty() && steps_in(each) <= max_nested_steps;
+  return each.prefixes.empty() && each.ranges.empty() && steps_in(each) <= max_nested_steps;
 }
 
 } // namespace
@@ -87,9 +87,15 @@ bool etcd_batch::changes_what_is_read(const transaction& other) const {
     return std::ranges::any_of(changed_,
                                [&](const auto& each) { return each.first.starts_with(prefix); });
   };
+  const auto has_changes_within = [this](const messages::store_range& range) {
+    return std::ranges::any_of(changed_, [&](const auto& each) {
+      return each.first >= range.from && each.first < range.to;
+    });
+  };
   return std::ranges::any_of(other.conditions, is_changed, &messages::store_condition::key) ||
          std::ranges::any_of(other.reads, is_changed) ||
-         std::ranges::any_of(other.prefixes, has_changes);
+         std::ranges::any_of(other.prefixes, has_changes) ||
+         std::ranges::any_of(other.ranges, has_changes_within);
 }
 
 } // namespace gpubridge::net

@@ -92,6 +92,12 @@ json transaction_of(const messages::transaction& wanted, const std::string& pref
   for (const auto& start : wanted.prefixes) {
     add_read({{"request_range", range_of(prefix + start)}});
   }
+  for (const auto& [from, to, limit] : wanted.ranges) {
+    add_read({{"request_range",
+               {{"key", to_base64(prefix + from)},
+                {"range_end", to_base64(prefix + to)},
+                {"limit", std::to_string(limit)}}}});
+  }
   return whole;
 }
 

@@ -112,6 +112,10 @@ messages::store_view store_tables::run(const messages::transaction& wanted, sess
                     {prefix, end}, collect);
     }
   }
+  for (const auto& [from, to, limit] : wanted.ranges) {
+    database_.run("SELECT * FROM entries WHERE key >= ?1 AND key < ?2 ORDER BY key LIMIT ?3",
+                  {from, to, std::int64_t{limit}}, collect);
+  }
   return view;
 }
 

@@ -51,10 +51,11 @@ transaction merge(const batch& members) {
   merged.conditions.reserve(2 * members.size());
   merged.changes.reserve(members.size());
   for (const auto& each : members) {
-    const auto& [conditions, changes, reads, prefixes] = each.wanted;
+    const auto& [conditions, changes, reads, prefixes, ranges] = each.wanted;
     merged.conditions.insert(merged.conditions.end(), conditions.begin(), conditions.end());
     merged.reads.insert(merged.reads.end(), reads.begin(), reads.end());
     merged.prefixes = prefixes;
+    merged.ranges = ranges;
     std::ranges::copy_if(changes, std::back_inserter(merged.changes),
                          [&](const auto& change) { return changed.insert(change.key).second; });
   }
@@ -227,7 +228,7 @@ transaction_batcher::~transaction_batcher() {
 void transaction_batcher::run(std::string_view subject, transaction wanted,
                               std::size_t answer_bytes, store::handler<store_view> done) const {
   const auto size_bytes = size_of(wanted) + answer_bytes;
-  const bool goes_alone = !wanted.prefixes.empty();
+  const bool goes_alone = !wanted.prefixes.empty() || !wanted.ranges.empty();
   line_->add({std::hash<std::string_view>{}(subject), std::move(wanted), size_bytes,
               std::move(done), goes_alone});
 }
