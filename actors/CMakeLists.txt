@@ -63,3 +63,4 @@ gpubridge_add_library(actors
   PRIVATE gpubridge_compiler)
 # A complex product has the same bits on every processor.
 set_source_files_properties(transfer/combination.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+add_subdirectory(grains)

@@ -24,6 +24,7 @@ gpubridge_add_library(client
     grains/call_budget.cpp
     grains/cbor.cpp
     grains/cbor_nesting.cpp
+    grains/fan_out.cpp
     grains/field_restore.cpp
     grains/field_save.cpp
     grains/glue.cpp
@@ -31,6 +32,8 @@ gpubridge_add_library(client
     grains/locator.cpp
     grains/route.cpp
     grains/route_table.cpp
+    grains/topic.cpp
+    grains/topic_reader.cpp
     hosting/hosting.cpp
     programs/compile_route.cpp
     programs/kernel.cpp

@@ -1,6 +1,9 @@
 #include "cluster/directory.hpp"
 
 #include <algorithm>
+#include <charconv>
+
+#include <fmt/core.h>
 
 #include "cluster/store/keys.hpp"
 #include "cluster/store/values.hpp"
@@ -15,6 +18,30 @@ constexpr std::size_t record_allowance_bytes = 16 << 10;
 
 std::string running_key(std::uint64_t incarnation) {
   return keys::running + std::to_string(incarnation);
+}
+
+constexpr std::size_t time_digits = 16;
+
+/// The milliseconds since 1970 in hex, a slash, and the grain's name.
+std::string reminder_key(reminder_time due, std::string_view name) {
+  return fmt::format("{}{:0{}x}/{}", keys::reminders,
+                     std::max<std::int64_t>(due.time_since_epoch().count(), 0), time_digits, name);
+}
+
+result<std::vector<due_grain>> due_in(const messages::store_view& view) {
+  std::vector<due_grain> found;
+  for (const auto& entry : view.entries) {
+    const auto rest = std::string_view(entry.key).substr(keys::reminders.size());
+    const auto digits = rest.substr(0, time_digits);
+    std::int64_t due_ms = 0;
+    if (rest.size() <= time_digits ||
+        std::from_chars(digits.begin(), digits.end(), due_ms, 16).ptr != digits.end()) {
+      return fail(errc::corrupt, "the cluster store's key " + entry.key + " is damaged");
+    }
+    found.push_back({reminder_time(std::chrono::milliseconds(due_ms)),
+                     std::string(rest.substr(time_digits + 1))});
+  }
+  return found;
 }
 
 result<grain_listing> listing_in(messages::store_view view, const std::string& name) {
@@ -123,11 +150,17 @@ void directory::read_state(const std::string& name, handler done) const {
 
 void directory::write_state(const std::string& name, messages::revision epoch,
                             messages::revision version, std::optional<std::string> content,
-                            bool releases, handler done) const {
+                            reminder_move reminder, bool releases, handler done) const {
   const auto state = keys::state + name;
   messages::transaction wanted{.conditions = {{keys::directory + name, epoch}, {state, version}}};
   wanted.changes.reserve(2);
   wanted.changes.push_back({state, std::move(content)});
+  if (reminder.from != reminder.to && reminder.from != no_reminder) {
+    wanted.changes.push_back({reminder_key(reminder.from, name)});
+  }
+  if (reminder.from != reminder.to && reminder.to != no_reminder) {
+    wanted.changes.push_back({reminder_key(reminder.to, name), ""});
+  }
   if (releases) {
     wanted.changes.push_back({keys::directory + name});
   }
@@ -137,6 +170,16 @@ void directory::write_state(const std::string& name, messages::revision epoch,
                    return grain_listing{.applied = seen.applied, .state = {.version = seen.at}};
                  }));
                });
+}
+
+void directory::list_due(const due_grain& after, reminder_time before, std::uint32_t limit,
+                         store::handler<std::vector<due_grain>> done) const {
+  messages::store_range range{reminder_key(after.due, after.name) + '\0', reminder_key(before, ""),
+                              limit};
+  store_.run({.ranges = {std::move(range)}},
+             [done = std::move(done)](const result<messages::store_view>& view) {
+               done(view.and_then(due_in));
+             });
 }
 
 void directory::watch_closing(messages::revision after,

@@ -10,7 +10,11 @@
 // entry only while its owner has no such key. The entries themselves outlast the lease, which tells
 // two things: a node that returns finds the grains that nobody took over, and one that replaces an
 // entry knows that the grain ended without its last save.
+//
+// A grain whose record has reminders also has one key that sorts by the time of the first of them.
+// The save's own transaction moves that key, so the two always agree.
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -29,6 +33,24 @@ struct saved_record {
   std::string content{};
   /// 0 where nothing is saved.
   messages::revision version = 0;
+};
+
+/// By the wall clock.
+using reminder_time = std::chrono::sys_time<std::chrono::milliseconds>;
+inline constexpr reminder_time no_reminder = reminder_time::max();
+
+/// The first reminder in the record that a save replaces, and in the new one.
+struct reminder_move {
+  reminder_time from = no_reminder;
+  reminder_time to = no_reminder;
+};
+
+/// A grain's first reminder. They sort as their keys do.
+struct due_grain {
+  reminder_time due{};
+  std::string name{};
+
+  friend auto operator<=>(const due_grain&, const due_grain&) = default;
 };
 
 /// What one transaction found of a grain.
@@ -68,7 +90,12 @@ public:
   /// No `content` erases the state. If it `releases` the grain, the same transaction removes its
   /// entry.
   void write_state(const std::string& name, messages::revision epoch, messages::revision version,
-                   std::optional<std::string> content, bool releases, handler done) const;
+                   std::optional<std::string> content, reminder_move reminder, bool releases,
+                   handler done) const;
+
+  /// The first `limit` grains that come after `after`, and are due before `before`.
+  void list_due(const due_grain& after, reminder_time before, std::uint32_t limit,
+                store::handler<std::vector<due_grain>> done) const;
 
   /// The view has an entry while the node that holds the store is about to stop.
   void watch_closing(messages::revision after, store::handler<messages::store_view> done) const;

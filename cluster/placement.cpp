@@ -6,16 +6,13 @@
 #include <fmt/format.h>
 
 #include "cluster/peers.hpp"
+#include "messages/topics.hpp"
 
 namespace gpubridge::net {
 
 namespace {
 
 constexpr std::size_t max_reasons = 8;
-
-bool has_type(const node_info& member, std::string_view type) {
-  return std::ranges::count(member.grain_types, type) > 0;
-}
 
 /// 0 for what is no CUDA GPU.
 unsigned compute_capability_of(const device_info& device) {
@@ -53,7 +50,7 @@ error nothing_fits(std::string_view type, const grain_needs& needs,
   std::vector<std::string> reasons;
   bool may_pass = false;
   for (const auto& member : members) {
-    if (!has_type(member, type)) {
+    if (!has_type(member, type, members)) {
       continue;
     }
     for (const auto& device : member.devices) {
@@ -99,6 +96,16 @@ result<std::size_t> ask_policy(const placement_policy& policy, std::string_view 
 
 } // namespace
 
+bool has_type(const node_info& member, std::string_view type,
+              const std::vector<node_info>& members) {
+  if (type != messages::topic::type) {
+    return std::ranges::count(member.grain_types, type) > 0;
+  }
+  // A first node that stops waits only for the saves of nodes with types beyond the built-in one.
+  return member.grain_types.size() > 1 || member.holds_store ||
+         std::ranges::none_of(members, &node_info::holds_store);
+}
+
 bool placer::wants_loads(std::chrono::steady_clock::time_point now) {
   if (now < loads_due_) {
     return false;
@@ -140,7 +147,7 @@ result<messages::grain_location> placer::place(const messages::locate_grain& wan
   std::vector<placement_candidate> candidates;
   std::vector<messages::device_place> places;
   for (const auto& member : members) {
-    if (member.is_draining || !has_type(member, type)) {
+    if (member.is_draining || !has_type(member, type, members)) {
       continue;
     }
     for (std::uint32_t index = 0; index < member.devices.size(); ++index) {
@@ -176,7 +183,7 @@ find_type(const std::string& name, const std::vector<node_info>& members, bool t
   std::set<std::string> present;
   for (const auto& member : members) {
     present.insert(member.grain_types.begin(), member.grain_types.end());
-    if (!member.is_draining && has_type(member, type)) {
+    if (!member.is_draining && has_type(member, type, members)) {
       able.push_back(member);
     }
   }

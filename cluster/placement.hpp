@@ -54,6 +54,10 @@ private:
   std::chrono::steady_clock::time_point loads_due_;
 };
 
+/// Whether `member`, which is one of `members`, runs grains of that type.
+bool has_type(const node_info& member, std::string_view type,
+              const std::vector<node_info>& members);
+
 /// For a node that lacks the grain's type, and so its policy: a member that has it.
 result<messages::grain_location>
 find_type(const std::string& name, const std::vector<node_info>& members, bool type_is_known);

@@ -43,6 +43,7 @@ std::string_view to_string(errc code) {
   case errc::shard_lost: return "shard_lost";
   case errc::not_trusted: return "not_trusted";
   case errc::rolled_back: return "rolled_back";
+  case errc::missed: return "missed";
   }
   return "unknown"; // A later release's code.
 }

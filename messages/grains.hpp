@@ -99,7 +99,8 @@ struct grain_location {
   store_stamp stamp{};
 };
 
-/// Answered with `grain_answer`.
+/// Answered with `grain_answer`. One with no method and no arguments only asks whether its ticket
+/// holds, and unless it is one-way has the grain look at its reminders.
 struct call_grain {
   grain_ticket ticket;
   std::string method;
@@ -110,6 +111,8 @@ struct call_grain {
   /// The caller is a grain whose node is finishing its work for a stop. Such calls are served when
   /// those of clients no longer are.
   bool is_finishing = false;
+  /// The same for all calls that must start in the order made.
+  std::uint64_t caller = 0;
 };
 
 struct grain_answer {

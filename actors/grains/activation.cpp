@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 
@@ -90,7 +91,7 @@ void activation::check_mark(messages::change_mark seen,
 
 void activation::evict(std::function<void()> done) {
   tell([this, done = std::move(done)] {
-    if (is_working_ || has_ended_ || on_evicted_) {
+    if (is_working_ || has_ended_ || on_evicted_ || has_work_aside()) {
       done();
     } else {
       on_evicted_ = done;
@@ -109,25 +110,34 @@ void activation::stop(bool saves) {
 }
 
 void activation::hurry(error cause) {
-  tell([this, cause = std::move(cause)] { strand_->abandon_grain_waits(cause); });
+  tell([this, cause = std::move(cause)] {
+    strand_->abandon_grain_waits(cause);
+    abandon_interleaved(cause);
+  });
 }
 
 void activation::cut_turn_short(error cause) {
-  tell([this, cause = std::move(cause)] { strand_->abandon_grain_waits_of_turn(cause); });
+  tell([this, cause = std::move(cause)] {
+    strand_->abandon_grain_waits_of_turn(cause);
+    abandon_interleaved(cause);
+  });
 }
 
 void activation::abort(error cause) {
   tell([this, cause = std::move(cause)] {
     aborted_by_ = std::make_unique<error>(cause);
     strand_->abandon_all_waits(cause);
+    abandon_interleaved(cause);
   });
 }
 
 void activation::probe(messages::probe_grain search, std::shared_ptr<probe_answer> answer) {
   strand_->post(
       [self = shared_from_this(), search = std::move(search), answer = std::move(answer)] {
-        // The answer that the first of the path waits for may need only a commit.
-        if (!self->saver_ || !self->saver_->holds_answers()) {
+        if (auto* const home = self->home_of_interleaved(search.call)) {
+          home->answer_probe(search, answer);
+        } else if (!self->saver_ || !self->saver_->holds_answers()) {
+          // Otherwise the answer that the first of the path waits for may need only a commit.
           self->strand_->answer_probe(search, answer);
         }
       });
@@ -154,12 +164,16 @@ detail::detached activation::work(std::shared_ptr<activation> self) {
   auto slice_end = os::now() + time_slice;
   while (auto turn = self->next_turn()) {
     self->strand_->begin_turn();
+    if (self->where_.inbox->may_have_interleaved()) {
+      self->on_interleaved_call(); // In case this turn waits.
+    }
     const auto outcome = co_await std::move(*turn);
     if (!outcome) {
       os::log_warning(to_string(self->from_here(outcome.error())));
     }
     self->needs_accounting_ |= self->strand_->has_others();
     co_await self->strand_->others();
+    self->is_amid_change_ &= self->needs_accounting_;
     if (os::now() >= slice_end) {
       co_await self->strand_->yield();
       slice_end = os::now() + time_slice;
@@ -173,7 +187,8 @@ std::optional<task<void>> activation::next_turn() {
     return std::nullopt;
   }
   if (auto cause = reason_to_end()) {
-    if (!saver_ || !saver_->poll_busy()) {
+    abandon_interleaved(*cause);
+    if ((!saver_ || !saver_->poll_busy()) && interleaved_.empty()) {
       end(failure_if(grain_ != nullptr, &*cause));
     }
     return std::nullopt;
@@ -185,7 +200,7 @@ std::optional<task<void>> activation::next_turn() {
     return go_back_if_fails(grain_->commands().tend());
   }
   const auto now = os::now();
-  if (!grain_ && !where_.inbox->poll(shared_from_this())) {
+  if (!grain_ && !where_.inbox->poll(shared_from_this()) && next_reminder() > now) {
     if (is_stopping_ || (saver_ && (on_evicted_ || now >= idle_deadline()))) {
       end(failure_if(setback_ != nullptr, setback_.get()));
     }
@@ -218,7 +233,10 @@ std::optional<task<void>> activation::next_turn_while_paused() {
   }
   if (!saver_->history().is_complete()) {
     saver_->schedule_under_any_policy(grain_->saved_bytes());
-  } else if (is_stopping_ && where_.type.behaviour.on_deactivate == nullptr) {
+  } else if (is_stopping_ && interleaved_.empty() &&
+             // A topic that leaves without its hook tells its subscribers of a gap.
+             (where_.type.behaviour.on_deactivate == nullptr ||
+              where_.type.name == messages::topic::type)) {
     end({});
   }
   return std::nullopt;
@@ -238,9 +256,9 @@ std::optional<task<void>> activation::next_turn_of_grain(time_point now) {
   if (is_checkpoint_due_ && !saver_->poll_busy() && !(is_stopping_ && where_.inbox->is_empty())) {
     return checkpoint();
   }
-  const bool timer_is_due = next_timer() <= now;
+  const bool chore_is_due = next_chore() <= now;
   // They take turns, so that neither starves the other.
-  if (!timer_is_due || timer_ran_last_) {
+  if (!chore_is_due || chore_ran_last_) {
     while (where_.inbox->poll(shared_from_this())) {
       if (auto calls = where_.inbox->take(); !calls.empty()) {
         return serve(std::move(calls));
@@ -250,8 +268,8 @@ std::optional<task<void>> activation::next_turn_of_grain(time_point now) {
   if (where_.inbox->is_empty() && (is_stopping_ || on_evicted_ || now >= idle_deadline())) {
     return depart();
   }
-  if (timer_is_due) {
-    return run_timer();
+  if (chore_is_due) {
+    return run_chore();
   }
   if (now >= queue_kept_until_) {
     grain_->commands().close_if_idle();
@@ -273,18 +291,45 @@ std::optional<error> activation::reason_to_end() const {
   return std::nullopt;
 }
 
-activation::time_point activation::next_timer() const {
-  return node_.is_draining || (term_ && node_.store != store_phase::open) ? time_point::max()
-                                                                          : grain_->next_timer();
+bool activation::runs_chores() const {
+  return !node_.is_draining && (!term_ || node_.store == store_phase::open);
+}
+
+activation::time_point activation::next_reminder() const {
+  auto due = grain_ ? grain_->next_reminder() : net::no_reminder;
+  if (!grain_ && saver_ && saver_->policy() != saving::never) {
+    due = saver_->state().first_reminder();
+  }
+  if (due == net::no_reminder || is_stopping_ || !runs_chores()) {
+    return time_point::max();
+  }
+  const auto left = due - reminder_now();
+  // One that is due comes after a timer that has been so for longer, and before the present.
+  const auto at = os::now() + (left > 0ms ? net::bounded(left) : std::max(left, -1000ms) - 1ms);
+  return grain_ ? at : std::max(at, restores_from_);
+}
+
+activation::time_point activation::next_chore() const {
+  return runs_chores() ? std::min({grain_->next_timer(), next_reminder(), grain_->next_slice()})
+                       : time_point::max();
+}
+
+bool activation::has_work_aside() const {
+  return !interleaved_.empty() || (grain_ && grain_->has_tasks());
 }
 
 activation::time_point activation::idle_deadline() const {
   const auto idle_time =
       std::min<std::chrono::milliseconds>(where_.type.options.idle_time, 24h * 365 * 50);
+  auto deadline = last_call_ + (grain_ || setback_ ? idle_time : empty_idle_time);
   if (last_save_failed_) {
-    return last_call_ + std::max<std::chrono::milliseconds>(idle_time, pause_after_failed_save);
+    deadline = last_call_ + std::max<std::chrono::milliseconds>(idle_time, pause_after_failed_save);
   }
-  return last_call_ + (grain_ || setback_ ? idle_time : empty_idle_time);
+  // It would only be woken again, or has been for this very reminder.
+  const auto reminder = next_reminder();
+  const bool is_needed_soon = reminder != time_point::max() &&
+                              reminder < std::max(deadline, os::now()) + (2 * reminder_lead);
+  return is_needed_soon || has_work_aside() ? time_point::max() : deadline;
 }
 
 void activation::rest() {
@@ -297,7 +342,7 @@ void activation::rest() {
   const auto evictable_from = last_save_failed_ ? last_call_ + pause_after_failed_save : now;
   held_bytes_ =
       grain_ && grain_->has_used_device() ? std::max<std::uint64_t>(grain_->named_bytes(), 1) : 0;
-  idle_since_ = evictable_from <= now ? last_call_ : time_point::max();
+  idle_since_ = evictable_from <= now && !has_work_aside() ? last_call_ : time_point::max();
 
   auto due = next_duty(now);
   due = evictable_from > now ? std::min(due, evictable_from) : due;
@@ -320,13 +365,13 @@ void activation::rest() {
 
 activation::time_point activation::next_duty(time_point now) const {
   if (!grain_) {
-    return saver_ ? idle_deadline() : time_point::max();
+    return saver_ ? std::min(idle_deadline(), next_reminder()) : time_point::max();
   }
   if (is_stopping_ || !is_active_ || needs_reacquire_ || grain_->wants_to_leave() ||
       (is_checkpoint_due_ && !saver_->is_busy())) {
     return now;
   }
-  return std::min({idle_deadline(), next_timer(),
+  return std::min({idle_deadline(), next_chore(),
                    grain_->commands().is_closable() ? queue_kept_until_ : time_point::max(),
                    grain_->is_exposed() ? poll_at_ : time_point::max()});
 }

@@ -7,7 +7,8 @@
 //     │                         └───── the save fails ─┘ │
 //     └───── work that it queued has failed unseen ──────┘
 //
-// Each step, call, timer and checkpoint is one turn, and none starts unless the node's lease holds.
+// A saved reminder that is due counts as a call that waits. Each step, call, timer, reminder, slice
+// of a background task and checkpoint is one turn, and none starts unless the node's lease holds.
 // Under a new lease, the first turn makes sure that no other node has taken the grain over. If one
 // has, or the device is lost, the activation ends from any state, unsaved. A stateless worker has
 // no lease and no save, and goes back to empty when it is idle.
@@ -26,6 +27,9 @@
 #include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {
+
+/// How long before its reminder a grain is woken.
+inline constexpr std::chrono::seconds reminder_lead{5};
 
 /// What is to become of the directory's entry for an activation that has ended.
 enum class entry_fate : std::uint8_t {
@@ -55,7 +59,7 @@ struct grain_services {
   /// Hears, on its strand, of each activation that has ended, and whether all is saved.
   std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
   std::atomic<store_phase> store = store_phase::open;
-  /// No timer fires any more.
+  /// No timer, reminder or background task runs any more.
   std::atomic<bool> is_draining = false;
   /// Counts the steps of a drain.
   std::atomic<std::uint64_t> departures = 0;
@@ -84,6 +88,7 @@ public:
 
   /// Once to start it, and whenever its device may have changed.
   void wake() override;
+  void on_interleaved_call() override;
   void use_term(std::shared_ptr<const net::lease_term> term);
   void on_checkpoint_due() override;
   std::shared_ptr<grain_saver::owner> share() override { return shared_from_this(); }
@@ -120,6 +125,11 @@ private:
   static constexpr std::chrono::seconds queue_idle_time{1};
   static constexpr std::chrono::milliseconds lapse_check_interval{500};
 
+  struct interleaved_call {
+    std::shared_ptr<grain_strand> home;
+    std::list<waiting_call> calls;
+  };
+
   template <class Change>
   void tell(Change change);
   static detail::detached work(std::shared_ptr<activation> self);
@@ -130,19 +140,38 @@ private:
   std::optional<task<void>> next_turn_while_paused();
   void rest();
   time_point next_duty(time_point now) const;
-  time_point next_timer() const;
+  bool runs_chores() const;
+  time_point next_reminder() const;
+  /// The next timer, reminder or slice of a background task.
+  time_point next_chore() const;
+  /// Interleaved calls or background tasks.
+  bool has_work_aside() const;
   time_point idle_deadline() const;
 
   task<void> reacquire();
   task<void> restore();
   task<void> activate();
   task<void> serve(std::list<waiting_call> calls);
-  task<void> run_timer();
+  std::vector<detail::invocation> invocations_of(std::list<waiting_call>& calls) const;
+  /// Logs the failure of a one-way call.
+  void answer(std::list<waiting_call>& calls, std::span<detail::invocation> invocations,
+              const result<void>& whole);
+  task<void> run_chore();
   /// After the grain's code has run: checks what it has queued, and sees to its changes.
   task<void> account(bool has_failed, bool is_const);
   task<void> checkpoint();
   task<void> go_back_if_fails(task<void> step);
   task<void> depart();
+
+  void start_interleaved_calls();
+  void start_interleaved(std::list<waiting_call> calls);
+  static detail::detached run_interleaved(std::shared_ptr<activation> self,
+                                          std::list<interleaved_call>::iterator call);
+  void abandon_interleaved(const error& cause) const;
+  /// Waits for them, and fails their waits after `grace`.
+  task<void> end_interleaved(error cause, std::chrono::milliseconds grace);
+  /// Null unless that call is one of them.
+  grain_strand* home_of_interleaved(std::uint64_t number) const;
 
   void fail_to_start(error cause);
   void drop_grain();
@@ -162,6 +191,9 @@ private:
   std::unique_ptr<live_grain> grain_;
   /// Null unless a method is running.
   const std::list<waiting_call>* running_calls_ = nullptr;
+  std::list<interleaved_call> interleaved_;
+  /// The turn that waits for them to end.
+  std::coroutine_handle<> awaits_interleaved_;
 
   /// Why the grain has gone back to its last save, until a caller has been told.
   std::unique_ptr<error> setback_;
@@ -171,6 +203,8 @@ private:
   time_point queue_kept_until_;
   time_point reacquire_from_;
   time_point poll_at_;
+  /// No reminder restores it before this.
+  time_point restores_from_;
   time_point alarm_at_ = time_point::max();
   net::timer_id alarm_ = 0;
   bool is_active_ = false;
@@ -181,10 +215,15 @@ private:
   bool is_stopping_ = false;
   bool saves_ = true;
   bool last_save_failed_ = false;
-  bool timer_ran_last_ = false;
+  bool chore_ran_last_ = false;
+  /// It was last restored with no call waiting.
+  bool is_restored_unasked_ = false;
+  /// The present turn may change the grain.
+  bool is_amid_change_ = false;
   bool has_ended_ = false;
 
   std::atomic<bool> is_working_ = false;
+  std::atomic<bool> is_about_to_interleave_ = false;
   std::atomic<time_point> idle_since_ = time_point::max();
   std::atomic<std::uint64_t> held_bytes_ = 0;
 };

@@ -9,6 +9,19 @@
 
 namespace gpubridge::actors {
 
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For a reminder whose work has sent the grain back to its last save, and would again.
+constexpr auto pause_after_setback = 5s;
+/// Long enough for the activation to end, so that the scanner decides when to try again.
+constexpr auto pause_after_failed_start = 30s;
+/// For interleaved calls, when the grain leaves. One may be waiting for a call that cannot come.
+constexpr auto interleaved_grace = 1s;
+
+} // namespace
+
 task<void> activation::reacquire() {
   const auto term = term_;
   const auto outcome = co_await saver_->state().reacquire(term->id());
@@ -18,8 +31,8 @@ task<void> activation::reacquire() {
 
 task<void> activation::restore() {
   grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.home_device,
-                                        saver_ ? &*saver_ : nullptr,
-                                        std::string(saver_ ? messages::key_in(name()) : ""));
+                                        saver_ ? &*saver_ : nullptr, *strand_, *this);
+  is_restored_unasked_ = where_.inbox->is_empty();
   const auto outcome = co_await grain_->restore();
   co_await strand_->others();
   if (!outcome) {
@@ -29,8 +42,10 @@ task<void> activation::restore() {
 
 task<void> activation::activate() {
   const auto hook = where_.type.behaviour.on_activate;
+  grain_->set_activating(true);
   auto outcome = co_await grain_->run_hook(hook);
   co_await strand_->others();
+  grain_->set_activating(false);
   if (outcome && (hook != nullptr || grain_->has_unchecked_commands())) {
     outcome = co_await account(false, false);
   }
@@ -57,20 +72,24 @@ void activation::fail_to_start(error cause) {
     os::log_warning(cause.message);
     where_.inbox->fail_waiting(cause);
   }
-  if (saver_) {
+  if (is_restored_unasked_) {
+    // A caller that has just got its ticket is to hear the cause, and not that the grain has left.
+    restores_from_ = os::now() + pause_after_failed_start;
+  } else if (saver_) {
     end({});
   }
 }
 
 task<void> activation::serve(std::list<waiting_call> calls) {
-  timer_ran_last_ = last_save_failed_ = false;
+  chore_ran_last_ = last_save_failed_ = false;
   node_.checkpoints->note_work();
   const auto& method = *calls.front().method;
-  std::vector<detail::invocation> invocations;
-  invocations.reserve(calls.size());
-  for (auto& call : calls) {
-    invocations.push_back({std::move(call.message.arguments), node_.limits.json_depth});
+  if (method.is_interleaved && !setback_) {
+    start_interleaved(std::move(calls));
+    co_return;
   }
+  is_amid_change_ = !method.is_const;
+  auto invocations = invocations_of(calls);
   result<void> whole;
   const auto setback = std::exchange(setback_, nullptr);
   if (setback) {
@@ -90,17 +109,32 @@ task<void> activation::serve(std::list<waiting_call> calls) {
   // Only for a grain that is called often.
   queue_kept_until_ = last_call_ < queue_kept_until_ ? last_call_ + queue_idle_time : last_call_;
 
+  answer(calls, invocations, whole);
+}
+
+std::vector<detail::invocation> activation::invocations_of(std::list<waiting_call>& calls) const {
+  std::vector<detail::invocation> invocations;
+  invocations.reserve(calls.size());
+  for (auto& call : calls) {
+    invocations.push_back({std::move(call.message.arguments), node_.limits.json_depth});
+  }
+  return invocations;
+}
+
+void activation::answer(std::list<waiting_call>& calls, std::span<detail::invocation> invocations,
+                        const result<void>& whole) {
   note_progress();
+  const auto& method = *calls.front().method;
   where_.tally.calls += calls.size();
   const auto heard_of = grain_->revision_heard_of();
-  result<void> unheard;
+  std::optional<error> unheard;
   for (auto next = invocations.begin(); auto& call : calls) {
     auto reply = answer_to(std::move(*next++), method, whole, node_.limits.message_bytes);
     if (reply.failure) {
       reply.failure = from_here(std::move(*reply.failure));
       ++where_.tally.failed_calls;
       if (call.message.is_one_way) {
-        unheard = fail(*reply.failure);
+        unheard = *reply.failure;
       } else {
         os::log_failed_work(
             fmt::format("a call to {} failed: {}", name(), to_string(*reply.failure)));
@@ -115,13 +149,33 @@ task<void> activation::serve(std::list<waiting_call> calls) {
       call.respond(std::move(reply));
     }
   }
-  unwrap(std::move(unheard));
+  if (unheard) {
+    os::log_warning(to_string(*unheard));
+  }
 }
 
-task<void> activation::run_timer() {
-  timer_ran_last_ = true;
-  auto outcome = co_await grain_->run_next_timer();
-  auto accounted = co_await account(!outcome, false);
+task<void> activation::run_chore() {
+  const auto timer = grain_->next_timer();
+  const auto reminder = next_reminder();
+  const auto slice = grain_->next_slice();
+  if (std::min({timer, reminder, slice}) > os::now()) {
+    co_return; // A drain has just begun, or the clock has been set back.
+  }
+  chore_ran_last_ = is_amid_change_ = true;
+  const bool is_timer = timer <= std::min(reminder, slice);
+  result<void> outcome;
+  if (is_timer) {
+    outcome = co_await grain_->run_next_timer();
+  } else if (reminder <= slice) {
+    node_.checkpoints->note_work();
+    outcome = co_await grain_->run_next_reminder();
+    ++where_.tally.calls;
+    where_.tally.failed_calls += outcome ? 0 : 1;
+  } else {
+    outcome = co_await grain_->run_next_slice();
+    last_call_ = os::now();
+  }
+  auto accounted = co_await account(is_timer && !outcome, false);
   grain_->end_turn(nullptr, !outcome);
   unwrap(outcome ? std::move(accounted) : std::move(outcome));
 }
@@ -168,6 +222,11 @@ task<void> activation::go_back_if_fails(task<void> step) {
   if (outcome) {
     co_return;
   }
+  auto ending =
+      end_interleaved({errc::unavailable, "the grain is going back to its last save", {}}, 0ms);
+  unwrap(co_await std::move(ending));
+  is_active_ = false;
+  restores_from_ = os::now() + pause_after_setback;
   // The refused call has had the cause, so others need it only if something of theirs is undone.
   bool is_news = !grain_->is_past_undoing();
   if (saver_) {
@@ -195,10 +254,14 @@ task<void> activation::depart() {
   if (!grain_->commands().is_idle()) {
     unwrap(co_await go_back_if_fails(grain_->commands().flush()));
   }
+  auto ending =
+      end_interleaved({errc::unavailable, "the grain is leaving its node", {}}, interleaved_grace);
+  unwrap(co_await std::move(ending));
   if (!grain_ || !may_run()) {
     co_return;
   }
   is_active_ = false;
+  grain_->cancel_tasks();
   auto hook = co_await grain_->run_hook(where_.type.behaviour.on_deactivate);
   co_await strand_->others();
   if (grain_->has_unchecked_commands()) {

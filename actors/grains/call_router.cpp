@@ -53,8 +53,10 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
   if (!grain) {
     return tl::unexpected(bounce({errc::unavailable, "it has left its node", {}}));
   }
-  if (call.method.empty() && call.is_one_way && call.arguments.size() == 0) {
-    // A flush only asks whether its ticket still holds.
+  if (call.method.empty() && call.arguments.size() == 0) {
+    if (!call.is_one_way) { // The wall clock may have been set since the grain set its alarm.
+      grain->members.front()->wake();
+    }
     return tl::unexpected(grain->inbox->admit(false, call_source::own_grain) == call.ticket.round
                               ? messages::grain_answer{}
                               : bounce({errc::unavailable, "its ticket has ended", {}}));

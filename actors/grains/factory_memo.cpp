@@ -2,6 +2,8 @@
 
 #include <gpubridge/grain_context.hpp>
 
+#include "os/clock.hpp"
+
 namespace gpubridge::actors {
 
 namespace {
@@ -22,6 +24,12 @@ public:
   task<void> erase() override { refuse(); }
   void deactivate() override {}
   void cancel_timer(const std::string& /*timer*/) override {}
+  std::chrono::system_clock::time_point now() const override { return os::wall_time(); }
+  void cancel_reminder(const std::string& /*reminder*/) override {}
+  std::vector<reminder_info> reminders() const override { return {}; }
+  void cancel_task(const std::string& /*name*/) override {}
+  bool has_task(const std::string& /*name*/) const override { return false; }
+  future<void> unsubscribe(const std::string& /*topic*/) override { refuse(); }
 
 private:
   [[noreturn]] static void refuse() {
@@ -39,6 +47,13 @@ private:
   void note_missing(const std::string& /*name*/, const any_buffer& /*empty*/) const override {}
   void set_timer(const std::string& /*timer*/, std::chrono::milliseconds /*delay*/,
                  bool /*repeats*/, step /*action*/) override {}
+  void set_reminder(const std::string& /*reminder*/, reminder_schedule /*when*/,
+                    const std::string& /*method*/, bytes /*arguments*/) override {}
+  void start_task(const std::string& /*name*/, step /*action*/) override {}
+  future<void> subscribe_method(const std::string& /*topic*/,
+                                const std::string& /*method*/) override {
+    refuse();
+  }
 
   const std::string& key_;
 };

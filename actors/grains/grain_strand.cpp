@@ -24,6 +24,17 @@ grain_strand::grain_strand(std::shared_ptr<net::mailbox> threads, std::string na
                            std::uint64_t identity)
     : mailbox_(net::make_strand(std::move(threads))), name_(std::move(name)), stamp_{0, identity} {}
 
+grain_strand::grain_strand(const grain_strand& trunk, std::uint64_t identity)
+    : mailbox_(trunk.mailbox_), name_(trunk.name_), stamp_{0, identity}, is_branch_(true) {}
+
+std::shared_ptr<grain_strand> grain_strand::branch() {
+  // A node's activations count up from a random number, and so differ in their low bits.
+  auto made = std::make_shared<grain_strand>(
+      *this, stamp_.identity + ((std::uint64_t{branches_++ % UINT32_MAX} + 1) << 32U));
+  made->begin_turn();
+  return made;
+}
+
 void grain_strand::resume_after(std::shared_ptr<detail::future_core> awaited,
                                 std::coroutine_handle<> sleeper) {
   const auto place = awaited_.insert(awaited_.end(), awaited);

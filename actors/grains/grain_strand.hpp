@@ -24,7 +24,14 @@ class grain_strand final : public client::task_home,
 public:
   grain_strand(std::shared_ptr<net::mailbox> threads, std::string name, std::uint64_t identity);
 
+  /// Of `branch`.
+  grain_strand(const grain_strand& trunk, std::uint64_t identity);
+
   const std::string& name() const { return name_; }
+
+  /// For an interleaved call: it takes turns with this one, but has waits of its own.
+  std::shared_ptr<grain_strand> branch();
+  bool only_reads() const override { return is_branch_; }
 
   template <class Task>
   void post(Task task) {
@@ -99,6 +106,8 @@ private:
   background_home background_{*this};
   messages::wait_stamp stamp_;
   std::unique_ptr<error> abandoned_by_;
+  std::uint32_t branches_ = 0;
+  const bool is_branch_ = false;
   bool abandons_all_ = false;
   bool abandons_one_turn_ = false;
   bool is_watching_ = false;

@@ -36,9 +36,10 @@ void grain_host::leave(bool saves, std::function<void(result<void>)> done) {
 }
 
 bool grain_host::is_hosted_elsewhere(const grain_type& type, bool must_serve) const {
-  return std::ranges::any_of(view_.members(), [&](const node_info& member) {
+  const auto members = view_.members();
+  return std::ranges::any_of(members, [&](const node_info& member) {
     return member.incarnation != view_.self().incarnation && !(must_serve && member.is_draining) &&
-           std::ranges::count(member.grain_types, type.name) != 0;
+           net::has_type(member, type.name, members);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "actors/grains/inbox.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace gpubridge::actors {
 
@@ -37,7 +38,11 @@ std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call
               {}},
         call.message.is_one_way};
   }
+  const bool is_interleaved = call.method->is_interleaved;
   calls_.push_back(std::move(call));
+  if (is_interleaved) {
+    may_have_interleaved_ = true;
+  }
   ++tally_;
   std::shared_ptr<taker> woken;
   for (; !woken && !idle_.empty(); idle_.pop_back()) {
@@ -46,6 +51,8 @@ std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call
   lock.unlock();
   if (woken) {
     woken->wake();
+  } else if (const auto busy = is_interleaved ? interleaver_.lock() : nullptr) {
+    busy->on_interleaved_call();
   }
   return std::nullopt;
 }
@@ -104,6 +111,27 @@ std::list<waiting_call> grain_inbox::take() {
     tally_ -= taken.size();
     calls_taken_ += taken.size();
   }
+  return taken;
+}
+
+std::list<waiting_call> grain_inbox::take_interleaved() {
+  std::list<waiting_call> taken;
+  std::unordered_set<std::uint64_t> held_up;
+  bool are_any_left = false;
+  const std::scoped_lock lock(mutex_);
+  for (auto next = calls_.begin(); next != calls_.end();) {
+    const auto each = next++;
+    if (each->method->is_interleaved && !held_up.contains(each->message.caller) &&
+        !would_pile_up(*each)) {
+      taken.splice(taken.end(), calls_, each);
+    } else {
+      held_up.insert(each->message.caller);
+      are_any_left |= each->method->is_interleaved;
+    }
+  }
+  may_have_interleaved_ = are_any_left;
+  tally_ -= taken.size();
+  calls_taken_ += taken.size();
   return taken;
 }
 

@@ -38,6 +38,8 @@ public:
 
     /// With no lock of the inbox's held. It must not run the grain on this thread.
     virtual void wake() = 0;
+    /// Likewise, when it is busy and a call has come that need not wait for that.
+    virtual void on_interleaved_call() = 0;
   };
 
   /// `tally` counts the calls that wait, here and in the device's other inboxes.
@@ -58,6 +60,12 @@ public:
   /// caller is far behind with reading, all of that caller's are bounced instead.
   std::list<waiting_call> take();
   std::uint64_t calls_taken() const;
+
+  /// Before the first call.
+  void interleave_in(std::weak_ptr<taker> grain) { interleaver_ = std::move(grain); }
+  bool may_have_interleaved() const { return may_have_interleaved_; }
+  /// The calls of interleaved methods that have no call of their own caller's ahead of them.
+  std::list<waiting_call> take_interleaved();
 
   /// Bounces new calls from now on.
   void seal();
@@ -81,8 +89,10 @@ private:
   mutable std::mutex mutex_;
   std::list<waiting_call> calls_;
   std::vector<std::weak_ptr<taker>> idle_;
+  std::weak_ptr<taker> interleaver_;
   std::uint64_t round_ = 0;
   std::uint64_t calls_taken_ = 0;
+  std::atomic<bool> may_have_interleaved_ = false;
   bool is_sealed_ = false;
   bool is_closed_to_outside_ = false;
 };

@@ -6,7 +6,6 @@
 
 #include "actors/grains/commands/turn_log.hpp"
 #include "client/hosting/hosting.hpp"
-#include "cluster/runtime/timers.hpp"
 #include "os/clock.hpp"
 
 namespace gpubridge::actors {
@@ -14,14 +13,9 @@ namespace gpubridge::actors {
 namespace {
 
 namespace hosting = client::hosting;
-using std::chrono::steady_clock;
 
 /// Refusals come in runs, as while memory is short or a caller repeats its mistake.
 constexpr std::chrono::minutes wary_time{1};
-
-steady_clock::time_point from_now(std::chrono::milliseconds delay) {
-  return os::now() + net::bounded(delay);
-}
 
 error cannot_save(error cause) {
   cause.message = "cannot save the grain: " + cause.message;
@@ -31,9 +25,14 @@ error cannot_save(error cause) {
 } // namespace
 
 live_grain::live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
-                       grain_saver* saver, std::string key)
-    : type_(type), tally_(tally), home_device_(home_device), saver_(saver), key_(std::move(key)),
+                       grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner)
+    : type_(type), tally_(tally), home_device_(home_device), saver_(saver), strand_(strand),
+      owner_(owner), key_(saver != nullptr ? messages::key_in(strand.name()) : ""),
       queue_(home_device), fields_(type.behaviour) {}
+
+live_grain::~live_grain() {
+  cancel_tasks(); // Their variables may refer to the object.
+}
 
 task<void> live_grain::restore() {
   grain_contents saved;
@@ -45,11 +44,13 @@ task<void> live_grain::restore() {
   if (!saved.buffers.empty()) {
     note_device_use();
   }
+  const bool has_reminders = !saved.reminders.empty();
+  reminders_.restore(std::move(saved.reminders));
   object_ = type_.behaviour.create(*this);
   if (!saved.fields.empty()) {
     fields_.restore(object_.get(), saved.fields);
   } else if (is_saved()) {
-    is_fresh_ = saved.buffers.empty();
+    is_fresh_ = saved.buffers.empty() && !has_reminders;
     // If they cannot be read, the first call hears of it.
     if (const auto made = fields_.take(object_.get()); made && !made->content.empty()) {
       tally_.factory.note(type_, key_, fields_.last_digest());
@@ -76,8 +77,35 @@ task<void> live_grain::run_method(const detail::grain_method& method,
   }
 }
 
+task<void> live_grain::run_interleaved(const detail::grain_method& method,
+                                       std::span<detail::invocation> calls) {
+  return method.run(object_.get(), *this, calls);
+}
+
+void live_grain::refuse_if_interleaved(const char* deed) {
+  if (const auto* const home = client::task_home::current();
+      home != nullptr && home->only_reads()) {
+    throw bad_result({errc::unsupported,
+                      fmt::format("an interleaved method cannot {}, since another may be in the "
+                                  "middle of its work",
+                                  deed),
+                      {}});
+  }
+}
+
+void live_grain::note_unfinished_change() {
+  if (is_saved()) {
+    saver_->note_change();
+    saver_->schedule(saved_bytes());
+  }
+}
+
 void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
+  if (tasks_ && tasks_->is_empty() && queue_.is_idle()) {
+    queue_.set_shared(false);
+  }
   queue_.begin_turn();
+  reminders_.accept_edits();
   may_need_undoing_ = saver_ != nullptr && may_change_fields;
   if (may_need_undoing_ && (is_unproven || tally_.uses_device)) {
     const auto wary_until = tally_.wary_until.load();
@@ -91,6 +119,7 @@ void live_grain::prepare_to_undo(bool may_change_fields, bool is_unproven) {
 
 task<void> live_grain::undo(error refusal) {
   tally_.wary_until = os::now() + wary_time;
+  reminders_.undo_edits();
   const auto backup = std::move(backup_);
   const auto is_beyond_backup = [&](const auto& named) {
     return !(backup && backup->has(named.first)) && queue_.log() != nullptr &&
@@ -175,17 +204,22 @@ result<void> live_grain::check_sources() const {
   return {};
 }
 
+bool live_grain::take_change_beside_fields() {
+  const bool reminders_differ = reminders_.take_change();
+  return buffers_.take_change(queue_.launches()) || reminders_differ;
+}
+
 result<void> live_grain::note_changes(bool is_const) {
   if (!is_saved() || is_past_undoing_) {
     return {};
   }
-  const bool buffers_differ = buffers_.take_change(queue_.launches());
-  const bool is_known = buffers_differ || !saver_->is_captured();
+  const bool rest_differs = take_change_beside_fields();
+  const bool is_known = rest_differs || !saver_->is_captured();
   const bool compares = fields_.are_unreadable() || (!is_known && fields_.is_cheap_to_compare());
   // A const method could change them too, through a pointer. The checkpoint finds out.
   const auto fields_differ = compares ? fields_.have_changed(object_.get()) : !is_const;
-  is_fresh_ &= !buffers_differ;
-  if (buffers_differ || fields_differ.value_or(true) || (is_fresh_ && tally_.factory.varies())) {
+  is_fresh_ &= !rest_differs;
+  if (rest_differs || fields_differ.value_or(true) || (is_fresh_ && tally_.factory.varies())) {
     saver_->note_change();
   }
   if (!compares || is_exposed() || !saver_->history().is_complete()) {
@@ -206,7 +240,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
     co_return fail(errc::device_lost, "its device is lost");
   }
   auto fields = fields_.take(object_.get());
-  if (buffers_.take_change(queue_.launches()) || !fields || fields->has_changed ||
+  if (take_change_beside_fields() || !fields || fields->has_changed ||
       (is_fresh_ && tally_.factory.varies())) {
     is_fresh_ = false;
     saver_->note_change();
@@ -217,6 +251,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
     fields_.remember(content);
     backup_.reset();
     queue_.begin_turn();
+    reminders_.accept_edits();
   }
   // A kernel may have cast its const away, and the copy in memory may be the last sound one.
   const bool reads_again =
@@ -231,6 +266,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   launches_at_capture_ = queue_.launches();
   snapshot.emplace();
   snapshot->fields = is_fresh_ ? bytes() : std::move(content);
+  snapshot->reminders = reminders_.all();
   snapshot->mark = saver_->history().current();
   snapshot->is_requested = is_requested;
   snapshot->releases_grain = purpose == save_purpose::stop;
@@ -262,6 +298,11 @@ task<void> live_grain::save_for(save_purpose purpose) {
 }
 
 task<void> live_grain::change_state(bool erases) {
+  refuse_if_interleaved(erases ? "erase the grain" : "save the grain");
+  if (dynamic_cast<background_tasks::job*>(client::task_home::current()) != nullptr) {
+    auto within_this_turn = start(change_state(erases)); // No call may come between its steps.
+    co_return unwrap(co_await within_this_turn);
+  }
   result<void> outcome;
   if (saver_ == nullptr) {
     outcome = fail(cannot_save({errc::unsupported, "it is a stateless worker", {}}));
@@ -286,7 +327,7 @@ task<void> live_grain::save_on_request() {
   if (!object_) {
     refuse(errc::invalid_argument, "its factory has not returned yet");
   }
-  if (type_.behaviour.save_fields == nullptr && !has_used_device_) {
+  if (type_.behaviour.save_fields == nullptr && !has_used_device_ && !reminders_.was_used()) {
     refuse(errc::invalid_argument, "it has no buffers, and its type does not convert to JSON");
   }
   if (has_unchecked_commands()) {
@@ -306,45 +347,6 @@ task<void> live_grain::erase_state() {
   unwrap(std::move(outcome).map_error(cannot_save));
 }
 
-live_grain::time_point live_grain::next_timer() const {
-  return timers_.empty() ? time_point::max()
-                         : std::ranges::min_element(timers_, {}, &running_timer::due)->due;
-}
-
-task<void> live_grain::run_next_timer() {
-  const auto first = std::ranges::min_element(timers_, {}, &running_timer::due);
-  first->due = time_point::max();
-  const auto name = first->name;
-  const auto action = first->action;
-  prepare_to_undo(true, false);
-  auto outcome = co_await (*action)();
-  // Unless it has replaced or cancelled itself.
-  if (const auto same = std::ranges::find(timers_, action, &running_timer::action);
-      same != timers_.end()) {
-    if (same->pause) {
-      same->due = from_now(*same->pause);
-    } else {
-      timers_.erase(same);
-    }
-  }
-  if (!outcome) {
-    outcome.error().message =
-        fmt::format("the timer '{}' failed: {}", name, outcome.error().message);
-  }
-  unwrap(std::move(outcome));
-}
-
-void live_grain::set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
-                           step action) {
-  cancel_timer(timer);
-  timers_.push_back({timer, from_now(delay), repeats ? std::optional(delay) : std::nullopt,
-                     std::make_shared<step>(std::move(action))});
-}
-
-void live_grain::cancel_timer(const std::string& timer) {
-  std::erase_if(timers_, [&](const running_timer& each) { return each.name == timer; });
-}
-
 const cluster& live_grain::cluster() const {
   if (!client_) {
     // By its name, so that its next activation here hears what became of this one's calls.
@@ -360,6 +362,10 @@ messages::revision live_grain::revision_heard_of() const {
 }
 
 gpubridge::queue live_grain::queue() {
+  refuse_if_interleaved("use the grain's queue");
+  if (tasks_ && dynamic_cast<background_tasks::job*>(client::task_home::current()) != nullptr) {
+    queue_.set_shared(true);
+  }
   note_device_use();
   return queue_.get();
 }
@@ -385,6 +391,7 @@ void live_grain::note_missing(const std::string& name, const any_buffer& empty) 
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
+  refuse_if_interleaved("keep a buffer");
   if (!hosting::is_on(memory, home_device_.handle)) {
     throw bad_result({errc::invalid_argument,
                       fmt::format("the buffer '{}' is not on the grain's device", name),
@@ -393,6 +400,16 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
   unwrap(hosting::keep_savable(memory));
   note_device_use();
   buffers_.keep(name, memory, was_called_);
+}
+
+void live_grain::forget(const std::string& name) {
+  refuse_if_interleaved("forget a buffer");
+  buffers_.forget(name);
+}
+
+void live_grain::deactivate() {
+  refuse_if_interleaved("deactivate the grain");
+  wants_to_leave_ = true;
 }
 
 } // namespace gpubridge::actors

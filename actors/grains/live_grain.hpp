@@ -8,9 +8,11 @@
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
+#include "actors/grains/background_tasks.hpp"
 #include "actors/grains/saving/buffer_backup.hpp"
 #include "actors/grains/saving/buffer_capture.hpp"
 #include "actors/grains/saving/grain_saver.hpp"
+#include "actors/grains/saving/reminder_table.hpp"
 #include "actors/grains/saving/saved_fields.hpp"
 
 namespace gpubridge::actors {
@@ -23,17 +25,38 @@ public:
 
   /// `saver` is null for a stateless worker.
   live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
-             grain_saver* saver, std::string key);
+             grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner);
+  live_grain(const live_grain&) = delete;
+  live_grain& operator=(const live_grain&) = delete;
+  ~live_grain() override;
 
   /// Makes the object, and gives it what was saved.
   task<void> restore();
   task<void> run_hook(task<void> (*hook)(void*, grain_context&));
   /// Fails as a whole if the method does, or if its last save did.
   task<void> run_method(const detail::grain_method& method, std::span<detail::invocation> calls);
+  /// Beside whatever else it is doing.
+  task<void> run_interleaved(const detail::grain_method& method,
+                             std::span<detail::invocation> calls);
+  /// From its making until `on_activate` has ended, and whenever that runs again.
+  void set_activating(bool is_activating) { is_activating_ = is_activating; }
 
   /// `time_point::max()` for none.
   time_point next_timer() const;
   task<void> run_next_timer();
+
+  net::reminder_time next_reminder() const {
+    return is_erased_ ? net::no_reminder : reminders_.first_due();
+  }
+  /// It checks the commands too, and then moves the reminder on.
+  task<void> run_next_reminder();
+
+  bool has_tasks() const { return tasks_ && !tasks_->is_empty(); }
+  /// Since when a task in the background has been able to go on; `time_point::max()` for none.
+  time_point next_slice() const { return tasks_ ? tasks_->ready_since() : time_point::max(); }
+  /// It checks the commands too.
+  task<void> run_next_slice();
+  void cancel_tasks();
 
   /// Whether `check_commands` has anything to do.
   bool has_unchecked_commands() const {
@@ -51,6 +74,8 @@ public:
   /// After `check_commands`: moves the mark on if the code has changed anything, and schedules a
   /// checkpoint. It fails while the fields cannot be saved.
   result<void> note_changes(bool is_const);
+  /// An interleaved call may have seen what a turn that is under way has changed.
+  void note_unfinished_change();
   /// Nothing where all is saved, or being saved.
   task<std::optional<grain_snapshot>> capture(save_purpose purpose);
   task<void> save_for(save_purpose purpose);
@@ -72,11 +97,21 @@ public:
   const gpubridge::cluster& cluster() const override;
   gpubridge::queue queue() override;
   void keep(const std::string& name, const any_buffer& memory) override;
-  void forget(const std::string& name) override { buffers_.forget(name); }
+  void forget(const std::string& name) override;
   task<void> save() override { return change_state(false); }
   task<void> erase() override { return change_state(true); }
-  void deactivate() override { wants_to_leave_ = true; }
+  void deactivate() override;
   void cancel_timer(const std::string& timer) override;
+  std::chrono::system_clock::time_point now() const override;
+  void set_reminder(const std::string& reminder, reminder_schedule when, const std::string& method,
+                    bytes arguments) override;
+  void cancel_reminder(const std::string& reminder) override;
+  std::vector<reminder_info> reminders() const override { return reminders_.describe(); }
+  void cancel_task(const std::string& name) override;
+  bool has_task(const std::string& name) const override { return tasks_ && tasks_->has(name); }
+  future<void> unsubscribe(const std::string& topic) override {
+    return subscribe_method(topic, {});
+  }
 
 private:
   struct running_timer {
@@ -93,6 +128,12 @@ private:
   void note_missing(const std::string& name, const any_buffer& empty) const override;
   void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                  step action) override;
+  void start_task(const std::string& name, step action) override;
+  future<void> subscribe_method(const std::string& topic, const std::string& method) override;
+  /// Throws where the code that is running may only read.
+  static void refuse_if_interleaved(const char* deed);
+  result<const detail::grain_method*> method_named(const std::string& name) const;
+  bool take_change_beside_fields();
   bool is_saved() const {
     return saver_ != nullptr && saver_->policy() != saving::never && !is_erased_;
   }
@@ -110,12 +151,17 @@ private:
   type_tally& tally_;
   grain_device& home_device_;
   grain_saver* const saver_;
+  grain_strand& strand_;
+  grain_inbox::taker& owner_;
   const std::string key_;
   grain_queue queue_;
   named_buffers buffers_;
   saved_fields fields_;
   std::unique_ptr<buffer_backup> backup_;
   std::vector<running_timer> timers_;
+  reminder_table reminders_;
+  /// Made with the first.
+  std::unique_ptr<background_tasks> tasks_;
   std::unique_ptr<error> save_failure_;
   /// Made when it is first asked for.
   mutable std::unique_ptr<gpubridge::cluster> client_;
@@ -126,6 +172,7 @@ private:
   /// It is as the factory made it.
   bool is_fresh_ = false;
   bool was_called_ = false;
+  bool is_activating_ = true;
   /// The last turn was a timer, or a method that is not const.
   bool may_need_undoing_ = false;
   bool is_past_undoing_ = false;

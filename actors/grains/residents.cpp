@@ -95,6 +95,7 @@ residents::move_in(const grain_type& type, std::uint32_t device, const std::stri
         incarnation_ + ++last_entry_, term, std::exchange(acquired, {})));
     grain->members.back()->wake();
   }
+  inbox->interleave_in(grain->members.front());
   tickets_.open(grain);
   return grain;
 }

@@ -6,8 +6,11 @@
 #include "actors/device/resources.hpp"
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
+#include "actors/grains/reminder_scanner.hpp"
+#include "actors/grains/topics/topic_grain.hpp"
 #include "client/hosting/hosting.hpp"
 #include "cluster/runtime/actor_pool.hpp"
+#include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/thread.hpp"
 #include "os/waiting.hpp"
@@ -30,11 +33,17 @@ call_source source_of(client_kind asker, bool is_finishing) {
   return is_finishing ? call_source::finishing_grain : call_source::outside;
 }
 
+/// A node does not list it, as `net::has_type` knows which nodes run it.
+std::vector<grain_type> with_topics(std::vector<grain_type> listed, const node_limits& limits) {
+  listed.push_back(topic_grain(limits));
+  return listed;
+}
+
 } // namespace
 
 result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own) {
   own.push_back(compiler_grain());
-  std::set<std::string> names;
+  std::set<std::string> names{messages::topic::type};
   for (auto& type : own) {
     if (auto sound = messages::check_grain_name(type.name, {}); !sound) {
       return fail(std::move(sound.error()));
@@ -54,6 +63,9 @@ result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own
                       "be saved; list them in NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE, or give the "
                       "struct `static constexpr bool saves_fields = false;`");
     }
+    for (auto& method : type.behaviour.methods) {
+      method.is_interleaved &= type.options.workers == 0;
+    }
     if (!type.options.placement) {
       type.options.placement =
           type.options.workers != 0 ? placement::prefer_local() : placement::best();
@@ -64,7 +76,8 @@ result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own
 
 struct grain_runtime::parts {
   parts(net::spawner& actors, net::peers& view, net::store& shared, settings chosen)
-      : self(view.self()), types(std::move(chosen.types)),
+      : self(view.self()), has_own_types(chosen.types.size() > 1),
+        types(with_topics(std::move(chosen.types), chosen.limits)),
         disk(net::make_actor_pool(actors, chosen.disk_threads)),
         services{self.address,
                  chosen.limits,
@@ -73,11 +86,13 @@ struct grain_runtime::parts {
                  net::make_growing_pool(actors, chosen.grain_threads),
                  std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
         host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory),
-        watches_store(chosen.store_may_close && types.size() > 1) {
+        reminders(actors.spawn(), view, services),
+        watches_store(chosen.store_may_close && has_own_types) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
   }
 
   const node_info self;
+  const bool has_own_types;
   const std::vector<grain_type> types;
   const std::shared_ptr<net::mailbox> disk;
   grain_services services;
@@ -85,6 +100,7 @@ struct grain_runtime::parts {
   std::deque<grain_device> grain_devices;
   call_router tickets;
   net::actor<grain_host> host;
+  net::actor<reminder_scanner> reminders;
   const bool watches_store;
 };
 
@@ -103,6 +119,9 @@ void grain_runtime::start(const cluster& client,
     grain_devices.push_back(&parts_->grain_devices.emplace_back(client, own, functions[index]));
   }
   parts_->host.ref().tell(&grain_host::start, &*parts_->client, std::move(grain_devices));
+  if (parts_->has_own_types) {
+    parts_->reminders.ref().tell(&reminder_scanner::start, client);
+  }
   if (parts_->watches_store) {
     parts_->host.ref().tell(&grain_host::watch_store, messages::revision{0});
   }
@@ -156,6 +175,7 @@ void grain_runtime::find_file(const messages::find_state_file& wanted, responder
 
 result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves,
                                   const std::function<void(std::size_t)>& on_progress) {
+  parts_->reminders.ref().tell(&reminder_scanner::stop);
   const auto host = parts_->host.ref();
   const auto verdict = std::make_shared<std::promise<result<void>>>();
   auto left = verdict->get_future();
@@ -202,6 +222,7 @@ result<void> grain_runtime::drain(std::chrono::milliseconds patience, bool saves
 }
 
 void grain_runtime::abandon() {
+  parts_->reminders.ref().tell(&reminder_scanner::stop);
   parts_->host.ref().tell(&grain_host::give_up);
 }
 

@@ -1,6 +1,7 @@
 #include <gpubridge/task.hpp>
 
 #include "client/async/task_home.hpp"
+#include "cluster/runtime/timers.hpp"
 
 namespace gpubridge {
 
@@ -8,7 +9,34 @@ namespace {
 
 thread_local client::task_home* current_home = nullptr;
 
+class sleep_state final : public detail::future_state<void> {};
+
 } // namespace
+
+future<void> sleep(std::chrono::milliseconds span) {
+  const auto over = std::make_shared<sleep_state>();
+  const auto timer = net::start_timer(net::bounded(span), [over] { over->settle({}); });
+  over->when_abandoned([timer](const error&) { net::cancel_timer(timer); });
+  return future<void>(over);
+}
+
+void client::cancel_if_sleep(detail::future_core& awaited) {
+  if (dynamic_cast<sleep_state*>(&awaited) != nullptr) {
+    awaited.cancel();
+  }
+}
+
+client::task_home* client::task_home::current() {
+  return current_home;
+}
+
+detail::start_scope::start_scope() : outer_(current_home) {
+  current_home = outer_ != nullptr ? &outer_->for_started_tasks() : nullptr;
+}
+
+detail::start_scope::~start_scope() {
+  current_home = outer_;
+}
 
 client::task_home::scope::scope(task_home* home) : outer_(std::exchange(current_home, home)) {}
 

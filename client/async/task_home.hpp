@@ -27,8 +27,19 @@ public:
   task_home& operator=(const task_home&) = delete;
   virtual ~task_home() = default;
 
+  /// That of this thread, or null.
+  static task_home* current();
+
+  /// Where the tasks go that one of its own gives to `start`.
+  virtual task_home& for_started_tasks() { return *this; }
+  /// Its tasks run while another of their grain waits, and so may change nothing.
+  virtual bool only_reads() const { return false; }
+
   virtual void resume_after(std::shared_ptr<detail::future_core> awaited,
                             std::coroutine_handle<> sleeper) = 0;
 };
+
+/// Ends the timer of a future that `sleep` gave, and does nothing to any other.
+void cancel_if_sleep(detail::future_core& awaited);
 
 } // namespace gpubridge::client

@@ -29,6 +29,27 @@ error bad_argument(std::size_t position, const std::exception& thrown) {
   return cause;
 }
 
+error bad_answer(error cause) {
+  cause.message = "the answer does not fit: " + cause.message;
+  cause.work = outcome::unknown;
+  return cause;
+}
+
+error bad_message(error cause) {
+  cause.message = "a message does not fit: " + cause.message;
+  return cause;
+}
+
+json error_as_argument(const error& cause) {
+  return {{"error", {{"code", static_cast<unsigned>(cause.code)}, {"message", cause.message}}}};
+}
+
+error error_in_argument(const json& argument) {
+  const auto& cause = argument.at("error");
+  check_integer(cause.at("code"), 1, UINT8_MAX);
+  return {cause.at("code").get<errc>(), cause.at("message").get<std::string>(), {}};
+}
+
 void hand_out(std::span<invocation> calls, std::vector<result<bytes>> answers) {
   const auto unanswered =
       std::ranges::count_if(calls, [](const invocation& call) { return !call.answer; });

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "cluster/runtime/timers.hpp"
+#include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/ids.hpp"
 #include "os/log.hpp"
@@ -32,6 +33,15 @@ std::uint64_t draw_first_call() {
   return os::random_number(1, UINT64_MAX / 2);
 }
 
+bool is_of_topic(std::string_view grain, std::string_view method, std::string_view wanted) {
+  return method == wanted && messages::type_in(grain) == messages::topic::type;
+}
+
+/// A subscription always has a call open, for which a node that stops must not wait.
+bool is_work(std::string_view grain, std::string_view method) {
+  return !is_of_topic(grain, method, messages::topic::read);
+}
+
 /// None after the first, which is usually a grain that has gone idle or moved.
 std::chrono::milliseconds pause_after(unsigned setbacks) {
   return setbacks <= 1 ? 0ms : std::min(2ms * (1 << std::min(setbacks, 8U)), 250ms);
@@ -53,8 +63,8 @@ bool route_context::may_log() {
 
 grain_route::grain_route(std::shared_ptr<route_context> context, std::string name,
                          std::optional<error> refusal, messages::change_mark seen)
-    : context_(std::move(context)), name_(std::move(name)), budget_(full_route, overfull_route),
-      refusal_(std::move(refusal)), seen_(seen) {}
+    : context_(std::move(context)), name_(std::move(name)), identity_(++context_->last_call),
+      budget_(full_route, overfull_route), refusal_(std::move(refusal)), seen_(seen) {}
 
 grain_route::~grain_route() {
   if (one_way_failure_ && !was_failure_logged_) {
@@ -91,6 +101,7 @@ void grain_route::refuse_send(error cause) {
 }
 
 void grain_route::keep_for_flush(error cause) {
+  has_lost_a_send_ = true;
   const bool logs = flushes_.empty() && context_->may_log();
   if (logs) {
     os::log_warning(fmt::format(
@@ -189,7 +200,9 @@ result<std::uint64_t> grain_route::submit(outgoing_call call) {
     budget_.give_back(size);
     return fail(std::move(taken.error()));
   }
-  context_->work.begin_call();
+  if (is_work(name_, call.method)) {
+    context_->work.begin_call();
+  }
   std::unique_lock lock(mutex_);
   const auto number = ++context_->last_call;
   calls_.emplace_hint(calls_.end(), number, std::move(call));
@@ -379,11 +392,16 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
                                place_->message_limit_bytes)));
     return true;
   }
+  if (has_lost_a_send_ && is_of_topic(name_, call.method, messages::topic::publish)) {
+    has_lost_a_send_ = false;
+    call.method = messages::topic::publish_after_loss;
+  }
   // While the grain is busy, or nobody waits, calls can gather.
   const auto when =
       call.answer && in_flight_ == 0 ? net::urgency::immediate : net::urgency::batched;
   messages::call_grain message{place_->ticket, call.method, call.arguments,
-                               !call.answer,   number,      context_->work.is_finishing};
+                               !call.answer,   number,      context_->work.is_finishing,
+                               identity_};
   const auto node = node_;
   call.is_sent = true;
   call.request = 0;
@@ -408,13 +426,16 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
 void grain_route::report(const outgoing_call& call, result<bytes> outcome) {
   budget_.give_back(call.arguments.size());
   context_->budget.give_back(call.arguments.size());
-  if (!outcome && !call.is_abandoned && !call.method.empty()) {
+  const bool was_work = is_work(name_, call.method);
+  if (!outcome && !call.is_abandoned && !call.method.empty() && was_work) {
     note_if_cut_off(outcome.error());
   }
   if (call.answer) {
     (*call.answer)(std::move(outcome));
   }
-  context_->work.end_call();
+  if (was_work) {
+    context_->work.end_call();
+  }
 }
 
 void grain_route::advance(std::unique_lock<std::mutex>& lock) {

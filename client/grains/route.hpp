@@ -109,6 +109,8 @@ private:
 
   const std::shared_ptr<route_context> context_;
   const std::string name_;
+  /// As `messages::call_grain::caller`.
+  const std::uint64_t identity_;
   call_budget budget_;
 
   std::mutex mutex_;
@@ -119,6 +121,8 @@ private:
   std::multimap<std::uint64_t, promise<void>> flushes_;
   std::optional<error> one_way_failure_;
   bool was_failure_logged_ = false;
+  /// A one-way call has failed, which a topic has yet to hear of.
+  bool has_lost_a_send_ = false;
   /// Of the last answer, if the grain had not saved its changes by then.
   messages::change_mark seen_;
   /// The store of the last ticket, and the latest revision in an answer from there.

@@ -36,5 +36,7 @@ inline const std::string types = "types/";
 inline const std::string directory = "directory/";
 /// By the grain's name: its last save.
 inline const std::string state = "state/";
+/// With no value: each grain whose last save has reminders; see cluster/directory.hpp.
+inline const std::string reminders = "reminders/";
 
 } // namespace gpubridge::net::keys

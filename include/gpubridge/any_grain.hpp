@@ -45,4 +45,12 @@ protected:
 template <class Grain>
 class grain_ref;
 
+/// Defined by <gpubridge/grain_set.hpp>.
+template <class Grain>
+class grain_set;
+
+/// Defined by <gpubridge/topic.hpp>.
+template <class T>
+class topic_ref;
+
 } // namespace gpubridge

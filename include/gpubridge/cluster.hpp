@@ -137,6 +137,32 @@ public:
     return grain_ref<Grain>(grain(grain_ref<Grain>::type_name, key));
   }
 
+  /// The grains of one type with these keys, for a call to them all. It needs
+  /// <gpubridge/grain_set.hpp>.
+  template <class Grain>
+  grain_set<Grain> grains(std::vector<std::string> keys) const {
+    return grain_set<Grain>(*this, std::move(keys));
+  }
+
+  /// The topic of this name, whose messages are `T`s. A name is any text of up to 1,024 bytes. This
+  /// and the next two need <gpubridge/topic.hpp>.
+  template <class T>
+  topic_ref<T> topic(const std::string& name) const {
+    return topic_ref<T>(*this, name);
+  }
+
+  /// Short for `topic<T>(name).publish(message)`.
+  template <class T>
+  void publish(const std::string& name, const T& message) const {
+    topic<std::decay_t<const T>>(name).publish(message);
+  }
+
+  /// Short for `topic<T>(name).subscribe(listener...)`.
+  template <class T, class... Listener>
+  [[nodiscard]] auto subscribe(const std::string& name, Listener... listener) const {
+    return topic<T>(name).subscribe(std::move(listener)...);
+  }
+
   /// The disk caches of all nodes, or of the one at the address `node`.
   future<std::vector<cache_entry>> list_cache(const std::string& node = {}) const;
 

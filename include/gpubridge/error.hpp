@@ -52,6 +52,7 @@ enum class errc : std::uint8_t {
   shard_lost = 37,  ///< A part of an array went with its device, and cannot be made again.
   not_trusted = 38, ///< A certificate is missing or not accepted, or only one side speaks TLS.
   rolled_back = 39, ///< A grain went back to a save from before a call that it had answered.
+  missed = 40,      ///< A subscriber has not had some of its topic's messages, or may not have.
 };
 
 /// Whether the failed work may have had an effect, and so whether it is safe to send again.

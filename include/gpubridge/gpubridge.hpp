@@ -15,6 +15,9 @@
 #include <gpubridge/collective.hpp>
 #include <gpubridge/gemm.hpp>
 #include <gpubridge/grain.hpp>
+#include <gpubridge/grain_set.hpp>
 #include <gpubridge/node.hpp>
+#include <gpubridge/promise.hpp>
 #include <gpubridge/stream.hpp>
+#include <gpubridge/topic.hpp>
 #include <gpubridge/trace.hpp>

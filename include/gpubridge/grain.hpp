@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <gpubridge/detail/grain_glue.hpp>
+#include <gpubridge/topic.hpp>
 
 /// Makes the struct `type` a grain called `name`, with up to 64 methods. It stands in the struct's
 /// namespace:
@@ -16,6 +17,18 @@
     using listed_grain = type;                                                                     \
     return ::gpubridge::detail::list_grain(                                                        \
         name, GPUBRIDGE_DETAIL_SCAN_64(GPUBRIDGE_DETAIL_METHODS(__VA_ARGS__)));                    \
+  }                                                                                                \
+  static_assert(true)
+
+/// Lets these `const` methods run while other code of the grain waits, and other calls run while
+/// they wait. It stands after the type's GPUBRIDGE_GRAIN, and once:
+///
+///     GPUBRIDGE_INTERLEAVED(region, status);
+#define GPUBRIDGE_INTERLEAVED(type, ...)                                                           \
+  [[maybe_unused]] constexpr auto gpubridge_interleaved(const type*) {                             \
+    using listed_grain = type;                                                                     \
+    return ::gpubridge::detail::list_interleaved<type>(                                            \
+        GPUBRIDGE_DETAIL_SCAN_64(GPUBRIDGE_DETAIL_METHODS(__VA_ARGS__)));                          \
   }                                                                                                \
   static_assert(true)
 
@@ -36,43 +49,25 @@ public:
   /// whether it may have run.
   template <auto Method, class... Arguments>
   future<typename detail::shape_for<Method>::answer> call(const Arguments&... arguments) const {
-    using answer = typename detail::shape_for<Method>::answer;
-    auto packed = pack<Method>(arguments...);
+    using method = detail::method_of<Grain, Method>;
+    auto packed = method::pack(arguments...);
     if (!packed) {
-      return future<answer>(fail(std::move(packed.error())));
+      return future<typename method::answer>(fail(std::move(packed.error())));
     }
-    return call_by_name(name_of<Method>(), std::move(*packed)).transform([](const bytes& encoded) {
-      if constexpr (!std::is_void_v<answer>) {
-        return from_cbor<answer>(encoded).map_error([](error cause) {
-          cause.message = "the answer does not fit: " + cause.message;
-          cause.work = outcome::unknown;
-          return cause;
-        });
-      }
+    return call_by_name(method::name(), std::move(*packed)).transform([](const bytes& encoded) {
+      return method::read_answer(encoded);
     });
   }
 
   /// A one-way call, whose failure shows in the next `flush`.
   template <auto Method, class... Arguments>
   void send(const Arguments&... arguments) const {
-    if (auto packed = pack<Method>(arguments...)) {
-      send_by_name(name_of<Method>(), std::move(*packed));
+    using method = detail::method_of<Grain, Method>;
+    if (auto packed = method::pack(arguments...)) {
+      send_by_name(method::name(), std::move(*packed));
     } else {
       refuse_send(std::move(packed.error()));
     }
-  }
-
-private:
-  template <auto Method>
-  static constexpr const char* name_of() {
-    // An error here means that GPUBRIDGE_GRAIN does not list the method.
-    return std::get<detail::listed_method<Method>>(detail::listing_of<Grain>.methods).name;
-  }
-
-  template <auto Method, class... Arguments>
-  static result<bytes> pack(const Arguments&... arguments) {
-    return detail::argument_packer<typename detail::shape_for<Method>::arguments>::pack(
-        arguments...);
   }
 };
 
@@ -87,7 +82,14 @@ grain_type host(grain_options options, Factory factory) {
 /// The same for a struct that its default constructor makes.
 template <class Grain>
 grain_type host(grain_options options = {}) {
-  return host<Grain>(std::move(options), [] { return Grain(); });
+  constexpr bool needs_no_factory = requires { new Grain(); };
+  static_assert(needs_no_factory, "gpubridge: this grain has no default constructor, so give host "
+                                  "a factory: gb::host<type>({}, [] { return type(...); })");
+  if constexpr (needs_no_factory) {
+    return host<Grain>(std::move(options), [] { return Grain(); });
+  } else {
+    return {};
+  }
 }
 
 } // namespace gpubridge

@@ -6,14 +6,51 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/detail/as_task.hpp>
 
 namespace gpubridge {
 
+namespace detail {
+
+template <class Member>
+struct owner_of;
+
+template <class Member, class Owner>
+struct owner_of<Member Owner::*> {
+  using type = Owner;
+};
+
+/// Defined by <gpubridge/grain.hpp>.
+template <class Grain, auto Method>
+struct method_of;
+
+} // namespace detail
+
+/// When a reminder is due.
+struct reminder_schedule {
+  /// From now.
+  std::chrono::milliseconds first{};
+  /// From each time that it is due to the next; 0 for only once.
+  std::chrono::milliseconds every{};
+};
+
+/// A reminder that is set.
+struct reminder_info {
+  std::string name;
+  std::string method;
+  /// Of its next run.
+  std::chrono::system_clock::time_point due;
+  std::chrono::milliseconds every{};
+  /// How many of its runs in a row have failed.
+  unsigned failures = 0;
+};
+
 /// What a grain has of the runtime. A method, hook or factory gets it by taking a `grain_context&`
 /// first. It lasts as long as the grain's object, and only that grain's own code may use it.
+/// In an interleaved method, those functions that would change the grain throw `bad_result`.
 class grain_context {
 public:
   grain_context() = default;
@@ -104,6 +141,61 @@ public:
   /// Does nothing if there is none of that name.
   virtual void cancel_timer(const std::string& timer) = 0;
 
+  /// The node's wall clock, which reminders follow. In a simulated cluster it is virtual.
+  virtual std::chrono::system_clock::time_point now() const = 0;
+
+  /// Has `Method(arguments...)` called when it is due, wherever the grain is by then and whether or
+  /// not it is active. The reminder is saved with the fields, and replaces that of the same name;
+  /// in `on_activate` it keeps that one's next time. A run that fails is tried again.
+  ///
+  /// Name `Grain` if the method is inherited. Throws `bad_result` beyond a limit, and in a grain
+  /// that saves nothing.
+  template <auto Method, class Grain = typename detail::owner_of<decltype(Method)>::type,
+            class... Arguments>
+  void remind(const std::string& reminder, reminder_schedule when, const Arguments&... arguments) {
+    using method = detail::method_of<Grain, Method>;
+    set_reminder(reminder, when, method::name(), unwrap(method::pack(arguments...)));
+  }
+
+  /// Does nothing if there is none of that name.
+  virtual void cancel_reminder(const std::string& reminder) = 0;
+
+  /// The next one first.
+  virtual std::vector<reminder_info> reminders() const = 0;
+
+  /// Runs the task `action()` in the background, once this call has ended. Calls run while it
+  /// waits, and it goes on only between them. It replaces the task of that name.
+  ///
+  /// It keeps the grain from being idle, but is not saved: when the grain leaves, it is destroyed
+  /// where it waits. A failure is logged.
+  template <class Action>
+  void spawn(const std::string& name, Action action) {
+    start_task(name, as_step(std::move(action)));
+  }
+
+  /// Destroys it where it waits. Does nothing if there is none of that name.
+  virtual void cancel_task(const std::string& name) = 0;
+
+  /// Whether one of that name has been spawned, and has not ended.
+  virtual bool has_task(const std::string& name) const = 0;
+
+  /// Short for `cluster().publish(topic, message)`.
+  template <class T>
+  void publish(const std::string& topic, const T& message) const {
+    cluster().publish(topic, message);
+  }
+
+  /// Has `Method`, which takes one `result<T>`, called with each later message of the topic, and
+  /// with `errc::missed` for each gap. Once the future is ready, that is saved, and lasts until
+  /// `unsubscribe`. A grain has one method for each topic.
+  template <auto Method, class Grain = typename detail::owner_of<decltype(Method)>::type>
+  future<void> subscribe(const std::string& topic) {
+    return subscribe_method(topic, detail::method_of<Grain, Method>::name_as_listener());
+  }
+
+  /// Messages that are on their way still arrive.
+  virtual future<void> unsubscribe(const std::string& topic) = 0;
+
 protected:
   using step = std::function<task<void>()>;
 
@@ -119,6 +211,10 @@ private:
   virtual void note_missing(const std::string& name, const any_buffer& empty) const = 0;
   virtual void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                          step action) = 0;
+  virtual void set_reminder(const std::string& reminder, reminder_schedule when,
+                            const std::string& method, bytes arguments) = 0;
+  virtual void start_task(const std::string& name, step action) = 0;
+  virtual future<void> subscribe_method(const std::string& topic, const std::string& method) = 0;
 };
 
 } // namespace gpubridge

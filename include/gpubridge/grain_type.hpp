@@ -57,6 +57,8 @@ struct grain_method {
   bool takes_span = false;
   task<void> (*run)(void* object, grain_context& self, std::span<invocation> calls) = nullptr;
   bool is_const = false;
+  /// It runs beside the grain's turns.
+  bool is_interleaved = false;
 };
 
 /// A grain's struct with its type erased. Any of these may throw; what the struct lacks is null.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <coroutine>
 #include <memory>
 #include <optional>
@@ -11,6 +12,10 @@
 
 namespace gpubridge {
 
+namespace client {
+class task_home;
+}
+
 namespace detail {
 
 /// Inside a `catch`.
@@ -18,6 +23,19 @@ error caught_error();
 
 /// Resumes within the grain that this thread is running, if any.
 void resume_when_settled(std::shared_ptr<future_core> awaited, std::coroutine_handle<> sleeper);
+
+/// While it lasts, a task that begins on this thread belongs to the present turn of the grain that
+/// the thread is running, if any.
+class start_scope {
+public:
+  start_scope();
+  start_scope(const start_scope&) = delete;
+  start_scope& operator=(const start_scope&) = delete;
+  ~start_scope();
+
+private:
+  client::task_home* outer_;
+};
 
 /// A base for promise types, whose frames are then reused.
 struct pooled_frame {
@@ -147,8 +165,12 @@ detached run_to_end(task<T> work, std::shared_ptr<future_state<T>> state) {
 template <class T>
 future<T> start(task<T> work) {
   auto state = std::make_shared<detail::future_state<T>>();
+  const detail::start_scope in_this_turn;
   detail::run_to_end(std::move(work), state);
   return future<T>(std::move(state));
 }
+
+/// Ready after `span`, which is virtual time in a simulated cluster. It holds no thread.
+future<void> sleep(std::chrono::milliseconds span);
 
 } // namespace gpubridge

@@ -27,7 +27,9 @@ void grain_queue::drop_if_seen_to_fail() {
     return;
   }
   // The device has found one of the grain's buffers overrun, which no new queue mends.
-  if (const auto outcome = passed().get(); !outcome && outcome.error().code == errc::corrupt) {
+  if (const auto outcome = passed().get();
+      !outcome && (outcome.error().code == errc::corrupt ||
+                   (is_shared_ && outcome.error().work != outcome::not_run))) {
     spoil(outcome.error());
   } else if (!outcome && outcome.error().work == outcome::not_run) {
     note_refusal(outcome.error());

@@ -53,6 +53,9 @@ public:
   /// Waits for the queue's work, and fails as `tend` does.
   task<void> flush();
   void close_if_idle();
+  /// A task in the background uses it too, so whoever sees it fail may not be the only one whose
+  /// commands are dropped. It is then spoilt by any failure but a refusal.
+  void set_shared(bool is_shared) { is_shared_ = is_shared; }
   /// Has `tend` fail so.
   void spoil(const error& cause);
   const error* spoilt_by() const { return spoilt_by_.get(); }
@@ -68,6 +71,7 @@ private:
   std::unique_ptr<error> spoilt_by_;
   std::unique_ptr<error> refusal_;
   bool has_seen_failure_ = false;
+  bool is_shared_ = false;
 };
 
 } // namespace gpubridge::actors

@@ -35,6 +35,7 @@ struct captured_buffer {
 struct grain_snapshot {
   bytes fields{};
   std::vector<captured_buffer> buffers{};
+  std::vector<saved_reminder> reminders{};
   /// Ready when the grain's queue has passed that point, and filled in the buffers.
   std::optional<future<void>> taken{};
   messages::change_mark mark{};

@@ -28,12 +28,6 @@ constexpr std::size_t parts_written_at_once = 4;
 
 const std::optional<std::string> no_record;
 
-future<void> pause(std::chrono::milliseconds span) {
-  const client::promise<void> over;
-  net::start_timer(span, [over] { over({}); });
-  return over.get_future(span + store_patience);
-}
-
 std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index) {
   return std::min(plan.part_bytes, plan.size_bytes - (index * plan.part_bytes));
 }
@@ -59,7 +53,8 @@ grain_state::grain_state(const net::directory& store, state_files& files, const 
                          messages::revision epoch, net::saved_record acquired, bool was_interrupted)
     : store_(store), files_(files), name_(name), epoch_(epoch),
       acquired_(std::make_unique<std::string>(std::move(acquired.content))),
-      version_(acquired.version), changed_at_(version_), history_(epoch, was_interrupted) {
+      version_(acquired.version), changed_at_(version_),
+      first_reminder_(first_reminder_in(*acquired_)), history_(epoch, was_interrupted) {
   if (version_ == 0) {
     history_.open({});
   }
@@ -113,6 +108,7 @@ task<grain_contents> grain_state::load(device where) {
     auto found = unwrap(co_await read_listing());
     check_epoch(found);
     record = std::make_unique<std::string>(std::move(found.state.content));
+    first_reminder_ = first_reminder_in(*record);
     if (std::exchange(version_, found.state.version) != found.state.version) {
       changed_at_ = std::max(changed_at_, version_);
     }
@@ -126,6 +122,7 @@ task<grain_contents> grain_state::load(device where) {
   history_.open(saved.history);
   const auto content = digest_of(saved);
   contents.fields = std::move(saved.fields);
+  contents.reminders = std::move(saved.reminders);
   if (saved.large_fields.size_bytes != 0) {
     contents.fields = unwrap(co_await load_large_fields(saved));
   }
@@ -218,6 +215,7 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
     unwrap(co_await *snapshot.taken);
   }
   saved_state saved;
+  saved.reminders = std::move(snapshot.reminders);
   if (snapshot.fields.size() <= max_inline_field_bytes &&
       std::ranges::all_of(snapshot.buffers,
                           [](const auto& each) { return each.content != nullptr; })) {
@@ -355,7 +353,7 @@ task<void> grain_state::commit(const std::optional<std::string>& record, bool re
   for (bool is_committed = false; !is_committed;) {
     auto tried = co_await try_commit(record, releases, changes_files);
     if (!tried && tried.error().code == errc::unavailable && net::running_time() < deadline) {
-      unwrap(co_await pause(commit_retry_interval));
+      unwrap(co_await gpubridge::sleep(commit_retry_interval));
     } else {
       is_committed = unwrap(std::move(tried));
     }
@@ -368,7 +366,9 @@ task<bool> grain_state::try_commit(const std::optional<std::string>& record, boo
     unwrap(co_await files_.renew_mark());
   }
   const client::promise<net::grain_listing> answer;
-  store_.write_state(name_, epoch_, version_, record, releases, answer);
+  const net::reminder_move reminder{first_reminder_,
+                                    record ? first_reminder_in(*record) : net::no_reminder};
+  store_.write_state(name_, epoch_, version_, record, reminder, releases, answer);
   const auto written = co_await answer.get_future(store_patience);
   if (!written) {
     is_in_doubt_ |= written.error().work == outcome::unknown;
@@ -377,6 +377,7 @@ task<bool> grain_state::try_commit(const std::optional<std::string>& record, boo
   if (written->applied) {
     version_ = record ? written->state.version : 0;
     changed_at_ = record ? changed_at_ : written->state.version;
+    first_reminder_ = reminder.to;
     is_in_doubt_ = false;
     is_released_ = releases;
     co_return true;
@@ -399,6 +400,7 @@ task<bool> grain_state::look_into_refusal(const std::optional<std::string>& last
                    "something other than this activation has changed the saved state");
   }
   version_ = found.state.version;
+  first_reminder_ = first_reminder_in(found.state.content);
   digest_ = {};
   co_return false;
 }

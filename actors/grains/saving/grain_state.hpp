@@ -16,6 +16,7 @@ namespace gpubridge::actors {
 struct grain_contents {
   bytes fields{};
   std::map<std::string, any_buffer> buffers{};
+  std::vector<saved_reminder> reminders{};
 };
 
 /// What one activation has saved. A save first writes the large buffers' files, then commits the
@@ -30,6 +31,8 @@ public:
   messages::revision epoch() const { return epoch_; }
   /// That of the last commit that changed or erased what is saved; 0 where none is known.
   messages::revision changed_at() const { return changed_at_; }
+  /// When the first of the saved reminders is due.
+  net::reminder_time first_reminder() const { return first_reminder_; }
   /// Another node has taken the grain over, and the store refuses all saves.
   bool is_superseded() const { return is_superseded_; }
   /// Its last commit has removed its entry in the directory too.
@@ -102,6 +105,8 @@ private:
   /// That of the record; 0 for none.
   messages::revision version_;
   messages::revision changed_at_;
+  /// In the record of `version_`, and so in the directory's list.
+  net::reminder_time first_reminder_;
   change_history history_;
   /// Null where it has no files.
   std::unique_ptr<stored_parts> stored_;

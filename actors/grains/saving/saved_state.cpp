@@ -11,6 +11,8 @@ namespace gpubridge::actors {
 
 namespace {
 
+/// Only for a record with reminders, which a release that would drop them must refuse.
+constexpr os::file_format reminding_format{"state", 3};
 constexpr os::file_format record_format{"state", 2};
 /// The same without the last members.
 constexpr os::file_format first_format{"state", 1};
@@ -24,6 +26,19 @@ bool adds_up(const saved_buffer& each) {
   }
   return each.content.empty() && each.size_bytes != 0 && each.part_bytes != 0 &&
          each.parts.size() == ((each.size_bytes - 1) / each.part_bytes) + 1;
+}
+
+bool is_sound(const saved_reminder& each) {
+  constexpr std::int64_t latest_ms = std::int64_t{1} << 43U; // Within the reach of the clocks.
+  return std::min({each.due_ms, each.planned_ms, each.every_ms}) >= 0 &&
+         std::max({each.due_ms, each.planned_ms, each.every_ms}) < latest_ms;
+}
+
+os::file_format format_of(std::string_view record) {
+  if (record.starts_with("gpubridge state 1 ")) {
+    return first_format;
+  }
+  return record.starts_with("gpubridge state 2 ") ? record_format : reminding_format;
 }
 
 } // namespace
@@ -42,21 +57,37 @@ saved_buffer plan_parts(std::string name, dtype type, std::uint64_t size_bytes) 
 }
 
 std::string to_record(const saved_state& state) {
-  return os::seal(record_format, messages::encode(state));
+  return os::seal(state.reminders.empty() ? record_format : reminding_format,
+                  messages::encode(state));
 }
 
 result<saved_state> from_record(std::string_view record) {
-  const bool is_first = record.starts_with("gpubridge state 1 ");
-  const auto payload = os::unseal(is_first ? first_format : record_format, record);
+  const auto payload = os::unseal(format_of(record), record);
   if (!payload) {
     return fail(payload.error().code, "its record in the cluster store " + payload.error().message);
   }
   auto state = net::from_stored<saved_state>(*payload);
   if (!state || !adds_up(state->large_fields) || !state->large_fields.content.empty() ||
-      !std::ranges::all_of(state->buffers, adds_up)) {
+      !std::ranges::all_of(state->buffers, adds_up) ||
+      !std::ranges::all_of(state->reminders, is_sound)) {
     return fail(errc::corrupt, "its record in the cluster store is malformed");
   }
   return state;
+}
+
+net::reminder_time first_reminder_in(std::string_view record) {
+  if (!record.starts_with("gpubridge state 3 ")) {
+    return net::no_reminder;
+  }
+  const auto state = from_record(record);
+  if (!state) {
+    return {};
+  }
+  auto first = net::no_reminder;
+  for (const auto& each : state->reminders) {
+    first = std::min(first, each.due());
+  }
+  return first;
 }
 
 digest digest_of(std::span<const std::byte> content) {

@@ -10,6 +10,7 @@
 #include <gpubridge/error.hpp>
 
 #include "actors/grains/saving/change_history.hpp"
+#include "cluster/directory.hpp"
 
 namespace gpubridge::actors {
 
@@ -24,6 +25,26 @@ struct saved_buffer {
   bytes content{};
 };
 
+/// Its times are in milliseconds since 1970.
+struct saved_reminder {
+  std::string name{};
+  std::string method{};
+  /// As in a call.
+  bytes arguments{};
+  std::int64_t due_ms = 0;
+  /// What `due_ms` was before any run failed.
+  std::int64_t planned_ms = 0;
+  /// 0 for only once.
+  std::int64_t every_ms = 0;
+  std::uint32_t failures = 0;
+  /// Tells it from one that replaces it.
+  std::uint32_t serial = 0;
+
+  static constexpr std::size_t sent_members = 7;
+
+  net::reminder_time due() const { return net::reminder_time(std::chrono::milliseconds(due_ms)); }
+};
+
 /// One save of a grain, as the cluster store has it.
 struct saved_state {
   /// CBOR. Empty for a type without fields, and where they are in `large_fields`.
@@ -34,6 +55,8 @@ struct saved_state {
   std::string folder{};
   /// Format 1 has none.
   saved_history history{};
+  /// Only format 3 has any.
+  std::vector<saved_reminder> reminders{};
 
   std::vector<std::string> all_parts() const;
 };
@@ -45,6 +68,8 @@ saved_buffer plan_parts(std::string name, dtype type, std::uint64_t size_bytes);
 std::string to_record(const saved_state& state);
 /// Of any format so far.
 result<saved_state> from_record(std::string_view record);
+/// When its first reminder is due. For one with reminders that cannot be read, that is long past.
+net::reminder_time first_reminder_in(std::string_view record);
 
 /// Half of a SHA-256, in hex. All zeros for none.
 using digest = std::array<char, 32>;

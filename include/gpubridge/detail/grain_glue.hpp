@@ -10,76 +10,11 @@
 
 #include <gpubridge/cbor.hpp>
 #include <gpubridge/detail/grain_fields.hpp>
+#include <gpubridge/detail/grain_listing.hpp>
 #include <gpubridge/grain_context.hpp>
 #include <gpubridge/grain_type.hpp>
 
 namespace gpubridge::detail {
-
-/// What one call passes and gets.
-template <class Answer, class... Parameters>
-struct call_shape {
-  static constexpr bool takes_span = false;
-  using arguments = std::tuple<Parameters...>;
-  using answer = Answer;
-};
-
-template <class Element>
-struct call_shape<void, std::span<Element>> : call_shape<void, std::remove_const_t<Element>> {
-  static constexpr bool takes_span = true;
-};
-
-template <class Answer, class Element>
-struct call_shape<Answer, std::span<Element>> : call_shape<void, std::span<Element>> {
-  /// The method returns a vector, with an answer or a `result` for each call.
-  using given = typename Answer::value_type;
-  using answer = typename answer_in<given>::type;
-};
-
-template <class Returned, class... Parameters>
-struct method_shape : call_shape<typename answer_in<std::remove_cvref_t<Returned>>::type,
-                                 std::remove_cvref_t<Parameters>...> {};
-
-template <class Returned, class... Parameters>
-struct method_shape<Returned, grain_context&, Parameters...>
-    : method_shape<Returned, Parameters...> {};
-
-template <class Returned, class Grain, class... Parameters>
-method_shape<Returned, Parameters...> shape_of(Returned (Grain::*)(Parameters...));
-
-template <class Returned, class Grain, class... Parameters>
-method_shape<Returned, Parameters...> shape_of(Returned (Grain::*)(Parameters...) const);
-
-template <class Method>
-inline constexpr bool is_const_method = false;
-
-template <class Returned, class Grain, bool IsNoexcept, class... Parameters>
-inline constexpr bool
-    is_const_method<Returned (Grain::*)(Parameters...) const noexcept(IsNoexcept)> = true;
-
-template <auto Method>
-struct listed_method {
-  using shape = decltype(shape_of(Method));
-
-  const char* name;
-};
-
-template <auto Method>
-using shape_for = typename listed_method<Method>::shape;
-
-template <class... Methods>
-struct grain_listing {
-  const char* name;
-  std::tuple<Methods...> methods;
-};
-
-template <class... Methods>
-constexpr grain_listing<Methods...> list_grain(const char* name, Methods... methods) {
-  return {name, {methods...}};
-}
-
-/// Finds what GPUBRIDGE_GRAIN defined in the grain's own namespace.
-template <class Grain>
-inline constexpr auto listing_of = gpubridge_listing(static_cast<const Grain*>(nullptr));
 
 template <class Function, class Target, class... Arguments>
 decltype(auto) invoke_in(grain_context& self, Function method, Target& object,
@@ -109,7 +44,7 @@ std::optional<std::tuple<Parameters...>> arguments_of(invocation& call,
   std::size_t taken = 0;
   [[maybe_unused]] const auto next = [&]() -> nlohmann::json& { return (*list)[taken++]; };
   try {
-    return std::tuple<Parameters...>{from_value<Parameters>(next())...};
+    return std::tuple<Parameters...>{as_received<Parameters>(next())...};
   } catch (const std::exception& thrown) {
     call.answer = fail(bad_argument(taken, thrown));
     return std::nullopt;
@@ -176,13 +111,34 @@ task<void> run_span(void* object, grain_context& self, std::span<invocation> cal
   hand_out(calls, answers_in<shape_for<Method>>(std::move(outcome), elements.size()));
 }
 
+template <class Grain, auto Method, class... Parameters>
+constexpr bool can_serve(std::tuple<Parameters...>* /*types*/) {
+  using shape = shape_for<Method>;
+  if constexpr ((check_receiving<Parameters>() && ...) && check_sending<typename shape::answer>()) {
+    constexpr bool takes_values =
+        shape::takes_span || std::is_invocable_v<decltype(Method), Grain&, Parameters...> ||
+        std::is_invocable_v<decltype(Method), Grain&, grain_context&, Parameters...>;
+    static_assert(takes_values, "gpubridge: a method cannot change its caller's arguments; take "
+                                "them by value or by const reference, and return the result");
+    return takes_values;
+  } else {
+    return false;
+  }
+}
+
 template <class Grain, auto Method>
 grain_method erase_method(listed_method<Method> listed) {
-  if constexpr (shape_for<Method>::takes_span) {
-    return {listed.name, true, &run_span<Grain, Method>, is_const_method<decltype(Method)>};
-  } else {
-    return {listed.name, false, &run_one<Grain, Method>, is_const_method<decltype(Method)>};
+  using shape = shape_for<Method>;
+  grain_method made{listed.name, shape::takes_span, nullptr, is_const_method<decltype(Method)>,
+                    is_interleaved<Grain, Method>()};
+  if constexpr (can_serve<Grain, Method>(static_cast<typename shape::arguments*>(nullptr))) {
+    if constexpr (shape::takes_span) {
+      made.run = &run_span<Grain, Method>;
+    } else {
+      made.run = &run_one<Grain, Method>;
+    }
   }
+  return made;
 }
 
 template <class Grain, auto Hook>
@@ -218,31 +174,4 @@ grain_behaviour behaviour_of(Factory factory) {
   return made;
 }
 
-template <class Arguments>
-struct argument_packer;
-
-template <class... Parameters>
-struct argument_packer<std::tuple<Parameters...>> {
-  static result<bytes> pack(const Parameters&... arguments) { return cbor_arguments(arguments...); }
-};
-
 } // namespace gpubridge::detail
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUBRIDGE_DETAIL_PARENTHESES ()
-#define GPUBRIDGE_DETAIL_SCAN(...) __VA_ARGS__
-#define GPUBRIDGE_DETAIL_SCAN_4(...)                                                               \
-  GPUBRIDGE_DETAIL_SCAN(                                                                           \
-      GPUBRIDGE_DETAIL_SCAN(GPUBRIDGE_DETAIL_SCAN(GPUBRIDGE_DETAIL_SCAN(__VA_ARGS__))))
-#define GPUBRIDGE_DETAIL_SCAN_16(...)                                                              \
-  GPUBRIDGE_DETAIL_SCAN_4(                                                                         \
-      GPUBRIDGE_DETAIL_SCAN_4(GPUBRIDGE_DETAIL_SCAN_4(GPUBRIDGE_DETAIL_SCAN_4(__VA_ARGS__))))
-#define GPUBRIDGE_DETAIL_SCAN_64(...)                                                              \
-  GPUBRIDGE_DETAIL_SCAN_16(                                                                        \
-      GPUBRIDGE_DETAIL_SCAN_16(GPUBRIDGE_DETAIL_SCAN_16(GPUBRIDGE_DETAIL_SCAN_16(__VA_ARGS__))))
-#define GPUBRIDGE_DETAIL_AGAIN() GPUBRIDGE_DETAIL_METHODS
-// Each scan of the result lists one more method.
-#define GPUBRIDGE_DETAIL_METHODS(method, ...)                                                      \
-  ::gpubridge::detail::listed_method<&listed_grain::method>{#method} __VA_OPT__(                   \
-      , GPUBRIDGE_DETAIL_AGAIN GPUBRIDGE_DETAIL_PARENTHESES(__VA_ARGS__))
-// NOLINTEND(bugprone-macro-parentheses)
