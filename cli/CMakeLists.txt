@@ -16,6 +16,7 @@ add_executable(gpubridge_cli
   commands/reduce.cpp
   commands/run.cpp
   commands/status.cpp
+  commands/subscribe.cpp
   console.cpp
   doctor/cluster_checks.cpp
   doctor/machine_checks.cpp

@@ -23,13 +23,14 @@ struct subcommand {
   std::unique_ptr<command> (*make)();
 };
 
-constexpr std::array<subcommand, 8> subcommands{{
+constexpr std::array<subcommand, 9> subcommands{{
     {"status", "Show the nodes and their devices", make_status_command},
     {"compile", "Compile kernels and show what they need of a device", make_compile_command},
     {"run", "Run a kernel on .npy files", make_run_command},
     {"reduce", "Reduce an array to one value on all devices", make_reduce_command},
     {"cache", "List or clear the compiled kernels", make_cache_command},
     {"call", "Call a method of a grain", make_call_command},
+    {"subscribe", "Print the messages of a topic as they come", make_subscribe_command},
     {"certs", "Make an authority and certificates for mutual TLS", make_certs_command},
     {"doctor", "Check this machine and its cluster, and say what to mend", make_doctor_command},
 }};
@@ -38,9 +39,9 @@ std::string overview() {
   std::string text = "Compiles CUDA source and runs it on the GPUs or CPUs of a cluster.\n"
                      "Usage: gpubridge COMMAND [OPTIONS]\n\n"
                      "Commands:\n"
-                     "  node      Serve this machine's devices to a cluster\n";
+                     "  node       Serve this machine's devices to a cluster\n";
   for (const auto& each : subcommands) {
-    text += fmt::format("  {:<10}{}\n", each.name, each.summary);
+    text += fmt::format("  {:<11}{}\n", each.name, each.summary);
   }
   return text + "\nOptions:\n"
                 "  -h,--help   Print this help; after a command, that command's\n"
@@ -119,7 +120,8 @@ private:
     watch_for_interruption();
     const auto found = task->execute(work);
     const auto traced = work.finish_trace();
-    int status = finish(found.and_then([&](const report& news) { return work.print(news); }));
+    int status = finish(found.and_then(
+        [&](const report& news) { return task->streams() ? result<void>() : work.print(news); }));
     if (!traced) {
       // Standard output has its one result already.
       print_aside(name_ + ": no trace was written: " + to_string(traced.error()) + "\n");

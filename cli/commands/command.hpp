@@ -20,6 +20,9 @@ public:
   /// Whether it calls `session::connect`, and so takes --cluster, --nodes and their kin.
   virtual bool connects() const { return true; }
 
+  /// Whether it prints its results as they come, and so has no report.
+  virtual bool streams() const { return false; }
+
   /// Runs once the command line is parsed. Outputs are committed by the command.
   virtual result<report> execute(session& work) = 0;
 };
@@ -30,6 +33,7 @@ std::unique_ptr<command> make_run_command();
 std::unique_ptr<command> make_reduce_command();
 std::unique_ptr<command> make_cache_command();
 std::unique_ptr<command> make_call_command();
+std::unique_ptr<command> make_subscribe_command();
 std::unique_ptr<command> make_certs_command();
 std::unique_ptr<command> make_doctor_command();
 
