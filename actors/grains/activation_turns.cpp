@@ -31,7 +31,7 @@ task<void> activation::reacquire() {
 
 task<void> activation::restore() {
   grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.home_device,
-                                        saver_ ? &*saver_ : nullptr, *strand_, *this);
+                                        saver_ ? &*saver_ : nullptr, *strand_, *this, term_);
   is_restored_unasked_ = where_.inbox->is_empty();
   const auto outcome = co_await grain_->restore();
   co_await strand_->others();

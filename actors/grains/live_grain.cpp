@@ -25,9 +25,10 @@ error cannot_save(error cause) {
 } // namespace
 
 live_grain::live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
-                       grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner)
+                       grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner,
+                       const std::shared_ptr<const net::lease_term>& term)
     : type_(type), tally_(tally), home_device_(home_device), saver_(saver), strand_(strand),
-      owner_(owner), key_(saver != nullptr ? messages::key_in(strand.name()) : ""),
+      owner_(owner), term_(term), key_(saver != nullptr ? messages::key_in(strand.name()) : ""),
       queue_(home_device), fields_(type.behaviour) {}
 
 live_grain::~live_grain() {

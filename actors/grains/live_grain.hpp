@@ -14,6 +14,7 @@
 #include "actors/grains/saving/grain_saver.hpp"
 #include "actors/grains/saving/reminder_table.hpp"
 #include "actors/grains/saving/saved_fields.hpp"
+#include "cluster/store/lease_keeper.hpp"
 
 namespace gpubridge::actors {
 
@@ -23,9 +24,10 @@ class live_grain final : public grain_context {
 public:
   using time_point = std::chrono::steady_clock::time_point;
 
-  /// `saver` is null for a stateless worker.
+  /// `saver` is null for a stateless worker. `term` is the activation's own variable.
   live_grain(const grain_type& type, type_tally& tally, grain_device& home_device,
-             grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner);
+             grain_saver* saver, grain_strand& strand, grain_inbox::taker& owner,
+             const std::shared_ptr<const net::lease_term>& term);
   live_grain(const live_grain&) = delete;
   live_grain& operator=(const live_grain&) = delete;
   ~live_grain() override;
@@ -89,6 +91,8 @@ public:
   bool is_exposed() const { return buffers_.is_exposed(); }
   /// The store's latest revision in the answers that it may have had from other grains, or 0.
   messages::revision revision_heard_of() const;
+  /// At the start of a turn: a lease under which the grain is this node's.
+  const std::shared_ptr<const net::lease_term>& term() const { return term_; }
   grain_queue& commands() { return queue_; }
 
   const std::string& key() const override { return key_; }
@@ -153,6 +157,7 @@ private:
   grain_saver* const saver_;
   grain_strand& strand_;
   grain_inbox::taker& owner_;
+  const std::shared_ptr<const net::lease_term>& term_;
   const std::string key_;
   grain_queue queue_;
   named_buffers buffers_;

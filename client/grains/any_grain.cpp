@@ -26,6 +26,11 @@ cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
   return handle_access::with_anchor(client, detail::anchor(own.get(), caller_tag{caller, own}));
 }
 
+void client::hosting::succeed_other_callers(const any_grain& callee,
+                                            std::function<bool()> is_current) {
+  handle_access::state(callee)->succeed_others(std::move(is_current));
+}
+
 std::int64_t client::hosting::revision_heard_of(const cluster& client) {
   return handle_access::state(client)->routes().locator().stamp().revision;
 }

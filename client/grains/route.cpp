@@ -156,6 +156,12 @@ void grain_route::place_near(messages::device_place holder) {
   near_ = holder;
 }
 
+void grain_route::succeed_others(std::function<bool()> is_current) {
+  const std::scoped_lock lock(mutex_);
+  needs_fence_ |= !is_current_;
+  is_current_ = std::make_unique<std::function<bool()>>(std::move(is_current));
+}
+
 future<messages::found_cycle> grain_route::probe(messages::probe_grain search) {
   std::unique_lock lock(mutex_);
   const auto node = in_flight_ != 0 ? node_ : nullptr;
@@ -309,6 +315,10 @@ void grain_route::on_found(grain_locator::outcome found) {
   is_searching_ = false;
   // Calls with a new ticket could pass those that have the old one.
   assert(in_flight_ == 0 && !place_);
+  if (found && is_current_ && !(*is_current_)()) {
+    found =
+        tl::unexpected(search_failure{{errc::superseded, "its caller may have a successor", {}}});
+  }
   if (found) {
     node_ = found->node;
     entry_ = found->ticket.entry;

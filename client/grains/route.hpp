@@ -58,6 +58,9 @@ public:
   future<void> credit();
   void place_near(messages::device_place holder);
 
+  /// As in `hosting::succeed_other_callers`.
+  void succeed_others(std::function<bool()> is_current);
+
   future<messages::found_cycle> probe(messages::probe_grain search) override;
   void recall(const detail::dependency& wait, const error& cause) override;
 
@@ -135,6 +138,7 @@ private:
   std::shared_ptr<connection> node_;
   std::uint64_t entry_ = 0;
   std::optional<messages::device_place> near_;
+  std::unique_ptr<std::function<bool()>> is_current_;
   std::uint64_t last_sent_ = 0;
   std::size_t in_flight_ = 0;
   /// One thread sends at a time, and without the lock, since a node in this process may answer at

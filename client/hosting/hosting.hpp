@@ -3,6 +3,7 @@
 // What a node's actors may do with a client's handles, beyond the public API. They are clients of
 // the devices, and include nothing of the client but this folder and its futures.
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,10 @@ device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t
 /// The same client, whose calls to grains are those of another caller: they have their own order,
 /// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
 cluster as_caller(const cluster& client, std::size_t caller);
+/// For callers that take over from each other, and whose calls must keep one order. Each calls this
+/// before its first call, which then ends all earlier tickets; and it takes a ticket only if
+/// `is_current()` afterwards, which any thread may ask. Calling this again replaces that function.
+void succeed_other_callers(const any_grain& callee, std::function<bool()> is_current);
 /// The store's latest revision in any answer that the client has had from a grain, or 0.
 std::int64_t revision_heard_of(const cluster& client);
 /// Its calls to grains that have not ended, and its dropped streams that still have items.

@@ -5,7 +5,8 @@
 // and each of those grains' place in them.
 //
 // A grain that is behind has a task in the background, which calls it with a batch of messages and
-// waits for the answers. A reminder brings back a topic that owes such a grain anything.
+// waits for the answers. A reminder brings back a topic that owes such a grain anything. The calls
+// of an activation that was taken over may still be on their way, so its successor fences them off.
 
 #include "actors/grains/topics/topic_grain.hpp"
 
@@ -20,11 +21,13 @@
 
 #include "actors/grains/live_grain.hpp"
 #include "actors/grains/topics/message_log.hpp"
+#include "client/hosting/hosting.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "messages/codec.hpp"
 #include "messages/grains.hpp"
 #include "messages/topics.hpp"
 #include "os/clock.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge::actors {
 
@@ -254,6 +257,7 @@ private:
     std::string method;
     std::uint64_t next = 0;
     std::string gap{};
+    std::optional<any_grain> callee{};
     std::shared_ptr<batch> sent{};
     std::vector<future<bytes>> answers{};
   };
@@ -324,10 +328,15 @@ private:
   }
 
   task<void> deliver(grain_context& self, const std::string& name, subscriber& grain) {
-    const auto callee = self.cluster().grain(std::string(messages::type_in(name)),
-                                             std::string(messages::key_in(name)));
+    if (!grain.callee) {
+      grain.callee =
+          client::hosting::as_caller(self.cluster(), os::random_number(1))
+              .grain(std::string(messages::type_in(name)), std::string(messages::key_in(name)));
+    }
     for (auto pause = delivery_pause; is_behind(grain);) {
-      send_batch(callee, grain);
+      client::hosting::succeed_other_callers(
+          *grain.callee, [term = dynamic_cast<live_grain&>(self).term()] { return term->holds(); });
+      send_batch(*grain.callee, grain);
       auto ended = grain.sent->ended.get_future().within(net::longest_delay);
       std::ignore = co_await ended;
       if (close_batch(grain)) {
@@ -367,7 +376,7 @@ private:
     const auto sent = std::exchange(grain.sent, nullptr);
     const bool is_cut_short = sent->open != 0;
     for (auto& call : std::exchange(grain.answers, {})) {
-      if (is_cut_short) { // Or the next activation's calls could pass it.
+      if (is_cut_short) { // Or a drain would wait for it.
         call.cancel();
       }
     }
