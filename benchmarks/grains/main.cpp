@@ -8,6 +8,7 @@
 
 #include "benchmarks/grains/meter_cluster.hpp"
 #include "benchmarks/grains/saving.hpp"
+#include "benchmarks/grains/unasked.hpp"
 #include "benchmarks/harness.hpp"
 #include "benchmarks/remote/peers.hpp"
 
@@ -129,8 +130,15 @@ int main(int argc, char** argv) {
       {"checkpoints", checkpoints},
       {"commits", commits},
       {"memory", idle_memory},
+      {"reminders",
+       [] {
+         reminders_due_together(store::embedded);
+         reminders_due_together(store::etcd);
+       }},
       {"scaling", scaling},
       {"stops", stops},
+      {"stored", stored_reminders},
+      {"topics", topics},
       {"updates", [] {
          updates(1);
          updates(10'000);
@@ -138,8 +146,8 @@ int main(int argc, char** argv) {
   if (role == plain_caf::role) {
     plain_caf::serve();
   } else if (!role.empty() && !parts.contains(role)) {
-    die("the parts are activations, call, checkpoints, commits, memory, scaling, stops and "
-        "updates");
+    die("the parts are activations, call, checkpoints, commits, memory, reminders, scaling, "
+        "stops, stored, topics and updates");
   }
   for (const auto& [name, run] : parts) {
     if (role.empty() || role == name) {

@@ -13,6 +13,10 @@ const source sums{R"(
     for (unsigned long i = 0; i < count; ++i) *total += values[i];
   })"};
 
+std::int64_t ms_of(const grain_context& self) {
+  return self.now().time_since_epoch() / std::chrono::milliseconds(1);
+}
+
 std::string free_url() {
   return "http://" + must(net::listen_on("127.0.0.1:0", 0, false)).address;
 }
@@ -42,6 +46,15 @@ task<std::int64_t> meter::stamped(grain_context& self) const {
   const auto stamps =
       unwrap(co_await self.queue().download(self.buffer<std::int64_t>("stamps", 8)));
   co_return stamps.back() == count ? count : -1;
+}
+
+void meter::ring_at(grain_context& self, std::int64_t due_ms) const {
+  self.remind<&meter::ring>("ring", {.first = std::chrono::milliseconds(due_ms - ms_of(self))},
+                            due_ms);
+}
+
+void meter::ring(grain_context& self, std::int64_t due_ms) {
+  count = 1 + ms_of(self) - due_ms;
 }
 
 void update(const meters& all, int updates) {

@@ -23,11 +23,16 @@ struct meter {
   void stamp(grain_context& self);
   /// The count, or -1 if that buffer has another.
   task<std::int64_t> stamped(grain_context& self) const;
+  /// Has `ring` run at that time, in milliseconds since 1970.
+  void ring_at(grain_context& self, std::int64_t due_ms) const;
+  /// Sets the count to 1, plus the milliseconds by which it is late.
+  void ring(grain_context& self, std::int64_t due_ms);
+  std::int64_t counted() const { return count; }
 
   std::int64_t count = 0;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(meter, count)
-GPUBRIDGE_GRAIN(meter, "meter", echo, add, total, tick, stamp, stamped);
+GPUBRIDGE_GRAIN(meter, "meter", echo, add, total, tick, stamp, stamped, ring_at, ring, counted);
 
 using meters = std::vector<grain_ref<meter>>;
 
@@ -63,6 +68,7 @@ public:
 
   /// Grains with the keys from `first` on, which no call has reached yet.
   meters grains(int count, int first = 0, const char* type = "meter") const;
+  const cluster& client() const { return *client_; }
   node::node_process& last() { return nodes_.back(); }
   /// Of a cluster of one node, which has stopped.
   void start_again();

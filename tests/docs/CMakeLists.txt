@@ -10,7 +10,7 @@ set(environment
   LIB_DIR=${CMAKE_INSTALL_LIBDIR}
   WITH_OPENCL=$<BOOL:${GPUBRIDGE_WITH_OPENCL}>
   ${pocl_environment})
-foreach(topic IN ITEMS commands flags links listings)
+foreach(topic IN ITEMS commands flags links listings mistakes)
   add_test(NAME docs_${topic}
            COMMAND ${GPUBRIDGE_NUMPY_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${topic}_test.py)
   set_tests_properties(docs_${topic} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${environment}")

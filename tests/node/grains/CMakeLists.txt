@@ -20,6 +20,11 @@ gpubridge_add_test(grain_cluster
   SOURCES crash_test.cpp faults_test.cpp operation_test.cpp
   LINK gpubridge_test_journals
   NEEDS gpubridge_cli sample_tally)
+# An application's own actor system passes messages by no way that ThreadSanitizer can see.
+gpubridge_add_test(grain_waking NO_TSAN
+  SOURCES topic_actor_test.cpp waking_test.cpp
+  LINK gpubridge_test_journals gpubridge_node gpubridge_caf
+  NEEDS gpubridge_cli)
 
 foreach(target IN ITEMS gpubridge_test_subject gpubridge_test_history gpubridge_test_journals
                        journal_node)

@@ -1,5 +1,6 @@
 // An application with one grain type, which records its history. JOURNAL_ALIAS gives the type a
-// second name, and JOURNAL_COUNTERS adds a counter by the name of each saving policy.
+// second name, JOURNAL_COUNTERS adds a counter by the name of each saving policy, and JOURNAL_BELLS
+// a type with reminders.
 
 #include <cstdlib>
 #include <thread>
@@ -84,6 +85,19 @@ struct counter {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(counter, total)
 GPUBRIDGE_GRAIN(counter, "counter", rollbacks, add, add_slowly, count);
 
+struct bell {
+  void set(gb::grain_context& self, int delay_ms) const {
+    self.remind<&bell::ring>("ring", {.first = std::chrono::milliseconds(delay_ms)});
+  }
+
+  void ring(gb::grain_context& self) { record({"ring", self.key(), self.epoch(), ++rings}); }
+  std::int64_t count() const { return rings; }
+
+  std::int64_t rings = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(bell, rings)
+GPUBRIDGE_GRAIN(bell, "bell", set, ring, count);
+
 } // namespace
 
 int main(int argc, char** argv) {
@@ -97,6 +111,9 @@ int main(int argc, char** argv) {
     types.emplace_back(gb::host<counter>({.saving = every_call})).name = "every_call";
     types.emplace_back(gb::host<counter>({.saving = on_request})).name = "on_request";
     types.emplace_back(gb::host<counter>({.saving = never})).name = "never";
+  }
+  if (std::getenv("JOURNAL_BELLS") != nullptr) {
+    types.push_back(gb::host<bell>({.saving = gb::saving::every_call}));
   }
   return gb::node_main(argc, argv, std::move(types));
 }

@@ -4,6 +4,10 @@ gpubridge_add_test(simulation
 gpubridge_add_test(interleavings
   SOURCES cycles_test.cpp interleavings_test.cpp joint_test.cpp stops_test.cpp
   LINK gpubridge_test_subject)
+gpubridge_add_test(simulated_grains
+  SOURCES beside_test.cpp grain_set_test.cpp reminders_test.cpp topics_test.cpp
+  LINK gpubridge_node)
+set_tests_properties(simulated_grains PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
 
 gpubridge_add_library(test_workload
   SOURCES grain_jobs.cpp workload.cpp
