@@ -32,9 +32,15 @@ struct call_shape<Answer, std::span<Element>> : call_shape<void, std::span<Eleme
   using answer = typename answer_in<given>::type;
 };
 
+/// No tuple can hold a context, so one that is out of place becomes what `refuse_to_send` knows.
+template <class Parameter>
+using held_as = std::conditional_t<std::is_same_v<std::remove_cvref_t<Parameter>, grain_context>,
+                                   grain_context*, std::remove_cvref_t<Parameter>>;
+
 template <class Returned, class... Parameters>
-struct method_shape : call_shape<typename answer_in<std::remove_cvref_t<Returned>>::type,
-                                 std::remove_cvref_t<Parameters>...> {};
+struct method_shape
+    : call_shape<typename answer_in<std::remove_cvref_t<Returned>>::type, held_as<Parameters>...> {
+};
 
 template <class Returned, class... Parameters>
 struct method_shape<Returned, grain_context&, Parameters...>

@@ -113,6 +113,14 @@ struct trainer {
     self.spawn("count", [this, &self] { return misuse(self); });
   }
 
+  void fault_aside(grain_context& self) const {
+    self.spawn("count", [&self] {
+      const source code{"__global__ void give_up() { __trap(); }"};
+      self.queue().launch(self.kernel<>(code, "give_up"), {});
+      return self.queue().flush();
+    });
+  }
+
   future<std::vector<int>> cells(grain_context& self) const {
     return self.queue().download(self.buffer<int>("ticks", 1));
   }
@@ -128,7 +136,8 @@ struct trainer {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(trainer, begun, ended, ticks)
 GPUBRIDGE_GRAIN(trainer, "trainer", retrain, status, ticked, slow_status, await_alert, raise,
-                meddle, relay, peek, count_up, misuse_device, cells, halt, is_counting);
+                meddle, relay, peek, count_up, misuse_device, fault_aside, cells, halt,
+                is_counting);
 GPUBRIDGE_INTERLEAVED(trainer, status, slow_status, await_alert, meddle, peek);
 
 struct trainers {
@@ -288,6 +297,17 @@ TEST_CASE_FIXTURE(trainers, "a background task uses the device and saves as a me
   CHECK(must(later.call<&trainer::ticked>().get()) == 20);
   CHECK(must(later.call<&trainer::cells>().get()) == std::vector{20});
   CHECK(seen.intrusions == 0);
+}
+
+TEST_CASE_FIXTURE(trainers, "a kernel that faults under a background task undoes the calls too") {
+  testing::cluster lab(shape(1, saving::on_request));
+  const auto grain = lab.connect().grain<trainer>("a");
+  auto waiting = lab.connect().grain<trainer>("a").call<&trainer::await_alert>();
+  must(grain.call<&trainer::retrain>(0).get());
+  must(grain.call<&trainer::fault_aside>().get());
+  check_error(waiting.get(), errc::unavailable, "back to its last save");
+  check_error(grain.call<&trainer::status>().get(), errc::rolled_back);
+  CHECK(must(grain.call<&trainer::status>().get()) == std::pair(0, 0));
 }
 
 TEST_CASE("sleep takes virtual time, and a promise reaches all its futures or fails them") {
