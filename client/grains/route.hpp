@@ -58,6 +58,9 @@ public:
   future<void> credit();
   void place_near(messages::device_place holder);
 
+  /// As in `hosting::succeed_other_callers`.
+  void succeed_others(std::function<bool()> is_current);
+
   future<messages::found_cycle> probe(messages::probe_grain search) override;
   void recall(const detail::dependency& wait, const error& cause) override;
 
@@ -109,6 +112,8 @@ private:
 
   const std::shared_ptr<route_context> context_;
   const std::string name_;
+  /// As `messages::call_grain::caller`.
+  const std::uint64_t identity_;
   call_budget budget_;
 
   std::mutex mutex_;
@@ -119,6 +124,8 @@ private:
   std::multimap<std::uint64_t, promise<void>> flushes_;
   std::optional<error> one_way_failure_;
   bool was_failure_logged_ = false;
+  /// A one-way call has failed, which a topic has yet to hear of.
+  bool has_lost_a_send_ = false;
   /// Of the last answer, if the grain had not saved its changes by then.
   messages::change_mark seen_;
   /// The store of the last ticket, and the latest revision in an answer from there.
@@ -131,6 +138,7 @@ private:
   std::shared_ptr<connection> node_;
   std::uint64_t entry_ = 0;
   std::optional<messages::device_place> near_;
+  std::unique_ptr<std::function<bool()>> is_current_;
   std::uint64_t last_sent_ = 0;
   std::size_t in_flight_ = 0;
   /// One thread sends at a time, and without the lock, since a node in this process may answer at
