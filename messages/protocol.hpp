@@ -11,6 +11,7 @@
 #include "messages/grains.hpp"
 #include "messages/observation.hpp"
 #include "messages/store.hpp"
+#include "os/shared_file.hpp"
 
 namespace gpubridge::messages {
 
@@ -138,11 +139,7 @@ struct ucx_signal {
   std::string detail{};
 };
 
-struct region_offer {
-  std::int32_t process = 0;
-  std::int32_t descriptor = 0;
-  std::array<std::uint64_t, 2> secret{};
-};
+using region_offer = os::shared_file_offer;
 
 struct region_verdict {
   /// Empty if it is taken.

@@ -6,6 +6,7 @@
 
 #include "client/async/relay.hpp"
 #include "client/queues/event_state.hpp"
+#include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
 
 namespace gpubridge::client {
@@ -126,6 +127,7 @@ struct array_state::recipe {
   array_shape shape;
   std::vector<input> inputs;
   shard_maker make;
+  coverage writes = coverage::unknown;
   unsigned depth = 0;
 };
 
@@ -135,8 +137,8 @@ array_state::array_state(const cluster& client, std::shared_ptr<partition> slots
 std::shared_ptr<array_state>
 array_state::create(const cluster& owner, std::shared_ptr<partition> layout, array_shape shape,
                     const std::vector<std::shared_ptr<array_state>>& inputs, shard_maker make,
-                    bool is_repeatable) {
-  const auto steps = std::make_shared<recipe>(recipe{shape, {}, std::move(make)});
+                    bool is_repeatable, coverage writes) {
+  const auto steps = std::make_shared<recipe>(recipe{shape, {}, std::move(make), writes});
   for (const auto& each : inputs) {
     const std::scoped_lock lock(each->mutex_);
     steps->inputs.push_back({each, each->version_, each->origin_});
@@ -174,7 +176,10 @@ shard array_state::build(const recipe& steps, const queue& commands, std::size_t
   const auto& [element, row_length] = steps.shape;
   const auto size_bytes =
       saturating_product(saturating_product(place.rows, row_length), element.size_bytes);
-  const auto into = commands.allocate(element.type, size_bytes / size_of(element.type));
+  const auto count = size_bytes / size_of(element.type);
+  const auto into = steps.writes == coverage::whole
+                        ? allocate_for_overwrite(commands, element.type, count)
+                        : commands.allocate(element.type, count);
   std::vector<shard> parts;
   for (const auto& input : steps.inputs) {
     if (const auto resident = input.resident.lock();

@@ -34,6 +34,9 @@ struct shard_view {
 /// Enqueues the commands that fill `into` from the buffers of the inputs.
 using shard_maker = std::function<void(const shard_view& inputs, const any_buffer& into)>;
 
+/// Whether a maker's first kernel writes every element, so that nothing need be cleared for it.
+enum class coverage : std::uint8_t { unknown, whole };
+
 /// Safe to use from any thread. It holds no anchor.
 class array_state : public std::enable_shared_from_this<array_state> {
 public:
@@ -41,7 +44,7 @@ public:
   static std::shared_ptr<array_state>
   create(const cluster& owner, std::shared_ptr<partition> layout, array_shape shape,
          const std::vector<std::shared_ptr<array_state>>& inputs, shard_maker make,
-         bool is_repeatable);
+         bool is_repeatable, coverage writes = coverage::unknown);
   static std::shared_ptr<array_state> failed(const cluster& owner, array_shape shape,
                                              std::uint64_t rows, const error& cause);
 

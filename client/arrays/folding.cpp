@@ -11,6 +11,7 @@
 #include "client/arrays/array_state.hpp"
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/async/relay.hpp"
+#include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/streams/job_balancer.hpp"
 
@@ -44,7 +45,8 @@ future<bytes> fold_buffer(const kernel_family& kernels, const queue& on, any_buf
   const auto fold = [&](const char* entry, std::size_t each_bytes, auto shape_for) {
     const std::uint64_t count = data.size_bytes() / each_bytes;
     const launch_shape shape = shape_for(each_bytes, count);
-    const auto results = on.allocate<std::byte>(shape.grid.x * identity.size());
+    const auto results =
+        client::allocate_for_overwrite<std::byte>(on, shape.grid.x * identity.size());
     on.launch_with(kernels[entry], shape, std::array<argument, 4>{data, count, neutral, results});
     data = results;
   };
@@ -60,7 +62,8 @@ future<bytes> fold_buffer(const kernel_family& kernels, const queue& on, any_buf
 future<bytes> moments_of(const kernel_family& kernels, const queue& on, any_buffer data,
                          std::uint64_t count) {
   const auto summarise = [&](const char* entry, const launch_shape& shape) {
-    const auto results = on.allocate<std::byte>(shape.grid.x * sizeof(moments));
+    const auto results =
+        client::allocate_for_overwrite<std::byte>(on, shape.grid.x * sizeof(moments));
     on.launch_with(kernels[entry], shape, std::array<argument, 3>{data, count, results});
     data = results;
     count = shape.grid.x;
@@ -105,7 +108,7 @@ dtype sum_type_of(dtype element) {
 struct scanner {
   any_buffer sum_spans(const std::string& of, const queue& on, const any_buffer& data,
                        std::uint64_t count) const {
-    auto sums = on.allocate(sum_type, groups_of(count, scan_span));
+    auto sums = client::allocate_for_overwrite(on, sum_type, groups_of(count, scan_span));
     on.launch_with(kernels["sum_" + of], client::scan_shape(count),
                    std::array<argument, 3>{data, count, sums});
     return sums;
@@ -174,7 +177,7 @@ future<shared_array> scan_from(const scanner& steps, const shared_array& element
         steps.scan("elements", view.commands, view.buffers[0], view.place.rows * length,
                    starts[view.index], into);
       },
-      true);
+      true, client::coverage::whole);
   const bool are_few_and_narrow =
       size_of(type) <= 4 && elements->layout->rows() * length >> 32U == 0;
   if (is_floating(part_of(type)) || are_few_and_narrow) {

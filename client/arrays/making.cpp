@@ -240,7 +240,8 @@ any_sharded any_sharded::map_elements(detail::element result, const std::string&
                   kernel, client::map_shape(from_bytes, shape.element.size_bytes, count),
                   std::array<argument, 3>{into, count, view.buffers[0]});
             };
-            return array_state::create(from.owner, from.layout, shape, {state()}, fill, true);
+            return array_state::create(from.owner, from.layout, shape, {state()}, fill, true,
+                                       client::coverage::whole);
           });
   return any_sharded({or_failed(std::move(made), from.owner, shape, rows()), keep()});
 }

@@ -65,6 +65,12 @@ private:
 /// then leave it uncleared, with what this client has had there before.
 any_buffer allocate_for_overwrite(const queue& on, dtype type, std::uint64_t count);
 
+template <class T>
+buffer<T> allocate_for_overwrite(const queue& on, std::uint64_t count) {
+  return buffer<T>(
+      allocate_for_overwrite(on, dtype_of<T>, count * (sizeof(T) / size_of(dtype_of<T>))));
+}
+
 /// Whether `size_bytes` can be transferred to or from the start of `buffer`.
 result<void> check_transfer(const any_buffer& buffer, std::uint64_t size_bytes);
 

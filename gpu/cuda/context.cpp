@@ -45,6 +45,22 @@ bool is_sticky(int status) {
 
 } // namespace
 
+std::string read_uuid(const driver& api, unsigned ordinal) {
+  CUdevice handle = 0;
+  CUuuid uuid{};
+  if (api.cuDeviceGet(&handle, static_cast<int>(ordinal)) != CUDA_SUCCESS ||
+      api.cuDeviceGetUuid(&uuid, handle) != CUDA_SUCCESS) {
+    return "";
+  }
+  std::string text = "GPU";
+  for (std::size_t index = 0; index < sizeof uuid.bytes; ++index) {
+    const bool starts_group = index % 2 == 0 && index != 2 && index <= 10;
+    text += fmt::format("{}{:02x}", starts_group ? "-" : "",
+                        static_cast<unsigned char>(uuid.bytes[index]));
+  }
+  return text;
+}
+
 context::context(const driver& api, std::function<void(const loss&)> on_loss)
     : api_(api), on_loss_(std::move(on_loss)) {}
 
@@ -56,6 +72,7 @@ context::~context() {
 
 result<void> context::open(std::string name, unsigned ordinal) {
   info_.name = std::move(name);
+  info_.uuid = read_uuid(api_, ordinal);
   return check(api_.cuDeviceGet(&device_, static_cast<int>(ordinal)), "find the device")
       .and_then([&] { return read_properties(); })
       .and_then([&] {

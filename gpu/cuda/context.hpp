@@ -47,6 +47,9 @@ private:
   std::atomic<bool> is_shared_ = false;
 };
 
+/// As nvidia-smi prints it, or empty if the driver does not tell.
+std::string read_uuid(const driver& api, unsigned ordinal);
+
 /// Why a device can do no more work.
 struct loss {
   /// Always `errc::device_lost`.

@@ -183,22 +183,6 @@ result<std::unique_ptr<device>> assemble(const driver& api, std::string name, un
   return std::make_unique<cuda_device>(std::move(parts));
 }
 
-std::string read_uuid(const driver& api, unsigned ordinal) {
-  CUdevice handle = 0;
-  CUuuid uuid{};
-  if (api.cuDeviceGet(&handle, static_cast<int>(ordinal)) != CUDA_SUCCESS ||
-      api.cuDeviceGetUuid(&uuid, handle) != CUDA_SUCCESS) {
-    return "";
-  }
-  std::string text = "GPU";
-  for (std::size_t index = 0; index < sizeof uuid.bytes; ++index) {
-    const bool starts_group = index % 2 == 0 && index != 2 && index <= 10;
-    text += fmt::format("{}{:02x}", starts_group ? "-" : "",
-                        static_cast<unsigned char>(uuid.bytes[index]));
-  }
-  return text;
-}
-
 /// The driver's present ordinal for the device `name`, which is `uuid` or else has `ordinal`.
 result<unsigned> locate(const std::string& name, unsigned ordinal, const std::string& uuid) {
   return list_uuids().and_then([&](const std::vector<std::string>& all) -> result<unsigned> {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "client/programs/type_headers.hpp"
+#include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
 
@@ -109,7 +110,7 @@ tile_pass::tile_pass(const cluster& owner, dtype element, reduce_op op, const st
 buffer<partial> tile_pass::launch(const queue& on, const any_buffer& data) const {
   const auto tiles = std::max<std::uint64_t>((data.size_bytes() + tile_bytes - 1) / tile_bytes, 1);
   const std::uint64_t count = data.size_bytes() / element_bytes_;
-  auto partials = on.allocate<partial>(tiles);
+  auto partials = allocate_for_overwrite<partial>(on, tiles);
   on.launch_with(kernel_, {.grid = {static_cast<std::uint32_t>(tiles)}, .block = {block_threads}},
                  std::array<argument, 3>{data, count, partials});
   return partials;
@@ -129,7 +130,7 @@ future<bytes> tile_pass::run_and_combine(const queue& on, const any_buffer& data
     found.push_back({{}, is_combined ? subtree_at(at, end) : 1});
   }
   if (is_combined) {
-    const auto tiles = std::exchange(partials, on.allocate<partial>(found.size()));
+    const auto tiles = std::exchange(partials, allocate_for_overwrite<partial>(on, found.size()));
     const int op = operation_of(op_);
     on.launch_with(subtree_kernel_, {.block = {block_threads}},
                    std::array<argument, 5>{tiles, first_tile, end, op, partials});

@@ -50,19 +50,16 @@ result<std::shared_ptr<slot_region>> slot_region::map(int file) {
 
 result<std::shared_ptr<slot_region>> slot_region::create(messages::region_offer& offer,
                                                          os::unique_fd& file) {
-  os::shared_file_offer made_offer;
-  return os::create_shared_file(file_kind, region_bytes, made_offer)
-      .and_then([&](os::unique_fd made) {
-        offer = {made_offer.process, made_offer.descriptor, made_offer.secret};
-        file = std::move(made);
-        return map(file.get());
-      });
+  return os::create_shared_file(file_kind, region_bytes, offer).and_then([&](os::unique_fd made) {
+    file = std::move(made);
+    return map(file.get());
+  });
 }
 
 result<std::shared_ptr<slot_region>> slot_region::open(const messages::region_offer& offer) {
-  return os::open_shared_file(file_kind, region_bytes,
-                              {offer.process, offer.descriptor, offer.secret})
-      .and_then([](os::unique_fd file) { return map(file.get()); });
+  return os::open_shared_file(file_kind, region_bytes, offer).and_then([](os::unique_fd file) {
+    return map(file.get());
+  });
 }
 
 std::atomic_ref<std::uint32_t> slot_region::flag_of(std::uint32_t slot) const {

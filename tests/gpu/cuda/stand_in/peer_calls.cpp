@@ -125,22 +125,6 @@ void gpubridge::test::stand_in::end_export(CUdeviceptr base) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
 
-CUresult cuCtxGetCurrent(CUcontext* context) {
-  *context = current_context();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
-  return call(needs::context, [&](machine_lock& lock) {
-    const auto work = [=](void*) {
-      function(argument);
-      return result<void>();
-    };
-    return enqueue(lock, *find<stream_object>(stream),
-                   [work] { return gpu::native_operation{work, {}}; });
-  });
-}
-
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   return call(needs::context, [&](machine_lock&) {
     if (flags != 0) {

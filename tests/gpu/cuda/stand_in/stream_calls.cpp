@@ -106,6 +106,17 @@ CUresult cuStreamQuery(CUstream handle) {
   });
 }
 
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+  return call(needs::context, [&](machine_lock& lock) {
+    const auto work = [=](void*) {
+      function(argument);
+      return result<void>();
+    };
+    return enqueue(lock, *find<stream_object>(stream),
+                   [work] { return gpu::native_operation{work, {}}; });
+  });
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
   return call(needs::context, [&](machine_lock& lock) {
     const auto stream = find<stream_object>(handle);
