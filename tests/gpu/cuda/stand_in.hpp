@@ -12,7 +12,7 @@
 // (GPUBRIDGE_CACHE_DIR). A node stores an entry before it loads it; a test that loads code on a
 // device itself must store it first.
 //
-// cuInit reads these variables:
+// cuInit reads these variables, and those of stand_in_copies.hpp:
 //
 //   GPUBRIDGE_STAND_IN_DEVICES=N         how many devices there are (1)
 //   GPUBRIDGE_STAND_IN_ARCHITECTURE=90   they are sm_90 and not sm_75. Clusters and tensor maps are
