@@ -31,10 +31,7 @@ if(GPUBRIDGE_NVCC)
   add_custom_target(sample_sort_plugin DEPENDS ${plugin})
 endif()
 
-# It is written for Debian's CAF; version 1 spells requests and settings differently.
-if(gpubridge_CAF_VERSION VERSION_LESS 1)
-  add_executable(sample_caf_cluster caf_cluster.cpp)
-  target_link_libraries(sample_caf_cluster PRIVATE gpubridge::node)
-  # Optimising CAF's templates triples the time that it takes to compile.
-  target_compile_options(sample_caf_cluster PRIVATE -O0)
-endif()
+add_executable(sample_caf_cluster caf_cluster.cpp)
+target_link_libraries(sample_caf_cluster PRIVATE gpubridge::node)
+# Optimising CAF's templates triples the time that it takes to compile.
+target_compile_options(sample_caf_cluster PRIVATE -O0)

@@ -11,15 +11,16 @@
 #include <caf/all.hpp>
 #include <caf/io/middleman.hpp>
 
-#include <gpubridge/caf/messages.hpp>
+#include <gpubridge/caf/typed.hpp>
 #include <gpubridge/node.hpp>
 
 namespace gb = gpubridge;
 namespace msg = gb::msg;
+using device_actor = msg::typed::device;
 
 /// The application's own message.
 struct order {
-  caf::actor device;
+  device_actor device;
   msg::claim values;
 };
 
@@ -27,20 +28,60 @@ CAF_BEGIN_TYPE_ID_BLOCK(application, caf::first_custom_type_id)
 CAF_ADD_TYPE_ID(application, (order))
 CAF_END_TYPE_ID_BLOCK(application)
 
-template <class Inspector>
-auto inspect(Inspector& f, order& x) {
-  return f(x.device, x.values);
-}
-
 namespace {
 
 using actor = caf::event_based_actor;
 constexpr auto patience = std::chrono::minutes(1);
 
-struct config : caf::actor_system_config {
-  config() {
-    set("scheduler.max-threads", 2);
+} // namespace
+
+// All that CAF 0.17 and 1.1 spell differently.
+#if CAF_MAJOR_VERSION >= 1
+
+template <class Inspector>
+bool inspect(Inspector& f, order& x) {
+  return f.object(x).fields(f.field("device", x.device), f.field("values", x.values));
+}
+
+template <class Receiver, class Message>
+auto ask(actor* self, const Receiver& receiver, Message content) {
+  return self->mail(std::move(content)).request(receiver, patience);
+}
+
+struct own_config : caf::actor_system_config {
+  own_config() {
+    caf::core::init_global_meta_objects();
+    caf::io::middleman::init_global_meta_objects();
+    caf::init_global_meta_objects<caf::id_block::application>();
+    set("caf.scheduler.max-threads", 2);
+  }
+};
+
+#else
+
+template <class Inspector>
+auto inspect(Inspector& f, order& x) {
+  return f(x.device, x.values);
+}
+
+template <class Receiver, class Message>
+auto ask(actor* self, const Receiver& receiver, Message content) {
+  return self->request(receiver, patience, std::move(content));
+}
+
+struct own_config : caf::actor_system_config {
+  own_config() {
     add_message_types<caf::id_block::application>();
+    set("scheduler.max-threads", 2);
+  }
+};
+
+#endif
+
+namespace {
+
+struct config : own_config {
+  config() {
     load<caf::io::middleman>();
     msg::register_types(*this);
   }
@@ -51,17 +92,17 @@ void give_up(const caf::error& failed) {
   std::_Exit(1);
 }
 
-caf::behavior auditor(actor* self, std::chrono::minutes timeout) {
-  return {[self, timeout](const order& given) {
+caf::behavior auditor(actor* self, int start) {
+  return {[self, start](const order& given) {
     auto total = self->make_response_promise();
-    self->request(given.device, timeout, msg::adopt{given.values})
+    ask(self, given.device, msg::adopt{given.values})
         .then(
-            [self, timeout, total, device = given.device](const msg::buffer_handle& x) {
-              self->request(device, timeout, msg::download{x})
+            [self, start, total, device = given.device](const msg::buffer_handle& x) {
+              ask(self, device, msg::download{x})
                   .then(
-                      [total](const msg::data& values) mutable {
+                      [start, total](const msg::data& values) mutable {
                         const auto numbers = values.as<int>();
-                        total.deliver(std::accumulate(numbers.begin(), numbers.end(), 0));
+                        total.deliver(std::accumulate(numbers.begin(), numbers.end(), start));
                       },
                       give_up);
             },
@@ -69,12 +110,12 @@ caf::behavior auditor(actor* self, std::chrono::minutes timeout) {
   }};
 }
 
-void pass_on(actor* self, const caf::actor& device, const msg::buffer_handle& x,
+void pass_on(actor* self, const device_actor& device, const msg::buffer_handle& x,
              const caf::actor& third) {
-  self->request(device, patience, msg::share{x})
+  ask(self, device, msg::share{x})
       .then(
           [self, device, third](const msg::claim& values) {
-            self->request(third, patience, order{device, values})
+            ask(self, third, order{device, values})
                 .then(
                     [](int total) { std::cout << "the third node sums them to " << total << '\n'; },
                     give_up);
@@ -82,16 +123,16 @@ void pass_on(actor* self, const caf::actor& device, const msg::buffer_handle& x,
           give_up);
 }
 
-void square(actor* self, const caf::actor& device, const msg::kernel_handle& kernel,
+void square(actor* self, const device_actor& device, const msg::kernel_handle& kernel,
             const caf::actor& third) {
-  self->request(device, patience, msg::upload{msg::data::of<int>({1, 2, 3, 4})})
+  ask(self, device, msg::upload{msg::data::of<int>({1, 2, 3, 4})})
       .then(
           [self, device, kernel, third](const msg::buffer_handle& x) {
             // One actor's requests run in order, so the download need not wait for the launch's
             // reply.
-            self->request(device, patience, msg::launch{kernel, {.block = {4}}, {x}})
+            ask(self, device, msg::launch{kernel, {.block = {4}}, {x}})
                 .then([](msg::done) {}, give_up);
-            self->request(device, patience, msg::download{x})
+            ask(self, device, msg::download{x})
                 .then(
                     [self, device, x, third](const msg::data& squares) {
                       std::cout << "the second node gets " << caf::deep_to_string(squares.as<int>())
@@ -103,18 +144,19 @@ void square(actor* self, const caf::actor& device, const msg::kernel_handle& ker
           give_up);
 }
 
-void worker(actor* self, const caf::actor& device, const caf::actor& third) {
+void worker(actor* self, const device_actor& device, const caf::actor& third) {
   const gb::source code{"__global__ void square(int* x) { x[threadIdx.x] *= x[threadIdx.x]; }"};
-  self->request(device, patience, msg::compile{code, "square"})
+  ask(self, device, msg::compile{code, "square"})
       .then([self, device,
              third](const msg::kernel_handle& kernel) { square(self, device, kernel, third); },
             give_up);
 }
 
 /// The handle that the node `to` has for an actor of another.
-caf::actor seen_from(caf::actor_system& to, const caf::actor& local) {
+template <class Handle>
+Handle seen_from(caf::actor_system& to, const Handle& local) {
   const auto port = local.home_system().middleman().publish(local, 0, "127.0.0.1");
-  return to.middleman().remote_actor("127.0.0.1", port.value()).value();
+  return to.middleman().remote_actor<Handle>("127.0.0.1", port.value()).value();
 }
 
 } // namespace
@@ -125,8 +167,9 @@ int main(int argc, char** argv) {
   caf::actor_system second(configs[1]);
   caf::actor_system third(configs[2]);
 
-  const auto device = msg::spawn_device(first, argc > 1 ? gb::connect(argv[1]) : gb::embedded());
-  const auto audit = third.spawn(auditor, patience);
+  const auto device =
+      msg::typed::spawn_device(first, argc > 1 ? gb::connect(argv[1]) : gb::embedded());
+  const auto audit = third.spawn(auditor, 0);
   second.spawn(worker, seen_from(second, device), seen_from(second, audit));
   second.await_all_actors_done();
 

@@ -250,6 +250,37 @@ private:
   std::map<caf::actor_addr, owner> owners_;
 };
 
+class compiler_actor final : public caf::event_based_actor {
+public:
+  compiler_actor(caf::actor_config& config, cluster nodes)
+      : event_based_actor(config), cluster_(std::move(nodes)) {}
+
+  caf::behavior make_behavior() override {
+    net::seam::survive_stray_messages(*this);
+    return {[this](build& request) { pass_on(request); }};
+  }
+
+  void on_exit() override { cluster_.reset(); }
+
+private:
+  void pass_on(build& request) {
+    auto reply = make_response_promise();
+    if (refuses_version(reply, request.version)) {
+      return;
+    }
+    const auto compiling = cluster_->compile(std::move(request.code), std::move(request.what));
+    compiling.ready().then(this, [reply, compiling](result<compilation> outcome) mutable {
+      if (outcome) {
+        reply.deliver(built{*outcome->code, outcome->cache});
+      } else {
+        refuse(reply, std::move(outcome.error()));
+      }
+    });
+  }
+
+  std::optional<cluster> cluster_;
+};
+
 class grain_actor final : public caf::event_based_actor {
 public:
   grain_actor(caf::actor_config& config, any_grain grain)
@@ -375,6 +406,10 @@ std::function<result<void>(data)> detail::sender_to(caf::actor receiver) {
         .receive([](done) {}, [&](caf::error& failed) { outcome = fail(to_error(failed)); });
     return outcome;
   };
+}
+
+caf::actor spawn_compiler(caf::actor_system& system, const cluster& nodes) {
+  return system.spawn<compiler_actor>(nodes);
 }
 
 caf::actor spawn_grain(caf::actor_system& system, const any_grain& grain) {

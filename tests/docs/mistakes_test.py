@@ -1,6 +1,11 @@
-"""Each of the usual mistakes with a grain gives one compile error, which says what to do."""
+"""Each of the usual mistakes with a grain gives one compile error, which says what to do.
 
+A wrong message to a typed handle does not compile either.
+"""
+
+import os
 import re
+import shlex
 import subprocess
 from collections.abc import Iterator
 
@@ -57,14 +62,36 @@ MISTAKES = [
 ]
 
 
+def compile_errors(source: str) -> list[str]:
+    flags = shlex.split(os.environ["CAF_FLAGS"])
+    command = [*compiler(), "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", *flags]
+    done = subprocess.run(
+        [*command, "-x", "c++", "-"], input=source, capture_output=True, encoding="utf-8"
+    )
+    return re.findall(r"error: (.*)", done.stderr)
+
+
+def wrong_messages() -> Iterator[str]:
+    def send(handle: str, request: str) -> str:
+        return f"void f(typed::{handle} to, {request} m) {{ caf::anon_send(to, m); }}\n"
+
+    head = "#include <caf/send.hpp>\n#include <gpubridge/caf/typed.hpp>\n"
+    head += "using namespace gpubridge::msg;\n"
+    right = {"device": "launch", "compiler": "build", "grain": "call", "feed": "items"}
+    wrong = {"device": "call", "compiler": "compile", "grain": "items", "feed": "upload"}
+    source = head + "".join(send(*each) for each in [*right.items(), *wrong.items()])
+    errors = compile_errors(source)
+    if len(errors) != len(wrong) or not all("does not accept" in each for each in errors):
+        yield f"{len(wrong)} wrong messages and {len(right)} right ones gave: {errors}"
+
+
 def problems() -> Iterator[str]:
+    yield from wrong_messages()
     # One source, as the headers take far longer than any mistake.
     source = HEAD + "".join(
         f"namespace case_{number} {{ {code} }}\n" for number, (code, _) in enumerate(MISTAKES)
     )
-    command = [*compiler(), "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-x", "c++", "-"]
-    report = subprocess.run(command, input=source, capture_output=True, encoding="utf-8").stderr
-    errors = re.findall(r"error: (.*)", report)
+    errors = compile_errors(source)
     for code, wanted in MISTAKES:
         found = [each for each in errors if "gpubridge: " in each and wanted in each]
         if found:

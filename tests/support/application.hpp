@@ -18,8 +18,8 @@ struct application {
     }
   };
 
-  template <class Reply, class Request>
-  static result<Reply> request(const caf::scoped_actor& sender, const caf::actor& receiver,
+  template <class Reply, class Receiver, class Request>
+  static result<Reply> request(const caf::scoped_actor& sender, const Receiver& receiver,
                                Request message) {
     result<Reply> answer;
     net::seam::request(sender, receiver, std::chrono::minutes(1), std::move(message))
@@ -29,8 +29,8 @@ struct application {
   }
 
   /// Throws `bad_result`.
-  template <class Reply, class Request>
-  Reply ask(const caf::actor& receiver, Request message) const {
+  template <class Reply, class Receiver, class Request>
+  Reply ask(const Receiver& receiver, Request message) const {
     return unwrap(request<Reply>(self, receiver, std::move(message)));
   }
 

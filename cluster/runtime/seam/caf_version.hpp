@@ -72,8 +72,8 @@ void register_types(caf::actor_system_config& /*config*/) {
   caf::init_global_meta_objects<Block>();
 }
 
-template <class Sender, class Timeout, class Message>
-auto request(const Sender& self, const caf::actor& receiver, Timeout timeout, Message content) {
+template <class Sender, class Receiver, class Timeout, class Message>
+auto request(const Sender& self, const Receiver& receiver, Timeout timeout, Message content) {
   return self->mail(std::move(content)).request(receiver, timeout);
 }
 
@@ -112,8 +112,8 @@ void register_types(caf::actor_system_config& config) {
   config.add_message_types<Block>();
 }
 
-template <class Sender, class Timeout, class Message>
-auto request(const Sender& self, const caf::actor& receiver, Timeout timeout, Message content) {
+template <class Sender, class Receiver, class Timeout, class Message>
+auto request(const Sender& self, const Receiver& receiver, Timeout timeout, Message content) {
   return self->request(receiver, timeout, std::move(content));
 }
 

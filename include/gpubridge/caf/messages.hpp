@@ -1,7 +1,7 @@
 #pragma once
 
-// A device, a grain or a stream as an ordinary actor of the application's own CAF system.
-// docs/messages.md has the rules.
+// A device, the compiler, a grain or a stream as an ordinary actor of the application's own CAF
+// system. docs/messages.md has the rules, and typed.hpp has typed handles.
 
 #include <algorithm>
 #include <cstdint>
@@ -66,6 +66,12 @@ struct data {
 /// What one actor sends another to give it a buffer.
 struct claim {
   shared_buffer buffer{};
+};
+
+/// The compiler's answer.
+struct built {
+  compiled_code code{};
+  cache_level cache = cache_level::miss;
 };
 
 /// A grain's answer, for `from_cbor`.
@@ -162,6 +168,13 @@ struct new_queue {
   std::uint32_t version = protocol_version;
 };
 
+/// To the compiler; gives `built`. Devices then find that code in the cluster's cache.
+struct build {
+  source code{};
+  build_request what{};
+  std::uint32_t version = protocol_version;
+};
+
 /// To a grain; gives an `answer`. The arguments come from `cbor_arguments`.
 struct call {
   std::string method{};
@@ -181,6 +194,9 @@ void register_types(caf::actor_system_config& config);
 /// An actor for the best device that matches. It ends with its last handle, or by an exit message.
 caf::actor spawn_device(caf::actor_system& system, const cluster& nodes,
                         const device_filter& filter = {});
+
+/// An actor for the cluster's compiler pool. It ends as that of a device does.
+caf::actor spawn_compiler(caf::actor_system& system, const cluster& nodes);
 
 /// An actor for a grain, wherever that is. It ends as that of a device does.
 caf::actor spawn_grain(caf::actor_system& system, const any_grain& grain);
@@ -225,7 +241,7 @@ struct wire_form {
 #define GPUBRIDGE_DETAIL_MESSAGES(X) \
   X(done) X(kernel_handle) X(buffer_handle) X(data) X(claim) X(failure) X(compile) X(allocate) \
   X(upload) X(write) X(launch) X(download) X(share) X(adopt) X(release) X(new_queue) X(answer) \
-  X(call) X(items)
+  X(call) X(items) X(build) X(built)
 // clang-format on
 
 #define GPUBRIDGE_ADD_TYPE_ID(name) CAF_ADD_TYPE_ID(gpubridge_messages, (gpubridge::msg::name))

@@ -9,7 +9,7 @@ gpubridge_add_test(compile_service SOURCES compile_service_test.cpp
 gpubridge_add_test(reduction SOURCES reduction_test.cpp LINK gpubridge_test_nodes)
 gpubridge_add_test(trace SOURCES trace_test.cpp LINK gpubridge_test_nodes)
 # An application's own actor system passes messages by no way that ThreadSanitizer can see.
-gpubridge_add_test(application_actor NO_TSAN SOURCES actor_test.cpp messages_test.cpp
+gpubridge_add_test(application_actor NO_TSAN SOURCES actor_test.cpp messages_test.cpp typed_test.cpp
                    LINK gpubridge_test_nodes gpubridge_caf)
 gpubridge_add_test(node_failure SOURCES failure_test.cpp LINK gpubridge_test_nodes NEEDS gpubridge_cli)
 

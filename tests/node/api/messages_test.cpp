@@ -104,6 +104,21 @@ TEST_CASE_FIXTURE(across_caf,
   must(ask<msg::buffer_handle>(self, msg::allocate{dtype::u8, 1}));
 }
 
+TEST_CASE_FIXTURE(across_caf, "the compiler builds for another CAF node, and fills the cache") {
+  const auto compiler = msg::spawn_compiler(server.system, devices);
+  reach(compiler);
+  const msg::build request{{put.text + "// built ahead"}, {{"put<short>"}, "sm_90"}};
+  const auto first = must(ask<msg::built>(self, request));
+  CHECK(first.code.ptx.find(".target sm_90") != std::string::npos);
+  CHECK(first.code.kernels.at(0).name == "put<short>");
+  const auto again = must(devices.compile(request.code, request.what).ready().get());
+  CHECK(again.cache != cache_level::miss);
+  CHECK(again.code->binary == first.code.binary);
+  check_error(ask<msg::built>(self, msg::build{{"oops"}}), errc::compile_failed, "kernel.cu(1)");
+  check_error(ask<msg::built>(self, msg::build{put, {}, 2}), errc::protocol, "version 2");
+  caf::anon_send_exit(compiler, caf::exit_reason::user_shutdown);
+}
+
 TEST_CASE_FIXTURE(across_caf, "a grain answers plain requests from another CAF node") {
   const auto grain = msg::spawn_grain(server.system, devices.grain("gpubridge.compiler", ""));
   reach(grain);
