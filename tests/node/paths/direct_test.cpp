@@ -161,7 +161,7 @@ TEST_CASE_FIXTURE(three_gpus, "a cancel or a death in the middle hangs nothing a
       data.push_back(each.allocate<int>(4 * mib));
     }
     const auto loop = record(queues, [&](const auto& list) { list.all_reduce(data, sum); });
-    const auto ended = loop.repeat({.at_most = 1'000'000});
+    auto ended = loop.repeat({.at_most = 1'000'000});
     REQUIRE(eventually([&] { return must(loop.rounds().get()) > 0; }));
     trouble(queues);
     const auto outcome = ended.get();

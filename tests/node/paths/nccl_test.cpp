@@ -1,5 +1,6 @@
 // `--collectives nccl`, on the stand-in library.
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -80,12 +81,12 @@ TEST_CASE_FIXTURE(nccl_cluster, "every collective runs on NCCL, with one communi
   }
   std::vector<member> members;
   for (const auto& each : gpus.gpu_queues()) {
-    const bfloat16 own(static_cast<float>(4 * members.size()));
+    const auto own = bfloat16::from(static_cast<double>(4 * members.size()));
     members.push_back({each, each.upload(std::vector{own})});
   }
   all_reduce(members, reduce_op::mean);
   const auto mean = must(members[2].queue.download(buffer<bfloat16>(members[2].data)).get());
-  CHECK(static_cast<float>(mean[0]) == 4.0F);
+  CHECK(static_cast<double>(mean[0]) == 4.0);
   CHECK(gpus.report(2, fast_path::nccl).uses == done + 4);
   CHECK(count_files("opened.0") == 1);
   CHECK(gpus.report(0, fast_path::nccl).fallbacks == 0);

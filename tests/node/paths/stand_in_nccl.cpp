@@ -213,7 +213,12 @@ decltype(transfer::combine) combiner_for(ncclRedOp_t op, int ranks) {
                      : op == ncclMin ? std::min(one, other)
                      : op == ncclMax ? std::max(one, other)
                                      : one + other + error;
-      to[index] = Stored(op == ncclAvg && is_last ? made / static_cast<T>(ranks) : made);
+      const T value = op == ncclAvg && is_last ? made / static_cast<T>(ranks) : made;
+      if constexpr (std::is_same_v<Stored, T>) {
+        to[index] = value;
+      } else {
+        to[index] = Stored::from(value);
+      }
     }
   };
 }
@@ -228,7 +233,7 @@ decltype(transfer::combine) combiner_for(ncclDataType_t type, ncclRedOp_t op, in
   case ncclUint32: return combiner_for<std::uint32_t>(op, ranks);
   case ncclUint64: return combiner_for<std::uint64_t>(op, ranks);
   case ncclFloat32: return combiner_for<float>(op, ranks);
-  case ncclBfloat16: return combiner_for<gpubridge::bfloat16, float>(op, ranks);
+  case ncclBfloat16: return combiner_for<gpubridge::bfloat16, double>(op, ranks);
   default: require(false, "this type is not modelled"); return {};
   }
 }
