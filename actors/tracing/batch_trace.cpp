@@ -22,7 +22,7 @@ messages::trace_span describe(const gpu::operation& work, const bound_step& step
   };
   if (const auto* launch = std::get_if<gpu::launch_operation>(&work)) {
     return {.row = device + kernels_row,
-            .name = step.kernel->definition.entry,
+            .name = step.kernel ? step.kernel->definition.entry : "combine, for a collective",
             .detail =
                 fmt::format("grid {}, block {}", to_text(launch->grid), to_text(launch->block)) +
                 (launch->cluster != extent{} ? ", cluster " + to_text(launch->cluster) : "")};

@@ -74,7 +74,7 @@ TEST_CASE_FIXTURE(three_gpus, "a large copy between GPUs passes no host, and a s
   check_holds(output_of("status"), "cuda:0 cuda_ipc: 1 use\n");
   check_holds(output_of("status"), gpus[0].info().uuid + "\n");
   check_holds(gpus[0].info().uuid, "GPU-");
-  check_holds(output_of("doctor --devices cuda:0"), "uses cuda_ipc");
+  check_holds(output_of("doctor --devices cuda:0"), "uses pinned_memory, cuda_ipc");
 }
 
 TEST_CASE_FIXTURE(three_gpus, "every collective has the host's bits") {

@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(nccl_cluster, "every collective runs on NCCL, with one communi
   CHECK(gpus.report(2, fast_path::nccl).uses == done + 4);
   CHECK(count_files("opened.0") == 1);
   CHECK(gpus.report(0, fast_path::nccl).fallbacks == 0);
-  check_holds(gpus.output_of("doctor --devices cuda:0"), "uses nccl");
+  check_holds(gpus.output_of("doctor --devices cuda:0"), "uses pinned_memory, nccl");
 }
 
 TEST_CASE_FIXTURE(nccl_cluster, "what NCCL would compute otherwise does not go there") {

@@ -68,8 +68,9 @@ struct ncclComm { // NOLINT(readability-identifier-naming): nccl.h declares it.
   std::function<void()> unlaunched;
   std::atomic<bool> is_aborted = false;
   std::atomic<bool> is_running = false;
-  /// The messages so far, by sender and receiver.
-  std::map<std::pair<int, int>, unsigned> counts;
+  /// The messages so far, by the other rank.
+  std::map<int, unsigned> sent;
+  std::map<int, unsigned> received;
   std::vector<void*> pinned;
 };
 
@@ -116,8 +117,8 @@ void rest() {
   std::this_thread::sleep_for(std::chrono::microseconds(300));
 }
 
-fs::path next_message(ncclComm& own, int from, int to) {
-  return own.folder / fmt::format("{}-{}-{}", from, to, own.counts[{from, to}]++);
+fs::path message(const ncclComm& own, int from, int to, unsigned number) {
+  return own.folder / fmt::format("{}-{}-{}", from, to, number);
 }
 
 void put(const fs::path& file, const std::string& what, const char* data, std::size_t size_bytes) {
@@ -128,7 +129,7 @@ void put(const fs::path& file, const std::string& what, const char* data, std::s
 
 /// Empty after an abort.
 std::string get(ncclComm& own, int from, const transfer& wanted) {
-  const auto file = next_message(own, from, own.rank);
+  const auto file = message(own, from, own.rank, own.received[from]++);
   for (; !fs::exists(file) || has_trouble("stall") || has_trouble("remote_error"); rest()) {
     if (own.is_aborted) {
       return {};
@@ -172,7 +173,7 @@ void launch(ncclComm& own, CUstream stream, const std::vector<transfer>& transfe
                   CUDA_SUCCESS,
               "what is sent is not within a buffer of this GPU");
       on_stream(stream, [&own, each, data, to = peer] {
-        put(next_message(own, own.rank, to), each.what, data, each.size_bytes);
+        put(message(own, own.rank, to, own.sent[to]++), each.what, data, each.size_bytes);
       });
     }
   }
@@ -314,7 +315,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id
   if (has_trouble(fmt::format("open_fails.{}", rank))) {
     return ncclSystemError;
   }
-  *made = new ncclComm{root() / id.internal, ranks, rank, nullptr, false, {}, false, false, {}, {}};
+  *made =
+      new ncclComm{root() / id.internal, ranks, rank, nullptr, false, {}, false, false, {}, {}, {}};
   cuCtxGetCurrent(&(*made)->context);
   put((*made)->folder / fmt::format("opened.{}", rank), "", nullptr, 0);
   return ncclInProgress;
