@@ -23,6 +23,9 @@ constexpr std::uint64_t pattern_bytes = pattern_words * sizeof(std::uint32_t);
 /// What the step shares with its work on the stream. It reads it once that has succeeded.
 struct shared_state {
   std::atomic<bool> should_stop = false;
+  /// Why the step has failed, once `has_failed` is set.
+  error failure{};
+  std::atomic<bool> has_failed = false;
   result<std::string> unique_id{};
   result<void> opened{};
   std::vector<std::uint32_t> pattern = std::vector<std::uint32_t>(pattern_words);
@@ -42,6 +45,10 @@ public:
     while (!end_.member.failure() && stage_ != nullptr && (this->*stage_)()) {
     }
     if (end_.member.failure()) {
+      if (!shared_->has_failed) {
+        shared_->failure = *end_.member.failure();
+        shared_->has_failed = true;
+      }
       return fail(*end_.member.failure());
     }
     if (stage_ != nullptr) {
@@ -249,11 +256,13 @@ private:
       end_.queue.issue(gpu::copy_operation{end_.memory[0], part_.ranges[0].offset, kept, 0,
                                            part_.ranges[0].size_bytes});
     }
-    end_.queue.issue(gpu::native_operation{[state = shared_, opened = entry_.opened,
-                                            calls = nccl_calls_of(end_, source)](void* stream) {
-                                             return opened->run(calls, stream, state->should_stop);
-                                           },
-                                           std::move(buffers)});
+    const auto work = [state = shared_, opened = entry_.opened,
+                       calls = nccl_calls_of(end_, source)](void* stream) {
+      auto outcome = opened->run(calls, stream, state->should_stop);
+      // The queue reports the failure of its work before that of its step.
+      return !outcome && state->has_failed ? fail(state->failure) : std::move(outcome);
+    };
+    end_.queue.issue(gpu::native_operation{work, std::move(buffers)});
   }
 
   bool communicate() {
