@@ -20,6 +20,10 @@ gpubridge_add_library(client
     async/task.cpp
     caf/messages.cpp
     caf/proxies.cpp
+    grains/admin/backup.cpp
+    grains/admin/backup_folder.cpp
+    grains/admin/grain_admin.cpp
+    grains/admin/node_asker.cpp
     grains/any_grain.cpp
     grains/call_budget.cpp
     grains/cbor.cpp

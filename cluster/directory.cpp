@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -61,6 +62,37 @@ result<grain_listing> listing_in(messages::store_view view, const std::string& n
       found.type_is_known = true;
     } else if (auto load = from_stored<node_load>(entry.value)) { // A running key has no value.
       found.loads.push_back(std::move(*load));
+    }
+  }
+  return found;
+}
+
+grain_range range_in(messages::store_view view, std::uint32_t limit) {
+  std::map<std::string, known_grain> by_name;
+  grain_range found;
+  for (const auto* const prefix : {&keys::directory, &keys::state}) {
+    std::uint32_t count = 0;
+    for (auto& entry : view.entries) {
+      if (!entry.key.starts_with(*prefix)) {
+        continue;
+      }
+      const auto name = entry.key.substr(prefix->size());
+      // Beyond the end of either list, the other tells only half.
+      if (++count == limit && (found.read_to.empty() || name < found.read_to)) {
+        found.read_to = name;
+      }
+      if (prefix == &keys::state) {
+        by_name[name].state = {std::move(entry.value), entry.changed};
+      } else if (auto owner = from_stored<grain_owner>(entry.value);
+                 owner && view.find(running_key(owner->incarnation)) != nullptr) {
+        by_name[name].owner = std::move(*owner);
+      }
+    }
+  }
+  for (auto& [name, grain] : by_name) {
+    if (found.read_to.empty() || name <= found.read_to) {
+      grain.name = name;
+      found.grains.push_back(std::move(grain));
     }
   }
   return found;
@@ -135,6 +167,21 @@ void directory::reacquire(const std::string& name, messages::revision epoch,
   run(name, {{{entry, epoch}}, {{running_key_, "", lease}}, {entry}}, std::move(done));
 }
 
+void directory::take_back(const std::string& name, messages::revision epoch,
+                          messages::lease_id lease, handler done) const {
+  const auto entry = keys::directory + name;
+  run(name,
+      {{{entry, epoch}},
+       {{entry, to_stored(self_)}, {running_key_, "", lease}},
+       {entry, keys::state + name}},
+      [done = std::move(done)](result<grain_listing> acquired) {
+        if (acquired) {
+          acquired->was_interrupted = true;
+        }
+        done(std::move(acquired));
+      });
+}
+
 void directory::release(const std::string& name, messages::revision epoch, bool is_saved,
                         handler done) const {
   const auto entry = keys::directory + name;
@@ -146,6 +193,28 @@ void directory::release(const std::string& name, messages::revision epoch, bool 
 
 void directory::read_state(const std::string& name, handler done) const {
   run(name, {.reads = {keys::directory + name, keys::state + name}}, std::move(done));
+}
+
+void directory::examine(const std::string& name, handler done) const {
+  read_state(name, [this, name, done = std::move(done)](result<grain_listing> found) {
+    if (found && found->owner) {
+      check_owner(name, std::move(*found), done);
+    } else {
+      done(std::move(found));
+    }
+  });
+}
+
+void directory::list(const std::string& prefix, const std::string& after, std::uint32_t limit,
+                     store::handler<grain_range> done) const {
+  messages::transaction wanted{.prefixes = {keys::running}};
+  for (const auto& kind : {keys::directory, keys::state}) {
+    wanted.ranges.push_back(
+        {kind + std::max(prefix, after + '\0'), end_of_prefix(kind + prefix), limit});
+  }
+  store_.run(std::move(wanted), [limit, done = std::move(done)](result<messages::store_view> view) {
+    done(view.map([&](messages::store_view& seen) { return range_in(std::move(seen), limit); }));
+  });
 }
 
 void directory::write_state(const std::string& name, messages::revision epoch,

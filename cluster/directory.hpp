@@ -69,6 +69,19 @@ struct grain_listing {
   std::vector<node_load> loads{};
 };
 
+struct known_grain {
+  std::string name{};
+  /// Only one that may be running the grain.
+  std::optional<grain_owner> owner{};
+  saved_record state{};
+};
+
+struct grain_range {
+  std::vector<known_grain> grains{};
+  /// The name up to which the range was read; empty if that is its end.
+  std::string read_to{};
+};
+
 /// As safe to use as its store. Requests for different grains share transactions.
 class directory {
 public:
@@ -81,12 +94,22 @@ public:
   /// Under a new lease: it is applied if nobody has taken the grain over.
   void reacquire(const std::string& name, messages::revision epoch, messages::lease_id lease,
                  handler done) const;
+  /// For an entry of this node's that no activation uses any more. It is an acquisition with a new
+  /// epoch, so nothing that the activation has left under way can take effect.
+  void take_back(const std::string& name, messages::revision epoch, messages::lease_id lease,
+                 handler done) const;
   /// Harmless if the entry is another by now. Unless `is_saved`, the next acquisition hears that
   /// the grain was interrupted.
   void release(const std::string& name, messages::revision epoch, bool is_saved,
                handler done) const;
 
   void read_state(const std::string& name, handler done) const;
+  /// The same, with the owner as from `look_up`.
+  void examine(const std::string& name, handler done) const;
+  /// The active and the saved grains whose names start with `prefix` and come after `after`, in
+  /// order. It reads at most `limit` records.
+  void list(const std::string& prefix, const std::string& after, std::uint32_t limit,
+            store::handler<grain_range> done) const;
   /// No `content` erases the state. If it `releases` the grain, the same transaction removes its
   /// entry.
   void write_state(const std::string& name, messages::revision epoch, messages::revision version,

@@ -112,6 +112,7 @@ public:
   void probe_if_running(messages::probe_grain search, std::shared_ptr<probe_answer> answer,
                         std::function<void()> otherwise);
 
+  const std::string& name() const { return strand_->name(); }
   /// Since its last call; `time_point::max()` while it is at work, or could not save just now.
   time_point idle_since() const { return idle_since_; }
   /// Of its named buffers. At least 1 if it has used its device, since it may hold others.
@@ -180,7 +181,6 @@ private:
   void note_progress() const;
   void end_eviction();
   error from_here(error cause) const;
-  const std::string& name() const { return strand_->name(); }
 
   grain_services& node_;
   const placing where_;

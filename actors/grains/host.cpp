@@ -332,6 +332,9 @@ void grain_host::on_acquired(const std::string& name, std::uint32_t device,
   if (!std::exchange(is_publishing_, true)) {
     net::start_timer(net::placer::load_interval / 4, self_.callback(&grain_host::publish_load));
   }
+  if (known.holder) {
+    end_for_holder(known);
+  }
   ask_again(std::exchange(known.waiting, {}));
 }
 
@@ -364,7 +367,11 @@ void grain_host::on_ended(const std::string& name, const result<void>& outcome, 
     return;
   }
   residents_.move_out(*std::exchange(known.grain, nullptr));
-  release(name, known.epoch, entry);
+  if (known.holder && entry != entry_fate::gone) {
+    take_back(name, known.epoch);
+  } else {
+    release(name, known.epoch, entry);
+  }
 }
 
 void grain_host::release(const std::string& name, messages::revision epoch, entry_fate entry) {
@@ -383,11 +390,12 @@ void grain_host::on_released(const std::string& name, const result<net::grain_li
     conclude(name, fail(released.error()));
     return;
   }
-  auto waiting = std::move(records_.extract(name).mapped().waiting);
-  for (auto& asked : waiting) {
+  auto dropped = std::move(records_.extract(name).mapped());
+  for (auto& asked : dropped.waiting) {
     asked.wanted.device.reset();
   }
-  ask_again(std::move(waiting));
+  hold_again(name, std::move(dropped.holder));
+  ask_again(std::move(dropped.waiting));
   check_departure();
 }
 
@@ -397,6 +405,7 @@ void grain_host::conclude(const std::string& name, result<messages::grain_locati
   for (const auto& asked : concluded.mapped().waiting) {
     asked.respond(body);
   }
+  hold_again(name, std::move(concluded.mapped().holder));
   check_departure();
 }
 

@@ -7,6 +7,7 @@
 //   looking    reads the directory, and then points elsewhere or places the grain
 //   acquiring   the grain is placed here: books its device and creates the entry
 //   open       it takes calls
+//   held       an operator is changing its saved state, under an entry of this node's
 //   releasing  it has ended: removes the entry
 //
 // An entry that names this node but has no record is left from an acquisition or a release that got
@@ -44,6 +45,12 @@ public:
   void make_room(std::uint32_t device, shortage need, std::function<void(bool)> done);
   void on_ended(const std::string& name, const result<void>& outcome, entry_fate entry);
 
+  /// Acquires a grain of any type, and keeps it from running anywhere until `let_go`. An activation
+  /// on this node is ended unsaved if `may_end`. If the grain is not held, `done` hears of its
+  /// owner, which may be this node.
+  void hold(const std::string& name, bool may_end, net::directory::handler done);
+  void let_go(const std::string& name, messages::revision epoch, entry_fate entry);
+
   /// Has the grains leave, as departure.hpp says. `done` runs when they and
   /// all their work have ended, or else at `give_up`.
   void leave(bool saves, std::function<void(result<void>)> done);
@@ -59,12 +66,19 @@ private:
     responder respond;
   };
 
+  struct hold_request {
+    bool may_end = false;
+    net::directory::handler done;
+  };
+
   struct record {
     /// While it is open.
     std::shared_ptr<const residence> grain{};
     messages::revision epoch = 0;
     std::size_t members_left = 0;
     std::vector<request> waiting{};
+    /// While it is held, or is to be as soon as it can.
+    std::unique_ptr<hold_request> holder{};
 
     bool is_wanted(call_source from) const;
   };
@@ -98,6 +112,12 @@ private:
   void conclude(const std::string& name, result<messages::grain_location> answer);
   void make_room_after_checkpoints(std::uint32_t device, shortage need, unsigned waits,
                                    std::function<void(bool)> done);
+  /// For a record that is open.
+  void end_for_holder(record& known) const;
+  void take_back(const std::string& name, messages::revision epoch);
+  void on_acquired_to_hold(const std::string& name, result<net::grain_listing> acquired);
+  /// For the holder of a record that has just been dropped, if it had one.
+  void hold_again(const std::string& name, std::unique_ptr<hold_request> holder);
   void ask_again(std::vector<request> waiting);
   void publish_load();
   /// Whether another node has the type, and if `must_serve`, is not draining.

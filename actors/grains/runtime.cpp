@@ -4,6 +4,7 @@
 #include <set>
 
 #include "actors/device/resources.hpp"
+#include "actors/grains/admin/admin_service.hpp"
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
 #include "actors/grains/reminder_scanner.hpp"
@@ -87,6 +88,7 @@ struct grain_runtime::parts {
                  std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
         host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory),
         reminders(actors.spawn(), view, services),
+        admin(actors.spawn(), self.incarnation, services, tickets, host.ref()),
         watches_store(chosen.store_may_close && has_own_types) {
     services.on_ended = host.ref().callback(&grain_host::on_ended);
   }
@@ -101,6 +103,7 @@ struct grain_runtime::parts {
   call_router tickets;
   net::actor<grain_host> host;
   net::actor<reminder_scanner> reminders;
+  net::actor<admin_service> admin;
   const bool watches_store;
 };
 
@@ -156,6 +159,10 @@ tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::
                                                                       net::link& caller,
                                                                       client_kind asker,
                                                                       responder respond) {
+  if (messages::admin::is_for_the_node(call)) {
+    parts_->admin.ref().tell(&admin_service::serve, std::move(call), std::move(respond));
+    return canceller();
+  }
   const auto from = source_of(asker, call.is_finishing);
   return parts_->tickets.submit(std::move(call), caller, from, std::move(respond));
 }

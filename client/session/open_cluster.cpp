@@ -4,6 +4,8 @@
 #include <future>
 #include <mutex>
 
+#include <gpubridge/grain_admin.hpp>
+
 #include "client/session/handle_access.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/runtime/timers.hpp"
@@ -89,14 +91,14 @@ cluster with_members(cluster made) {
   return made;
 }
 
-result<cluster> make_remote_cluster(const std::string& address, const client_options& options) {
+result<cluster> make_remote_cluster(const std::string& address, const client_options& options,
+                                    net::tls::holder shown_as) {
   if (os::simulated != nullptr) {
     return fail(errc::unsupported,
                 "this thread runs a simulated cluster, whose clients come from its connect()");
   }
-  const auto credentials = net::parse_endpoint(address).and_then([&](const net::endpoint&) {
-    return net::tls::credentials::load(options.tls_dir, net::tls::holder::client);
-  });
+  const auto credentials = net::parse_endpoint(address).and_then(
+      [&](const net::endpoint&) { return net::tls::credentials::load(options.tls_dir, shown_as); });
   return credentials.map([&](const net::shared_credentials& shown) {
     std::shared_ptr<net::runtime> runtime = net::runtime::start(1);
     auto dial = [broker = runtime->broker(), limit = options.node_timeout,
@@ -105,6 +107,17 @@ result<cluster> make_remote_cluster(const std::string& address, const client_opt
     };
     return make_cluster(std::move(dial), address, options, std::move(runtime));
   });
+}
+
+cluster connect_as(net::tls::holder shown_as, const std::string& address,
+                   const client_options& options) {
+  if (!net::may_block()) {
+    return failed_cluster({errc::would_block,
+                           "connect() would block a thread that runs actors; use connect_async()",
+                           {}});
+  }
+  auto made = make_remote_cluster(address, options, shown_as);
+  return made ? with_members(std::move(*made)) : failed_cluster(std::move(made.error()));
 }
 
 } // namespace
@@ -132,19 +145,15 @@ cluster failed_cluster(error cause) {
 } // namespace client
 
 cluster connect(const std::string& address, const client_options& options) {
-  if (!net::may_block()) {
-    return client::failed_cluster(
-        {errc::would_block,
-         "connect() would block a thread that runs actors; use connect_async()",
-         {}});
-  }
-  auto made = client::make_remote_cluster(address, options);
-  return made ? client::with_members(std::move(*made))
-              : client::failed_cluster(std::move(made.error()));
+  return client::connect_as(net::tls::holder::client, address, options);
+}
+
+cluster connect_as_operator(const std::string& address, const client_options& options) {
+  return client::connect_as(net::tls::holder::node, address, options);
 }
 
 future<cluster> connect_async(const std::string& address, const client_options& options) {
-  auto made = client::make_remote_cluster(address, options);
+  auto made = client::make_remote_cluster(address, options, net::tls::holder::client);
   if (!made) {
     return future<cluster>(std::move(made));
   }

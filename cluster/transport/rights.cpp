@@ -1,5 +1,7 @@
 #include "cluster/transport/rights.hpp"
 
+#include "messages/admin_methods.hpp"
+
 namespace gpubridge::net {
 
 namespace {
@@ -21,6 +23,12 @@ bool clients_may_send(const message& incoming) {
   }
   return is_any_of<device_command, cancel_request, hello, goodbye, client_greeting, ucx_signal,
                    region_signal>(incoming);
+}
+
+bool needs_node_certificate(const message& incoming) {
+  const auto* const asked = std::get_if<request>(&incoming);
+  const auto* const call = asked != nullptr ? std::get_if<call_grain>(&asked->body) : nullptr;
+  return call != nullptr && admin::is_for_the_node(*call) && call->method != admin::inspect;
 }
 
 } // namespace gpubridge::net

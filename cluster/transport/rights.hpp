@@ -9,4 +9,8 @@ namespace gpubridge::net {
 /// in another's compile.
 bool clients_may_send(const messages::message& incoming);
 
+/// Whether it is an operator's request for saved state, which an application's link may carry only
+/// if it has a node's certificate, or no TLS.
+bool needs_node_certificate(const messages::message& incoming);
+
 } // namespace gpubridge::net

@@ -243,6 +243,12 @@ private:
     } else if ((peer_is_client_ || (cipher_ && !cipher_->peer_is_node())) &&
                !clients_may_send(*incoming)) {
       refuse({errc::not_trusted, "a client is not allowed what only nodes send", {}});
+    } else if (cipher_ && !cipher_->peer_is_node() && needs_node_certificate(*incoming)) {
+      const error refusal{errc::not_trusted,
+                          "reading or changing the grains' saved state needs a node's certificate, "
+                          "and this connection has a client's",
+                          {}};
+      send(messages::reply{std::get<messages::request>(*incoming).id, refusal}, urgency::immediate);
     } else if (entrance_ && std::holds_alternative<messages::client_greeting>(*incoming)) {
       peer_is_client_ = true;
       send(messages::client_greeting{}, urgency::immediate);

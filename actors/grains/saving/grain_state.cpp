@@ -28,10 +28,6 @@ constexpr std::size_t parts_written_at_once = 4;
 
 const std::optional<std::string> no_record;
 
-std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index) {
-  return std::min(plan.part_bytes, plan.size_bytes - (index * plan.part_bytes));
-}
-
 bool lacks_parts(const saved_buffer& plan, std::size_t count) {
   return count * plan.part_bytes < plan.size_bytes;
 }

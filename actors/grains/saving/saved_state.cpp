@@ -56,6 +56,10 @@ saved_buffer plan_parts(std::string name, dtype type, std::uint64_t size_bytes) 
           usual_part_bytes * ((size_bytes / (usual_part_bytes * max_parts)) + 1)};
 }
 
+std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index) {
+  return std::min(plan.part_bytes, plan.size_bytes - (index * plan.part_bytes));
+}
+
 std::string to_record(const saved_state& state) {
   return os::seal(state.reminders.empty() ? record_format : reminding_format,
                   messages::encode(state));

@@ -63,6 +63,7 @@ struct saved_state {
 
 /// With no parts yet.
 saved_buffer plan_parts(std::string name, dtype type, std::uint64_t size_bytes);
+std::uint64_t size_of_part(const saved_buffer& plan, std::size_t index);
 
 /// In a sealed envelope, with the format's version and a checksum.
 std::string to_record(const saved_state& state);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "actors/grains/saving/pinned_parts.hpp"
 #include "os/disk.hpp"
 #include "os/sealed.hpp"
 #include "os/sha256.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::actors {
 
@@ -17,6 +19,7 @@ constexpr os::file_format part_format{"part", 1};
 constexpr std::uint64_t allowance_bytes = std::uint64_t{64} << 20U;
 constexpr std::uint64_t max_part_bytes = std::uint64_t{1} << 30U;
 constexpr std::chrono::minutes disk_patience{10};
+const std::string aside_prefix = "0-";
 
 std::string_view checksum_of(std::string_view sealed) {
   return sealed.substr(sealed.find('\n') - os::sha256_hex_digits, os::sha256_hex_digits);
@@ -66,6 +69,18 @@ result<shared_bytes> read_part(const fs::path& file) {
   return shared_bytes(whole, std::as_bytes(std::span(*payload)));
 }
 
+void remove_unless_pinned(const pinned_parts& pins, const std::string& grain,
+                          const fs::path& folder, const std::string& name) {
+  auto& files = os::disk::current();
+  std::string_view part = name;
+  const bool is_aside = consume(part, aside_prefix);
+  if (!pins.has(grain, part)) {
+    files.remove(folder / name);
+  } else if (!is_aside) {
+    files.rename(folder / name, folder / (aside_prefix + name));
+  }
+}
+
 } // namespace
 
 future<part_allowance::grant> part_allowance::ask(std::uint64_t size_bytes) {
@@ -90,6 +105,9 @@ void part_allowance::serve_waiting(std::unique_lock<std::mutex>& lock) {
     }));
   }
 }
+
+state_files::state_files(state_folder folder, std::shared_ptr<net::mailbox> disk)
+    : folder_(std::move(folder)), disk_(std::move(disk)), pins_(std::make_shared<pinned_parts>()) {}
 
 future<std::string> state_files::write(const std::string& grain, messages::revision epoch,
                                        shared_bytes content, std::string earlier) {
@@ -118,7 +136,12 @@ future<shared_bytes> state_files::read(const std::string& cluster, const std::st
   if (!is_plain(cluster) || !is_plain(part)) {
     return future<shared_bytes>(fail(errc::corrupt, "its record names no proper file"));
   }
-  return on_disk<shared_bytes>(std::bind_front(read_part, folder_of(cluster, grain) / part));
+  return on_disk<shared_bytes>([folder = folder_of(cluster, grain), pins = pins_, grain, part] {
+    auto found = read_part(folder / part);
+    const auto aside = folder / (aside_prefix + part);
+    return !found && pins->has(grain, part) && os::disk::current().exists(aside) ? read_part(aside)
+                                                                                 : found;
+  });
 }
 
 future<void> state_files::renew_mark() const {
@@ -133,14 +156,14 @@ future<void> state_files::renew_mark() const {
 future<void> state_files::sweep(const std::string& grain, messages::revision first,
                                 messages::revision last, std::vector<std::string> kept) {
   std::ranges::sort(kept);
-  auto swept = on_disk<void>([folder = folder_of(cluster(), grain), first, last,
-                              kept = std::move(kept)] {
+  auto swept = on_disk<void>([folder = folder_of(cluster(), grain), first, last, pins = pins_,
+                              grain, kept = std::move(kept)] {
     auto& files = os::disk::current();
     for (const auto& name : files.list(folder).value_or(std::vector<std::string>())) {
       auto written_in = std::numeric_limits<messages::revision>::max();
       std::from_chars(name.data(), name.data() + name.size(), written_in);
       if (first <= written_in && written_in <= last && !std::ranges::binary_search(kept, name)) {
-        files.remove(folder / name);
+        remove_unless_pinned(*pins, grain, folder, name);
       }
     }
     files.remove(folder);
@@ -148,6 +171,28 @@ future<void> state_files::sweep(const std::string& grain, messages::revision fir
   });
   // One that was given up on could go on to remove the parts of a later save.
   return std::move(swept).within(std::chrono::milliseconds::max());
+}
+
+std::uint64_t state_files::pin(const std::string& grain) {
+  return pins_->add(grain);
+}
+
+void state_files::narrow_pin(std::uint64_t id, std::vector<std::string> parts) {
+  pins_->narrow(id, std::move(parts));
+}
+
+void state_files::unpin(std::uint64_t id, const std::string& grain) {
+  pins_->remove(id);
+  if (cluster().empty()) {
+    return;
+  }
+  disk_->post([folder = folder_of(cluster(), grain), pins = pins_, grain] {
+    for (const auto& name : os::disk::current().list(folder).value_or(std::vector<std::string>())) {
+      if (name.starts_with(aside_prefix)) {
+        remove_unless_pinned(*pins, grain, folder, name);
+      }
+    }
+  });
 }
 
 void state_files::find(const std::string& name, std::function<void(result<void>)> done) {

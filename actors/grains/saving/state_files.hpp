@@ -7,6 +7,9 @@
 // CLUSTER is a random name that the cluster store keeps, so that no cluster removes another's
 // files. Under it each grain has a folder, by the SHA-256 of its name. A part is named after the
 // activation that wrote it, so an earlier one that is still running cannot remove it.
+//
+// A part that a save has replaced while a backup reads it is renamed, with the epoch 0 before its
+// name, and removed when the backup has it. After a crash, the grain's next sweep removes it.
 
 #include <atomic>
 #include <deque>
@@ -23,6 +26,8 @@
 #include "messages/store.hpp"
 
 namespace gpubridge::actors {
+
+class pinned_parts;
 
 struct state_folder {
   /// --state-dir; empty where the node has none.
@@ -52,8 +57,7 @@ private:
 class state_files {
 public:
   /// The tasks of `disk` may block, and run side by side.
-  state_files(state_folder folder, std::shared_ptr<net::mailbox> disk)
-      : folder_(std::move(folder)), disk_(std::move(disk)) {}
+  state_files(state_folder folder, std::shared_ptr<net::mailbox> disk);
 
   /// Empty where the node has no state folder.
   const std::string& cluster() const { return folder_.cluster; }
@@ -79,6 +83,12 @@ public:
   future<void> sweep(const std::string& grain, messages::revision first, messages::revision last,
                      std::vector<std::string> kept);
 
+  /// Until `unpin`, `read` finds the grain's parts even if this node's sweeps have taken them.
+  std::uint64_t pin(const std::string& grain);
+  /// From now on, only these.
+  void narrow_pin(std::uint64_t id, std::vector<std::string> parts);
+  void unpin(std::uint64_t id, const std::string& grain);
+
   /// As `messages::find_state_file` asks.
   void find(const std::string& name, std::function<void(result<void>)> done);
 
@@ -92,6 +102,7 @@ private:
 
   const state_folder folder_;
   const std::shared_ptr<net::mailbox> disk_;
+  const std::shared_ptr<pinned_parts> pins_;
   const std::shared_ptr<part_allowance> allowance_ = std::make_shared<part_allowance>();
 };
 

@@ -88,6 +88,11 @@ void append(bytes& out, cbor_kind kind, std::span<const std::byte> content) {
   append(out, content);
 }
 
+result<saved_topic> topic_in(std::span<const std::byte> fields) {
+  return messages::decode<saved_topic>(
+      {nullptr, fields.subspan(std::min(cbor_head_bytes, fields.size()))});
+}
+
 std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
@@ -148,8 +153,7 @@ public:
   }
 
   result<void> from_fields(std::span<const std::byte> fields) {
-    auto saved = messages::decode<saved_topic>(
-        {nullptr, fields.subspan(std::min(cbor_head_bytes, fields.size()))});
+    auto saved = topic_in(fields);
     if (!saved || saved->tail.size() > saved->end ||
         std::ranges::any_of(saved->subscribers, [&](const saved_subscriber& each) {
           return saved->is_final && each.next > saved->end;
@@ -405,6 +409,11 @@ task<void> run(void* object, grain_context& self, Arguments... arguments) {
 }
 
 } // namespace
+
+bool topic_has_subscriber(std::span<const std::byte> fields, std::string_view grain) {
+  const auto saved = topic_in(fields);
+  return saved && std::ranges::count(saved->subscribers, grain, &saved_subscriber::grain) != 0;
+}
 
 grain_type topic_grain(const node_limits& limits) {
   detail::grain_behaviour made;
