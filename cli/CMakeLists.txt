@@ -8,11 +8,13 @@ gpubridge_add_library(cli_input
   PUBLIC gpubridge_messages)
 
 add_executable(gpubridge_cli
+  commands/backup.cpp
   commands/cache.cpp
   commands/call.cpp
   commands/certs.cpp
   commands/compile.cpp
   commands/doctor.cpp
+  commands/grains.cpp
   commands/reduce.cpp
   commands/run.cpp
   commands/status.cpp
@@ -20,6 +22,7 @@ add_executable(gpubridge_cli
   console.cpp
   doctor/cluster_checks.cpp
   doctor/machine_checks.cpp
+  grain_reports.cpp
   interruption.cpp
   json_report.cpp
   main.cpp

@@ -221,6 +221,10 @@ json describe(const cache_clear_report& found) {
   return {{"cleared", describe_all(found.entries)}};
 }
 
+json describe(const worded_report& found) {
+  return json::parse(found.json);
+}
+
 json describe(const certs_report& found) {
   return {{"written", std::vector<std::string>(found.written.begin(), found.written.end())}};
 }

@@ -23,7 +23,7 @@ struct subcommand {
   std::unique_ptr<command> (*make)();
 };
 
-constexpr std::array<subcommand, 9> subcommands{{
+constexpr std::array<subcommand, 12> subcommands{{
     {"status", "Show the nodes and their devices", make_status_command},
     {"compile", "Compile kernels and show what they need of a device", make_compile_command},
     {"run", "Run a kernel on .npy files", make_run_command},
@@ -31,6 +31,9 @@ constexpr std::array<subcommand, 9> subcommands{{
     {"cache", "List or clear the compiled kernels", make_cache_command},
     {"call", "Call a method of a grain", make_call_command},
     {"subscribe", "Print the messages of a topic as they come", make_subscribe_command},
+    {"grains", "List, show or delete grains, or find the busiest", make_grains_command},
+    {"backup", "Copy the grains' state of a running cluster to a folder", make_backup_command},
+    {"restore", "Put the grains of a backup into a running cluster", make_restore_command},
     {"certs", "Make an authority and certificates for mutual TLS", make_certs_command},
     {"doctor", "Check this machine and its cluster, and say what to mend", make_doctor_command},
 }};
@@ -114,7 +117,10 @@ private:
       return finish(print_result(line.help()));
     }
     json_ = work.wants_json();
-    if (const auto settled = task->connects() ? work.settle(line) : result<void>(); !settled) {
+    const auto settled = (task->connects() ? work.settle(line) : result<void>()).and_then([&] {
+      return task->check(work);
+    });
+    if (!settled) {
       return misuse(settled.error());
     }
     watch_for_interruption();

@@ -73,6 +73,13 @@ struct call_report {
   std::string answer;
 };
 
+/// One that its command has put into words itself.
+struct worded_report {
+  std::string text{};
+  /// An object.
+  std::string json = "{}";
+};
+
 struct certs_report {
   std::vector<std::filesystem::path> written;
 };
@@ -98,6 +105,6 @@ struct doctor_report {
 
 using report =
     std::variant<status_report, compile_report, run_report, reduce_report, cache_list_report,
-                 cache_clear_report, call_report, certs_report, doctor_report>;
+                 cache_clear_report, call_report, worded_report, certs_report, doctor_report>;
 
 } // namespace gpubridge::cli

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include <gpubridge/grain_admin.hpp>
+
 #include "cli/console.hpp"
 #include "cli/json_report.hpp"
 #include "cli/text_report.hpp"
@@ -63,6 +65,11 @@ result<void> session::settle(const node::command_line& line) {
     }
   }
   return {};
+}
+
+result<void> session::require_cluster() const {
+  return address_.empty() ? fail(errc::invalid_argument, "name a running cluster with --cluster")
+                          : result<void>();
 }
 
 result<cluster> session::connect() {
@@ -131,6 +138,16 @@ void session::use_apart(std::string device) {
 }
 
 result<cluster> session::reach() {
+  if (is_operator_) {
+    const auto key = client_.tls_dir / "node.key";
+    if (std::error_code failure;
+        !client_.tls_dir.empty() && !std::filesystem::exists(key, failure) && !failure) {
+      return fail(errc::not_trusted, "reading or changing the grains' saved state needs a node's "
+                                     "certificate, and there is no " +
+                                         key.string());
+    }
+    return connect_as_operator(address_, client_);
+  }
   if (!address_.empty()) {
     return gpubridge::connect(address_, client_);
   }

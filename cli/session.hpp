@@ -28,6 +28,11 @@ public:
   /// Picks between --cluster and --nodes once `line` is parsed. A failure is misuse.
   result<void> settle(const node::command_line& line);
 
+  /// After `settle`, for a command that would find nothing on nodes of its own.
+  result<void> require_cluster() const;
+  /// Has `connect` show the node's certificate of --tls-dir in place of the client's.
+  void act_as_operator() { is_operator_ = true; }
+
   bool wants_json() const { return json_; }
   output_files& outputs() { return outputs_; }
 
@@ -49,6 +54,7 @@ public:
 
   /// Records the time since the stage before.
   void end_stage(std::string name);
+  const std::vector<stage_time>& stages() const { return stages_; }
 
   /// Writes the file of --trace, if work was begun, and however that ended.
   result<void> finish_trace();
@@ -60,6 +66,7 @@ private:
 
   bool json_ = false;
   bool verbose_ = false;
+  bool is_operator_ = false;
   std::string address_;
   std::optional<std::filesystem::path> trace_path_;
   os::log_settings log_ = os::current_log_settings();

@@ -210,6 +210,10 @@ std::string describe(const cache_list_report& found) {
   return (entries.empty() ? "" : table(rows, "")) + total_of(entries);
 }
 
+std::string describe(const worded_report& found) {
+  return found.text;
+}
+
 std::string describe(const cache_clear_report& found) {
   return "cleared " + total_of(distinct(found.entries));
 }

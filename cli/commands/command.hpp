@@ -20,6 +20,9 @@ public:
   /// Whether it calls `session::connect`, and so takes --cluster, --nodes and their kin.
   virtual bool connects() const { return true; }
 
+  /// What is wrong with the parameters taken together. A failure is misuse.
+  virtual result<void> check(const session& /*work*/) const { return {}; }
+
   /// Whether it prints its results as they come, and so has no report.
   virtual bool streams() const { return false; }
 
@@ -34,6 +37,9 @@ std::unique_ptr<command> make_reduce_command();
 std::unique_ptr<command> make_cache_command();
 std::unique_ptr<command> make_call_command();
 std::unique_ptr<command> make_subscribe_command();
+std::unique_ptr<command> make_grains_command();
+std::unique_ptr<command> make_backup_command();
+std::unique_ptr<command> make_restore_command();
 std::unique_ptr<command> make_certs_command();
 std::unique_ptr<command> make_doctor_command();
 

@@ -20,6 +20,10 @@ gpubridge_add_test(grain_cluster
   SOURCES crash_test.cpp faults_test.cpp operation_test.cpp
   LINK gpubridge_test_journals
   NEEDS gpubridge_cli sample_tally)
+gpubridge_add_test(grain_admin
+  SOURCES admin_commands_test.cpp
+  LINK gpubridge_test_journals
+  NEEDS gpubridge_cli)
 # An application's own actor system passes messages by no way that ThreadSanitizer can see.
 gpubridge_add_test(grain_waking NO_TSAN
   SOURCES topic_actor_test.cpp waking_test.cpp
