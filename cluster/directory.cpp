@@ -208,9 +208,9 @@ void directory::examine(const std::string& name, handler done) const {
 void directory::list(const std::string& prefix, const std::string& after, std::uint32_t limit,
                      store::handler<grain_range> done) const {
   messages::transaction wanted{.prefixes = {keys::running}};
+  const auto first = std::max(prefix, after + '\0');
   for (const auto& kind : {keys::directory, keys::state}) {
-    wanted.ranges.push_back(
-        {kind + std::max(prefix, after + '\0'), end_of_prefix(kind + prefix), limit});
+    wanted.ranges.push_back({kind + first, end_of_prefix(kind + prefix), limit});
   }
   store_.run(std::move(wanted), [limit, done = std::move(done)](result<messages::store_view> view) {
     done(view.map([&](messages::store_view& seen) { return range_in(std::move(seen), limit); }));

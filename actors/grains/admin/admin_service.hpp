@@ -80,7 +80,7 @@ private:
   task<void> receive_parts(const held_grain& held, saved_buffer& plan, conversation& talk);
   task<void> commit(held_grain& held, std::optional<std::string> record, bool changes_files);
   /// Under which time the directory lists the grain's reminders.
-  task<net::reminder_time> listed_reminder(const held_grain& held);
+  task<net::reminder_time> listed_reminder(const held_grain& held) const;
 
   net::actor_ref<admin_service> self_;
   const std::uint64_t incarnation_;

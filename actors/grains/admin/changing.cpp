@@ -61,6 +61,15 @@ bool is_same_life(admin::sighting found, admin::sighting seen) {
          (found.version != 0 && found.version == seen.version);
 }
 
+void check_folder(const state_files& files, bool is_needed) {
+  if (is_needed && files.cluster().empty()) {
+    throw bad_result({errc::unavailable,
+                      "the grain has files, and no node with the state folder "
+                      "serves; start one that has grain types or --state-dir",
+                      {}});
+  }
+}
+
 saved_state state_to_restore(const std::string& record) {
   auto saved = from_record(record);
   if (!saved || record.size() > max_record_bytes) {
@@ -101,10 +110,7 @@ task<admin::answer> admin_service::change(const admin::change& wanted, conversat
   if (sighted.version != 0 && !may_destroy) {
     co_return answer(admin::verdict{kind::exists, sighted, is_same});
   }
-  if ((brings_files || has_files(found.state) == true) && node_.files.cluster().empty()) {
-    co_return fail(errc::unavailable, "the grain has files, and no node with the state folder "
-                                      "serves; start one that has grain types or --state-dir");
-  }
+  check_folder(node_.files, brings_files || has_files(found.state) == true);
   if (brings_files) {
     count_as_large(talk);
   }
@@ -125,8 +131,8 @@ task<admin::answer> admin_service::change(const admin::change& wanted, conversat
   result<void> outcome;
   // The activation that was ended may have saved once more, but one that has left by itself may
   // have been followed by anything.
-  if (held.stored.version != sighted.version &&
-      !(may_destroy && sighted.epoch != 0 && acquired.was_interrupted)) {
+  const bool was_ended = may_destroy && sighted.epoch != 0 && acquired.was_interrupted;
+  if (held.stored.version != sighted.version && !was_ended) {
     made = {kind::exists, {0, held.stored.version}};
   } else {
     auto changing = saved ? restore(held, *saved, talk) : erase(held);
@@ -217,7 +223,7 @@ task<void> admin_service::commit(held_grain& held, std::optional<std::string> re
   held.entry = releases ? entry_fate::gone : held.entry;
 }
 
-task<net::reminder_time> admin_service::listed_reminder(const held_grain& held) {
+task<net::reminder_time> admin_service::listed_reminder(const held_grain& held) const {
   if (held.stored.version == 0 || from_record(held.stored.content)) {
     co_return first_reminder_in(held.stored.content);
   }

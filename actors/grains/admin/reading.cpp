@@ -56,10 +56,11 @@ std::optional<saved_state> summarise(const std::string& name,
 std::size_t add_if_wanted(net::known_grain& grain, const admin::list& wanted, admin::page& to) {
   admin::listed entry;
   const auto saved = summarise(grain.name, grain.owner, grain.state, entry.summary);
-  // A topic with fields in files may have any subscriber.
-  if (!wanted.subscriber.empty() &&
-      !(saved && (saved->large_fields.size_bytes != 0 ||
-                  topic_has_subscriber(saved->fields, wanted.subscriber)))) {
+  const auto has_subscriber = [&] { // A topic with fields in files may have any.
+    return saved && (saved->large_fields.size_bytes != 0 ||
+                     topic_has_subscriber(saved->fields, wanted.subscriber));
+  };
+  if (!wanted.subscriber.empty() && !has_subscriber()) {
     return 0;
   }
   if (wanted.with_records && saved) {

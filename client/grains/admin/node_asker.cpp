@@ -43,8 +43,8 @@ result<node_info> node_asker::choose() const {
   if (needs_ == needs::state_folder && std::ranges::any_of(members, has_own_types)) {
     std::erase_if(members, std::not_fn(has_own_types));
   }
-  std::ranges::stable_sort(members, {}, [](const node_info& member) {
-    return std::pair(member.is_draining, !member.holds_store);
+  std::ranges::sort(members, {}, [](const node_info& member) {
+    return std::tuple(member.is_draining, !member.holds_store, member.incarnation);
   });
   return std::move(members[setbacks_ % members.size()]);
 }
@@ -70,8 +70,8 @@ task<admin::answer> node_asker::ask(admin::request wanted) {
 task<void> node_asker::prepare_to_retry(error cause) {
   const auto now = net::running_time();
   first_setback_ = setbacks_++ == 0 ? now : first_setback_;
-  if (!(is_loss(cause.code) || cause.code == errc::overloaded) ||
-      now - first_setback_ >= net::bounded(patience_)) {
+  const bool may_pass = is_loss(cause.code) || cause.code == errc::overloaded;
+  if (!may_pass || now - first_setback_ >= net::bounded(patience_)) {
     cause.work = is_in_doubt_ ? outcome::unknown : cause.work;
     throw bad_result(std::move(cause));
   }

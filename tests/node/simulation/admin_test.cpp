@@ -9,6 +9,7 @@
 #include <gpubridge/promise.hpp>
 #include <gpubridge/topic.hpp>
 
+#include "client/grains/admin/node_asker.hpp"
 #include "os/files.hpp"
 #include "tests/node/simulation/upheaval.hpp"
 #include "tests/support/scratch.hpp"
@@ -67,7 +68,7 @@ struct vault {
   void remind(grain_context& self) { self.remind<&vault::ring>("bell", {20s, 20s}); }
   void ring() const { ++log->rings; }
   future<void> listen(grain_context& self) { return self.subscribe<&vault::hear>("news"); }
-  void hear(grain_context& self, result<int> message) {
+  void hear(grain_context& self, const result<int>& message) {
     if (message) {
       add(self);
     }
@@ -97,7 +98,7 @@ struct vaults {
   }
 
   template <auto Method, class... Arguments>
-  static auto call(const cluster& client, const std::string& key, Arguments... arguments) {
+  static auto call(const cluster& client, const std::string& key, const Arguments&... arguments) {
     return must(client.grain<vault>(key).template call<Method>(arguments...).get());
   }
 
@@ -319,7 +320,7 @@ TEST_CASE_FIXTURE(vaults, "a deletion holds against callers and faults") {
   });
 }
 
-TEST_CASE_FIXTURE(vaults, "a deletion that reaches a paused node late leaves the next life alone") {
+TEST_CASE_FIXTURE(vaults, "a deletion gets past a paused node, which leaves the next life alone") {
   with_each_seed(shape(saving::every_call), 30, [&](testing::cluster& lab) {
     const auto client = lab.connect();
     const grain_admin admin(client);
@@ -339,6 +340,30 @@ TEST_CASE_FIXTURE(vaults, "a deletion that reaches a paused node late leaves the
     lab.advance(20s);
     CHECK(call<&vault::get_note>(later, key) == "second");
   });
+}
+
+TEST_CASE_FIXTURE(vaults, "a deletion that is delivered twice leaves the next life alone") {
+  namespace admin = messages::admin;
+  auto rest = 0s;
+  SUBCASE("while it is active") {}
+  SUBCASE("while it is stored") {
+    rest = 5s;
+  }
+  testing::cluster lab(shape(saving::every_call));
+  const auto own = lab.connect();
+  client::node_asker asker(own, 1s, client::node_asker::needs::state_folder);
+  admin::change wanted{"vault/k"};
+  const auto deliver = [&] {
+    return client::answer_as<admin::verdict>(start(asker.ask(wanted)).get());
+  };
+  call<&vault::set_note>(own, "k", "first");
+  lab.advance(rest);
+  wanted.replaces = deliver().found;
+  CHECK(deliver().what == admin::verdict::kind::made);
+  call<&vault::set_note>(own, "k", "second");
+  lab.advance(rest);
+  CHECK(deliver().what == admin::verdict::kind::exists);
+  CHECK(call<&vault::get_note>(own, "k") == "second");
 }
 
 TEST_CASE_FIXTURE(vaults, "a backup has the latest answers, reminders and subscriptions") {
