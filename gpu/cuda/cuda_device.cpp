@@ -53,6 +53,7 @@ public:
     // The engine may hand memory back.
     engine_.stop();
     memory_thread_.stop();
+    is_dismantled_ = true;
     gpu_.adopt_thread();
   }
 
@@ -99,6 +100,9 @@ public:
 private:
   /// The handler comes last, as it may end the process and the failures should get out first.
   void report(const loss& lost) {
+    if (is_dismantled_) { // One part's last driver call has found the loss, and others have gone.
+      return;
+    }
     memory_thread_.refuse(lost.cause);
     peers_.refuse(lost.cause);
     staging_.reads().await_after_loss();
@@ -110,6 +114,7 @@ private:
 
   loss_handler on_loss_;
   std::atomic<bool> in_service_ = false;
+  std::atomic<bool> is_dismantled_ = false;
   context gpu_;
   job_thread memory_thread_{"gb-cuda-memory"};
   memory_pool pool_;
@@ -149,7 +154,7 @@ public:
     return margins_for(size_bytes, owner.is_guarded).around(size_bytes);
   }
 
-  void forget(std::uint64_t /*client*/) override { parts_->pool().trim(); }
+  void forget(std::uint64_t client) override { parts_->pool().forget(client); }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {

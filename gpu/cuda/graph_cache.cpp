@@ -160,14 +160,14 @@ void graph_cache::start_building(const list_operation& list,
   holders_.push_back(entry);
   entry->reason = "its graph was being built";
   entry->building = in_background<std::vector<graph_part>>(
-      [steps = list.steps, parts = std::move(parts)]() mutable -> result<std::vector<graph_part>> {
-        for (const graph_part& part : parts) {
+      [steps = list.steps, own = std::move(parts)]() mutable -> result<std::vector<graph_part>> {
+        for (const graph_part& part : own) {
           if (auto built = part.built->build(list_steps(*steps).subspan(part.first, part.count));
               !built) {
             return fail(std::move(built.error()));
           }
         }
-        return std::move(parts);
+        return std::move(own);
       });
 }
 

@@ -54,8 +54,10 @@ public:
   ~block() override {
     const bool is_private = !is_shared() && (!uncleared || uncleared->holds_own_data);
     held_.sole_user = is_private ? sole_user_of(made_for_.owner) : 0;
-    pool_.give_back(held_, made_for_.size_bytes <= max_small_bytes ||
-                               (is_for_overwrite_ && held_.sole_user != 0));
+    pool_.give_back(held_,
+                    made_for_.size_bytes <= max_small_bytes ||
+                        (is_for_overwrite_ && held_.sole_user != 0),
+                    made_for_.owner.client);
   }
 
   std::uint64_t size_bytes() const override { return made_for_.size_bytes; }
@@ -216,7 +218,7 @@ CUresult memory_pool::take_aside(range& wanted) {
   return aside_->take(wanted.address, wanted.padded_bytes, stream_);
 }
 
-void memory_pool::give_back(range freed, bool is_spare) {
+void memory_pool::give_back(range freed, bool is_spare, std::uint64_t client) {
   const std::uint64_t max_spare_bytes = gpu_.info().memory_bytes / kept_share_divisor;
   const std::lock_guard lock(mutex_);
   const bool is_collecting = !freed_.empty();
@@ -230,7 +232,9 @@ void memory_pool::give_back(range freed, bool is_spare) {
   for (; spares_.size() > max_spares || spare_bytes_ > max_spare_bytes; spares_.pop_front()) {
     spare_bytes_ -= freed_.emplace_back(spares_.front()).padded_bytes;
   }
-  if (!is_collecting && !freed_.empty()) {
+  if (std::ranges::count(departed_, client) != 0) {
+    trim();
+  } else if (!is_collecting && !freed_.empty()) {
     thread_.post([this] { collect_freed(); });
   }
 }
@@ -267,6 +271,15 @@ void memory_pool::trim_if_owed() {
     source_->trim_to(used_bytes_ + gpu_.info().memory_bytes / kept_share_divisor);
     measure_pool();
   }
+}
+
+void memory_pool::forget(std::uint64_t client) {
+  constexpr std::size_t max_departed = 64;
+  if (const std::lock_guard lock(mutex_); client != 0) {
+    departed_.push_front(client);
+    departed_.resize(std::min(departed_.size(), max_departed));
+  }
+  trim();
 }
 
 void memory_pool::trim() {

@@ -38,7 +38,8 @@ public:
 
   void allocate(memory_owner owner, std::uint64_t size_bytes,
                 callback<std::shared_ptr<memory>> done);
-  void trim();
+  /// Gives all that is free back to the driver, now and when that client's last blocks have gone.
+  void forget(std::uint64_t client);
   memory_usage usage();
 
 private:
@@ -58,7 +59,8 @@ private:
   CUresult reserve(range& wanted);
   CUresult take_ready(range& wanted);
   CUresult take_aside(range& wanted);
-  void give_back(range freed, bool is_spare);
+  void give_back(range freed, bool is_spare, std::uint64_t client);
+  void trim();
   /// All that was freed meanwhile shares one wait for the stream.
   void collect_freed();
   void release(std::span<const range> unused);
@@ -93,6 +95,8 @@ private:
   /// Oldest first.
   std::deque<range> spares_;
   std::uint64_t spare_bytes_ = 0;
+  /// The latest clients that have left. Their cancelled work may hold blocks for a while.
+  std::deque<std::uint64_t> departed_;
 };
 
 } // namespace gpubridge::gpu::cuda

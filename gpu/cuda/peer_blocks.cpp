@@ -255,7 +255,7 @@ result<std::shared_ptr<peer_block>> peer_blocks::import_block(const bytes& handl
              status != CUDA_SUCCESS) {
     return gpu_.failure(status, "open an IPC handle", errc::unsupported);
   }
-  const std::shared_ptr<peer_block> opened = std::make_shared<imported_block>(
+  std::shared_ptr<peer_block> opened = std::make_shared<imported_block>(
       gpu_, put_off_, std::move(*readers), base, own_->described.size_bytes, !local);
   if (described.size_bytes != own_->described.size_bytes) {
     return fail(errc::protocol, "the blocks of two GPUs differ in size");

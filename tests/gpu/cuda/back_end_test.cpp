@@ -137,6 +137,25 @@ TEST_CASE("freed memory beyond a quarter of the GPU goes back to the driver") {
   CHECK(on.device().usage().pooled_bytes == 0);
 }
 
+TEST_CASE("what a client frees after it has left does not stay in the pool") {
+  if (ran_in_own_process({"GPUBRIDGE_STAND_IN_MEMORY_MIB=8"})) {
+    return;
+  }
+  rig on(open_first);
+  constexpr std::uint64_t client = 7;
+  memory_ptr late;
+  {
+    answer<memory_ptr> made;
+    on.device().allocate_for({client}, mib, made.callback());
+    late = must(made.get());
+  }
+  on.device().forget(client);
+  CHECK_FALSE(on.try_allocate(9 * mib).has_value()); // The memory thread works in order.
+  late.reset();
+  CHECK_FALSE(on.try_allocate(9 * mib).has_value());
+  CHECK(on.device().usage().pooled_bytes == 0);
+}
+
 TEST_CASE("small blocks are used again without the driver, and yield to a large one") {
   if (ran_in_own_process({"GPUBRIDGE_STAND_IN_MEMORY_MIB=8"})) {
     return;

@@ -42,6 +42,8 @@ struct CUctx_st { // NOLINT(readability-identifier-naming): cuda.h declares it.
   bool broken = false;
   int retained = 0;
   std::uint64_t used_bytes = 0;
+  /// The part of that which is from `cuMemAlloc`, and so in no pool.
+  std::uint64_t plain_bytes = 0;
   /// What is free but still in a pool, and the part of it that was freed since a stream was last
   /// synchronised.
   std::uint64_t pooled_bytes = 0;

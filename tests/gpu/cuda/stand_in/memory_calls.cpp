@@ -103,7 +103,8 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute which, v
     if (which != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) {
       undefined_behaviour("this pool attribute is not modelled");
     }
-    *static_cast<cuuint64_t*>(value) = reserved_bytes(*find<pool_object>(handle)->context);
+    const CUctx_st& device = *find<pool_object>(handle)->context;
+    *static_cast<cuuint64_t*>(value) = reserved_bytes(device) - device.plain_bytes;
     return CUDA_SUCCESS;
   });
 }
@@ -119,8 +120,9 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute /*which*
 CUresult cuMemPoolTrimTo(CUmemoryPool handle, std::size_t kept_bytes) {
   return call(needs::context, [&](machine_lock&) {
     CUctx_st& device = *find<pool_object>(handle)->context;
-    device.pooled_bytes = std::clamp(kept_bytes - std::min(kept_bytes, device.used_bytes),
-                                     device.unseen_bytes, device.pooled_bytes);
+    device.pooled_bytes =
+        std::clamp(kept_bytes - std::min(kept_bytes, device.used_bytes - device.plain_bytes),
+                   device.unseen_bytes, device.pooled_bytes);
     return CUDA_SUCCESS;
   });
 }
@@ -147,6 +149,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t size_bytes) {
     }
     device_range& made = state().device_memory[*address];
     made.is_from_mem_alloc = true;
+    device.plain_bytes += size_bytes;
     const gpu::fill_operation soil{made.memory, 0, size_bytes, {dirt}};
     lock.unlock();
     const auto stream = device.engine->open_stream();
@@ -170,6 +173,7 @@ CUresult cuMemFree(CUdeviceptr address) {
       undefined_behaviour("cuMemFree is modelled only for the blocks of cuMemAlloc");
     }
     current_context()->used_bytes -= start->memory()->size_bytes();
+    current_context()->plain_bytes -= start->memory()->size_bytes();
     end_export(address);
     state().device_memory.erase(address);
     return CUDA_SUCCESS;
