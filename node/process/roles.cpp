@@ -122,6 +122,9 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   // Also after a start that was cut short: the node has been a member, and may have taken calls.
   auto own = drain(node, shutdown);
   auto theirs = children.await_stops();
+  if (!own && !theirs) {
+    own.error().message += "; " + theirs.error().message;
+  }
   return outcome.and_then([&] { return own; }).and_then([&] { return theirs; });
 }
 
