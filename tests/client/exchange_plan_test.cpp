@@ -123,7 +123,11 @@ TEST_CASE("an all-reduce adds in one order for all members, along a tree or arou
     const rehearsal large(part_for(exchange_kind::all_reduce, members, 3));
     for (std::uint32_t rank = 0; rank < members; ++rank) {
       CHECK(small.stored(rank).at(0) == binomial_sum(0, members));
-      CHECK(large.stored(rank).at(2) == ring_sum(members, 2 % members, 2));
+      // Each member sums up one stretch of the chunks.
+      const auto share = (3 + members - 1) / members;
+      for (std::uint32_t chunk = 0; chunk < 3; ++chunk) {
+        CHECK(large.stored(rank).at(chunk) == ring_sum(members, chunk / share, chunk));
+      }
     }
     CHECK(small.notes == 2 * (members - 1));
     CHECK(large.notes == 6 * (members - 1));
