@@ -99,7 +99,7 @@ void prove(const std::shared_ptr<const device_combination>& kernels, const combi
 void device_combination::prepare(dtype type, combiner op, gpu::device& device,
                                  const code_source& get_code, const resumer& resume,
                                  gpu::callback<std::shared_ptr<const device_combination>> done) {
-  const auto then = [resume, done = std::move(done)](auto next) {
+  const auto then = [resume, done = std::move(done)](const auto& next) {
     return [=](const auto& answer) {
       answer ? resume([=] { next(*answer, done); }) : done(fail(answer.error()));
     };

@@ -91,8 +91,9 @@ bool direct_exchange::meet_peers() {
     has_all &= handle != handles_.end() &&
                (!own_.objection.empty() || handle->second.size() == 0 || blocks_.contains(rank) ||
                 settle(paths_.block_of(where, handle->second, end_.member), block));
-    if (block && !(blocks_[rank] = block->storage_for(job_))) {
-      own_.objection = "another GPU has given the exchange up";
+    if (block) {
+      blocks_[rank] = block->storage_for(job_);
+      own_.objection = blocks_[rank] ? own_.objection : "another GPU has given the exchange up";
     }
   }
   return has_all;
@@ -128,6 +129,10 @@ eventually<void> direct_exchange::advance() {
   for (auto& each : pieces_) {
     take_releases(each);
   }
+  return advance_pieces();
+}
+
+eventually<void> direct_exchange::advance_pieces() {
   for (auto next = pieces_.begin(); running_ && !end_.member.failure();) {
     if (next == pieces_.end()) {
       auto plan = free_seats_.empty() ? std::nullopt : plan_.next();

@@ -62,6 +62,7 @@ private:
   /// False while it must wait. What is missing afterwards is in `own_`.
   bool prepare();
   bool meet_peers();
+  eventually<void> advance_pieces();
   /// Whether it has come. A failure becomes the objection.
   template <class T>
   bool settle(const eventually<T>& answer, T& kept);

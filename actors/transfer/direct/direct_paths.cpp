@@ -41,7 +41,7 @@ void direct_paths::wake_all() {
 }
 
 eventually<std::shared_ptr<slot_pool>> direct_paths::slots(exchange_member& asker) {
-  return obtain(slots_, asker, [this](auto done) {
+  return obtain(slots_, asker, [this](const auto& done) {
     device_.peers()->open_own(block_bytes, [done](const auto& block) {
       done(block.map([](const auto& own) { return std::make_shared<slot_pool>(own); }));
     });

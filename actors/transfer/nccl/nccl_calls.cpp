@@ -20,6 +20,10 @@ std::byte* start_of(const exchange_end& end, std::size_t range) {
   return static_cast<std::byte*>(end.memory[range]->native_pointer(end.part->ranges[range].offset));
 }
 
+verb verb_of(const messages::exchange_leg& leg) {
+  return leg.is_outgoing ? verb::send : verb::receive;
+}
+
 } // namespace
 
 std::string nccl_objection(const exchange_end& end) {
@@ -54,8 +58,8 @@ std::vector<nccl_call> nccl_calls_of(const exchange_end& end, void* source) {
     }
   };
   for (std::size_t index = 0; const auto& leg : part.legs) {
-    add(leg.is_outgoing ? verb::send : verb::receive, start_of(end, index), start_of(end, index),
-        part.ranges[index].size_bytes, leg.peer);
+    add(verb_of(leg), start_of(end, index), start_of(end, index), part.ranges[index].size_bytes,
+        leg.peer);
     ++index;
   }
   if (part.kind == exchange_kind::gather || part.kind == exchange_kind::scatter) {

@@ -96,7 +96,7 @@ private:
   bool get_scratch(std::uint64_t size_bytes) {
     if (!std::exchange(has_asked_for_scratch_, true)) {
       device_.allocate(std::max(size_bytes, pattern_bytes),
-                       [resume = end_.queue.own_resumer(), state = shared_](auto made) {
+                       [resume = end_.queue.own_resumer(), state = shared_](const auto& made) {
                          resume([state, made] { state->scratch = made; });
                        });
     }

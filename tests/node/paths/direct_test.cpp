@@ -157,6 +157,7 @@ TEST_CASE_FIXTURE(three_gpus, "a cancel or a death in the middle hangs nothing a
   const auto run_until = [&](const std::function<void(const std::vector<queue>&)>& trouble) {
     const auto queues = gpu_queues();
     std::vector<buffer<int>> data;
+    data.reserve(queues.size());
     for (const auto& each : queues) {
       data.push_back(each.allocate<int>(4 * mib));
     }

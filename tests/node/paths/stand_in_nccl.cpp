@@ -343,7 +343,7 @@ ncclResult_t ncclCommAbort(ncclComm_t own) {
   require(!own->is_aborted.exchange(true), "a communicator is aborted twice");
   for (; own->is_running; rest()) {
   }
-  std::ofstream(own->folder / fmt::format("aborted.{}", own->rank));
+  put(own->folder / fmt::format("aborted.{}", own->rank), "", nullptr, 0);
   return ncclSuccess;
 }
 
