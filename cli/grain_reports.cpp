@@ -169,18 +169,28 @@ worded_report describe_deletion(const std::string& type, const std::string& key)
   return {"deleted " + shown(type + "/" + key) + "\n", dumped(json{{"deleted", named(type, key)}})};
 }
 
+worded_report describe_move(const std::string& type, const std::string& key,
+                            const std::string& node) {
+  auto moved = named(type, key);
+  moved["node"] = node;
+  return {fmt::format("{} is on {}\n", shown(type + "/" + key), node),
+          dumped(json{{"moved", moved}})};
+}
+
 worded_report describe(const std::vector<grain_activity>& ranking) {
-  const auto line = [](std::string_view calls, std::string_view size, std::string_view node,
-                       std::string_view name) {
-    return fmt::format("{:>9}  {:>10}  {:<21}  {}\n", calls, size, node, name);
+  const auto line = [](std::string_view load, std::string_view calls, std::string_view size,
+                       std::string_view node, std::string_view name) {
+    return fmt::format("{:>6}  {:>9}  {:>10}  {:<21}  {}\n", load, calls, size, node, name);
   };
-  auto text = line("CALLS/S", "BUFFERS", "NODE", "GRAIN");
+  auto text = line("LOAD", "CALLS/S", "BUFFERS", "NODE", "GRAIN");
   auto grains = json::array();
   for (const auto& each : ranking) {
-    text += line(fmt::format("{:.1f}", each.calls_per_second), format_size(each.buffer_bytes),
-                 each.node, shown(each.type + "/" + each.key));
+    text +=
+        line(fmt::format("{:.1f}%", 100 * each.load), fmt::format("{:.1f}", each.calls_per_second),
+             format_size(each.buffer_bytes), each.node, shown(each.type + "/" + each.key));
     auto object = named(each.type, each.key);
     object["node"] = each.node;
+    object["load"] = each.load;
     object["calls_per_second"] = each.calls_per_second;
     object["buffer_bytes"] = each.buffer_bytes;
     grains.push_back(std::move(object));

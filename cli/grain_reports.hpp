@@ -19,6 +19,8 @@ std::string to_json(const grain_summary& grain);
 
 worded_report describe(const grain_details& grain);
 worded_report describe_deletion(const std::string& type, const std::string& key);
+worded_report describe_move(const std::string& type, const std::string& key,
+                            const std::string& node);
 worded_report describe(const std::vector<grain_activity>& ranking);
 worded_report describe(const backup_summary& made, const std::filesystem::path& folder);
 worded_report describe(const restore_summary& made);

@@ -36,6 +36,8 @@ gpubridge_add_library(client
     grains/locator.cpp
     grains/route.cpp
     grains/route_table.cpp
+    grains/sent_buffers.cpp
+    grains/shared_data.cpp
     grains/topic.cpp
     grains/topic_reader.cpp
     hosting/hosting.cpp
@@ -44,6 +46,7 @@ gpubridge_add_library(client
     programs/program.cpp
     programs/program_state.cpp
     programs/type_headers.cpp
+    queues/buffer_users.cpp
     queues/capture.cpp
     queues/collective.cpp
     queues/command_list.cpp

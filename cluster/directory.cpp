@@ -161,6 +161,16 @@ void directory::acquire_from(const grain_listing* gone, const std::string& name,
       });
 }
 
+void directory::take_over(const std::string& name, messages::revision epoch,
+                          messages::lease_id lease, handler done) const {
+  const auto entry = keys::directory + name;
+  run(name,
+      {{{entry, epoch}},
+       {{entry, to_stored(self_)}, {running_key_, "", lease}},
+       {entry, keys::state + name}},
+      std::move(done));
+}
+
 void directory::reacquire(const std::string& name, messages::revision epoch,
                           messages::lease_id lease, handler done) const {
   const auto entry = keys::directory + name;
@@ -169,17 +179,12 @@ void directory::reacquire(const std::string& name, messages::revision epoch,
 
 void directory::take_back(const std::string& name, messages::revision epoch,
                           messages::lease_id lease, handler done) const {
-  const auto entry = keys::directory + name;
-  run(name,
-      {{{entry, epoch}},
-       {{entry, to_stored(self_)}, {running_key_, "", lease}},
-       {entry, keys::state + name}},
-      [done = std::move(done)](result<grain_listing> acquired) {
-        if (acquired) {
-          acquired->was_interrupted = true;
-        }
-        done(std::move(acquired));
-      });
+  take_over(name, epoch, lease, [done = std::move(done)](result<grain_listing> acquired) {
+    if (acquired) {
+      acquired->was_interrupted = true;
+    }
+    done(std::move(acquired));
+  });
 }
 
 void directory::release(const std::string& name, messages::revision epoch, bool is_saved,
@@ -258,6 +263,10 @@ void directory::watch_closing(messages::revision after,
 
 void directory::read_history(store::handler<messages::store_view> done) const {
   store_.run({.reads = {keys::history}}, std::move(done));
+}
+
+void directory::read_loads(handler done) const {
+  run({}, {.prefixes = {keys::load}}, std::move(done));
 }
 
 void directory::publish_load(const node_load& load, messages::lease_id lease) const {

@@ -91,6 +91,9 @@ public:
 
   void look_up(const std::string& name, bool with_loads, handler done) const;
   void acquire(const std::string& name, messages::lease_id lease, handler done) const;
+  /// Replaces the entry with that epoch, whose activation has saved all and ended.
+  void take_over(const std::string& name, messages::revision epoch, messages::lease_id lease,
+                 handler done) const;
   /// Under a new lease: it is applied if nobody has taken the grain over.
   void reacquire(const std::string& name, messages::revision epoch, messages::lease_id lease,
                  handler done) const;
@@ -126,6 +129,7 @@ public:
   /// The view has the entry of `keys::history`.
   void read_history(store::handler<messages::store_view> done) const;
 
+  void read_loads(handler done) const;
   void publish_load(const node_load& load, messages::lease_id lease) const;
 
 private:

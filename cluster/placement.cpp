@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "cluster/peers.hpp"
+#include "messages/shared_data.hpp"
 #include "messages/topics.hpp"
 
 namespace gpubridge::net {
@@ -96,8 +97,19 @@ result<std::size_t> ask_policy(const placement_policy& policy, std::string_view 
 
 } // namespace
 
+std::uint64_t method_id(std::string_view type, std::string_view method) {
+  return affinity(method, affinity(type, 0));
+}
+
+bool meets(const device_info& device, const grain_needs& needs) {
+  return unmet_need(device, needs).empty();
+}
+
 bool has_type(const node_info& member, std::string_view type,
               const std::vector<node_info>& members) {
+  if (type == messages::shared_data::type) { // Only these nodes have a folder for large buffers.
+    return member.grain_types.size() > 1;
+  }
   if (type != messages::topic::type) {
     return std::ranges::count(member.grain_types, type) > 0;
   }
@@ -119,8 +131,8 @@ bool placer::wants_loads(std::chrono::steady_clock::time_point now) {
 
 void placer::set_loads(std::vector<node_load> published) {
   auto reckoned = std::exchange(loads_, {});
-  for (auto& [incarnation, devices] : published) {
-    loads_[incarnation] = std::move(devices);
+  for (auto& node : published) {
+    loads_[node.incarnation] = std::move(node.devices);
   }
   for (const auto incarnation : std::exchange(given_, {})) {
     for (std::uint32_t index = 0; const auto& before : reckoned[incarnation]) {

@@ -17,6 +17,9 @@ struct device_load {
   std::uint64_t waiting_calls = 0;
   std::uint64_t reserved_bytes = 0;
   std::vector<std::string> warm_types{};
+  /// The grains' load, in milliseconds a second, and their memory.
+  std::uint32_t busy_ms = 0;
+  std::uint64_t held_bytes = 0;
 
   friend bool operator==(const device_load&, const device_load&) = default;
 };
@@ -24,6 +27,8 @@ struct device_load {
 struct node_load {
   std::uint64_t incarnation = 0;
   std::vector<device_load> devices{};
+  /// The `method_id`s of its types, sorted.
+  std::vector<std::uint64_t> methods{};
 
   friend bool operator==(const node_load&, const node_load&) = default;
 };
@@ -53,6 +58,10 @@ private:
   std::set<std::uint64_t> given_;
   std::chrono::steady_clock::time_point loads_due_;
 };
+
+std::uint64_t method_id(std::string_view type, std::string_view method);
+
+bool meets(const device_info& device, const grain_needs& needs);
 
 /// Whether `member`, which is one of `members`, runs grains of that type.
 bool has_type(const node_info& member, std::string_view type,

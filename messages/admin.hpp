@@ -22,7 +22,6 @@
 namespace gpubridge::messages::admin {
 
 inline constexpr std::uint32_t max_listed = 10'000;
-inline constexpr std::chrono::minutes max_window{1};
 
 /// Answered with `page`.
 struct list {
@@ -57,8 +56,7 @@ inline bool ranks_before(grain_order order, const grain_activity& left,
                          const grain_activity& right) {
   const auto weights = [order](const grain_activity& each) {
     const auto size = static_cast<double>(each.buffer_bytes);
-    return order == grain_order::busiest ? std::pair(each.calls_per_second, size)
-                                         : std::pair(size, each.calls_per_second);
+    return order == grain_order::busiest ? std::pair(each.load, size) : std::pair(size, each.load);
   };
   return weights(left) != weights(right)
              ? weights(left) > weights(right)

@@ -55,6 +55,8 @@ struct launch_argument {
   /// What an opaque type consists of, or what a buffer of pointers leads to.
   dtype scalar = dtype::opaque;
   argument_form form = argument_form::plain;
+  /// A parameter that may write to it does not take it.
+  bool is_read_only = false;
 };
 
 /// A place among a step's values, which the node fills with the address of `target`.

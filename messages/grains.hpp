@@ -10,6 +10,9 @@
 // again in order. It never sends a call again whose connection was lost. As such a call may still
 // be under way, the caller then asks for a fence, which ends the older tickets.
 //
+// A node also bounces a call of a method that it lacks, unless it has just found that all others
+// lack it too. The caller names the method when it asks for its next ticket.
+//
 // Each answer says how far the grain's changes had come. The caller shows that mark when it next
 // asks for a ticket, and is told if the grain has gone back to before it. A grain that goes back
 // ends all its tickets.
@@ -36,6 +39,11 @@ inline std::string_view type_in(std::string_view name) {
 
 inline std::string_view key_in(std::string_view name) {
   return name.substr(name.find('/') + 1);
+}
+
+/// Whether the type is one of gpubridge's own.
+inline bool is_library_type(std::string_view type) {
+  return type.starts_with("gpubridge.");
 }
 
 result<void> check_grain_name(std::string_view type, std::string_view key);
@@ -84,6 +92,12 @@ struct locate_grain {
   store_stamp stamp{};
   /// As in `call_grain`.
   bool is_finishing = false;
+  /// Of the caller's next call. The grain goes to a node that has it, if there is one.
+  std::string method{};
+  /// The incarnation of the node that it is to move to; 0 for none.
+  std::uint64_t destination = 0;
+  /// From the node that it has left for that one: the epoch of the entry to replace.
+  std::int64_t handover = 0;
 };
 
 /// Without a ticket, the node to ask next.
@@ -113,6 +127,8 @@ struct call_grain {
   bool is_finishing = false;
   /// The same for all calls that must start in the order made.
   std::uint64_t caller = 0;
+  /// For traces.
+  std::string caller_name{};
 };
 
 struct grain_answer {

@@ -29,7 +29,46 @@ struct device_statistics {
   std::uint64_t grains = 0;
   std::uint64_t waiting_calls = 0;
   path_reports paths{};
+  /// As in `grain_usage`, of all its grains. The bytes include shared data.
+  double grain_load = 0;
+  std::uint64_t grain_bytes = 0;
 };
+
+/// The upper bounds of a histogram's buckets. One more has all that is slower.
+inline constexpr auto time_bounds = [] {
+  std::array<std::chrono::nanoseconds, 15> bounds{std::chrono::microseconds(10),
+                                                  std::chrono::microseconds(30)};
+  for (std::size_t index = 2; index < bounds.size(); ++index) {
+    bounds.at(index) = bounds.at(index - 2) * 10;
+  }
+  return bounds;
+}();
+
+struct time_counts {
+  std::array<std::uint64_t, time_bounds.size() + 1> counts{};
+  std::chrono::nanoseconds sum{};
+};
+
+/// From each call's arrival at the node.
+struct method_statistics {
+  std::string name;
+  time_counts until_start{};
+  time_counts until_answer{};
+};
+
+/// One active grain, over the last few seconds.
+struct grain_usage {
+  /// "TYPE/KEY".
+  std::string name;
+  std::uint32_t device = 0;
+  /// In seconds a second.
+  double load = 0;
+  double calls_per_second = 0;
+  std::uint64_t held_bytes = 0;
+};
+
+/// How many of its busiest grains a node names, and how many of its largest.
+inline constexpr std::size_t listed_grains = 20;
 
 struct grain_statistics {
   std::string type;
@@ -42,6 +81,10 @@ struct grain_statistics {
   /// The active grains with a change that is not saved, and the age of the oldest such change.
   std::uint64_t unsaved = 0;
   std::chrono::nanoseconds oldest_unsaved{};
+  /// To other nodes.
+  std::uint64_t moves = 0;
+  /// Those that have been called.
+  std::vector<method_statistics> methods{};
 };
 
 struct cache_statistics {
@@ -84,6 +127,8 @@ struct node_statistics {
   /// Once it has heard that the first node is stopping.
   std::optional<grain_work> finishing{};
   bulk_statistics bulk_bytes{};
+  /// Its busiest grains and its largest, each once.
+  std::vector<grain_usage> notable_grains{};
 };
 
 /// Has the node record until `finish_trace` or the end of the connection. Answered with

@@ -9,7 +9,6 @@ namespace gpubridge::node {
 namespace {
 
 using messages::node_statistics;
-using messages::trace_span;
 
 /// Runs `visit(sheet)`, which hands it to actors, and then `done(*sheet)` when the last of them has
 /// let go. It starts in an actor, as `done` must not run within the delivery of a request.
@@ -48,13 +47,6 @@ void pass_to_the_rest(const services& node, const std::shared_ptr<node_statistic
   net::start_timer({}, [sheet] {});
 }
 
-std::optional<trace_span> span_of(const messages::request_body& request) {
-  if (const auto* call = std::get_if<messages::call_grain>(&request)) {
-    return trace_span{.row = "grain calls", .name = call->method};
-  }
-  return std::nullopt;
-}
-
 } // namespace
 
 void gather_statistics(const std::shared_ptr<const services>& node, net::responder respond) {
@@ -84,27 +76,6 @@ void finish_trace(const std::shared_ptr<const services>& node, std::shared_ptr<n
         auto part = node->traces->finish(*client, id);
         respond(part ? messages::reply_body(std::move(*part)) : std::move(part.error()));
       });
-}
-
-net::responder traced(const services& node, const std::shared_ptr<net::link>& client,
-                      const messages::request_body& request, net::responder respond) {
-  auto span = node.traces->follows(client.get()) ? span_of(request) : std::nullopt;
-  if (!span) {
-    return respond;
-  }
-  span->begin = actors::trace_collector::now();
-  return [traces = node.traces, client, span = std::move(*span),
-          respond = std::move(respond)](messages::reply_body reply) {
-    auto ended = span;
-    if (const auto* failure = std::get_if<error>(&reply)) {
-      ended.detail = failure->message;
-    } else if (const auto* answer = std::get_if<messages::grain_answer>(&reply);
-               answer != nullptr && answer->failure) {
-      ended.detail = answer->failure->message;
-    }
-    traces->add(client.get(), std::move(ended));
-    respond(std::move(reply));
-  };
 }
 
 } // namespace gpubridge::node

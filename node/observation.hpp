@@ -13,8 +13,4 @@ void gather_statistics(const std::shared_ptr<const services>& node, net::respond
 void finish_trace(const std::shared_ptr<const services>& node, std::shared_ptr<net::link> client,
                   std::uint64_t id, net::responder respond);
 
-/// `respond`, which first adds a span for the request if that is of a kind that traces show.
-net::responder traced(const services& node, const std::shared_ptr<net::link>& client,
-                      const messages::request_body& request, net::responder respond);
-
 } // namespace gpubridge::node

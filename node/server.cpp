@@ -106,7 +106,8 @@ public:
               make_compilers(given.toolchain.has_value(), options.resources.compilers), *traces_),
         cache_(machine_->spawn(), *machine_, view_, pool_.ref(), given.toolchain,
                machine_->cache_folder(), options.resources.limits, *traces_),
-        grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, std::move(given.grains)),
+        grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, traces_,
+                std::move(given.grains)),
         losses_(std::move(given.devices.losses)),
         files_(machine_->spawn(), options.read_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {

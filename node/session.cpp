@@ -158,8 +158,8 @@ void session::admit(messages::request request) {
   if (std::holds_alternative<messages::finish_trace>(request.body)) {
     on_lull();
   }
-  const auto respond = traced(*node_, client_, request.body,
-                              std::bind_front(&session::answer, shared_from_this(), request.id));
+  const auto respond =
+      net::responder(std::bind_front(&session::answer, shared_from_this(), request.id));
   std::unique_lock lock(mutex_);
   if (closed_) {
     return;
@@ -315,6 +315,8 @@ void session::answer(messages::request_id id, messages::reply_body body) {
   if (awaited) {
     client_->send(messages::reply{id, std::move(body)},
                   can_gather ? net::urgency::batched : net::urgency::immediate);
+  } else if (const auto parts = from_grain != nullptr ? node_->lent.lock() : nullptr) {
+    parts->grains.discard(*from_grain);
   }
 }
 

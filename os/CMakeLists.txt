@@ -18,4 +18,5 @@ gpubridge_add_library(os
     text.cpp
     text_output.cpp
     thread.cpp
+    work_timer.cpp
   PRIVATE OpenSSL::Crypto)

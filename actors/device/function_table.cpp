@@ -124,6 +124,11 @@ result<std::shared_ptr<const bound_call>> bind_call(const native_function& funct
       values = values.subspan(size);
       continue;
     }
+    if (call.arguments[position].is_read_only && wanted.is == role::written_buffer) {
+      return fail(errc::argument_mismatch,
+                  fmt::format("argument {} of {} is shared data, which is read-only", position + 1,
+                              function.name));
+    }
     const auto* const whole = memory != nullptr ? (*memory)[buffers.size()].get() : nullptr;
     const auto begin = (whole != nullptr ? whole->address() : 0) + offset;
     if (begin % wanted.alignment != 0 || size % wanted.size_bytes != 0) {

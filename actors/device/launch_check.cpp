@@ -8,6 +8,7 @@
 
 #include "actors/device/tensor_check.hpp"
 #include "messages/argument_check.hpp"
+#include "messages/entry_lookup.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::actors {
@@ -125,6 +126,60 @@ result<void> check_tensor(const kernel_info& kernel, const messages::launch_step
 
 } // namespace
 
+/// A demangled pointer to const reads "float const*".
+std::vector<bool> read_only_parameters(const kernel_info& kernel) {
+  const std::string_view signature = kernel.signature;
+  const auto list = signature.substr(messages::without_parameters(signature).size());
+  std::vector<bool> found;
+  int depth = 0;
+  for (std::size_t at = 0; at < list.size(); ++at) {
+    if (depth == 1 && (list[at] == ',' || list[at] == ')')) {
+      found.push_back(list.substr(0, at).ends_with(" const*"));
+    }
+    depth += list[at] == '(' || list[at] == '<' ? 1 : 0;
+    depth -= list[at] == ')' || list[at] == '>' ? 1 : 0;
+  }
+  found.resize(found.size() == kernel.metadata.extended.parameters.size() ? found.size() : 0);
+  return found;
+}
+
+namespace {
+
+/// What is wrong with an argument, to follow the words that say what it must be and what it is.
+using misfit = std::optional<std::string_view>;
+
+misfit misfit_of_buffer(const kernel_info& kernel, std::size_t index,
+                        const messages::launch_argument& given, messages::linkage linkage) {
+  const auto& wanted = kernel.metadata.extended.parameters[index];
+  if (!accepts_buffer(wanted, given, linkage)) {
+    const bool mixes_floats =
+        wanted.kind == parameter_kind::pointer && messages::mixes_floats(wanted, given);
+    return mixes_floats ? "; if that is meant, say so with reinterpret() or as:TYPE:" : "";
+  }
+  if (const auto only_reads =
+          given.is_read_only ? read_only_parameters(kernel) : std::vector<bool>();
+      !only_reads.empty() && !only_reads[index]) {
+    return " of shared data, which only a pointer to const takes";
+  }
+  if (given.range.offset % size_of(given.type) != 0) {
+    return " that starts in the middle of an element";
+  }
+  return std::nullopt;
+}
+
+misfit misfit_of_value(const parameter& wanted, const messages::launch_argument& given,
+                       std::span<const std::byte> value, messages::linkage linkage) {
+  if (value.empty() || !accepts_value(wanted, given, value, linkage)) {
+    return "";
+  }
+  if (messages::changes_meaning(wanted, given.type, value)) {
+    return " with a value outside that range";
+  }
+  return std::nullopt;
+}
+
+} // namespace
+
 result<void> check_arguments(const kernel_info& kernel, const messages::launch_step& launch) {
   const auto& parameters = kernel.metadata.extended.parameters;
   if (parameters.size() != launch.arguments.size()) {
@@ -139,36 +194,21 @@ result<void> check_arguments(const kernel_info& kernel, const messages::launch_s
     const auto& wanted = parameters[index];
     const auto& given = launch.arguments[index];
     const bool is_tensor = tensor != launch.tensors.end() && tensor->argument == index;
-    const auto mismatch = [&](std::string_view detail = {}) {
+    const bool is_buffer = given.range.buffer != 0;
+    const auto value_bytes = is_buffer ? 0 : given.range.size_bytes;
+    if (value_bytes > values.size()) {
+      return fail(errc::protocol, "a launch has fewer bytes than its arguments need");
+    }
+    const auto value = values.first(value_bytes);
+    values = values.subspan(value.size());
+    if (const auto detail = is_buffer ? misfit_of_buffer(kernel, index, given, linkage)
+                                      : misfit_of_value(wanted, given, value, linkage)) {
       return fail(errc::argument_mismatch,
                   fmt::format("argument {} of {} must be {}, but is {}{}", index + 1, kernel.name,
                               describe(as_offered(wanted, given)),
-                              is_tensor ? "a tensor map" : describe(given), detail));
-    };
-    if (given.range.buffer != 0) {
-      if (!accepts_buffer(wanted, given, linkage)) {
-        const bool mixes_floats =
-            wanted.kind == parameter_kind::pointer && messages::mixes_floats(wanted, given);
-        return mismatch(mixes_floats ? "; if that is meant, say so with reinterpret() or as:TYPE:"
-                                     : "");
-      }
-      if (given.range.offset % size_of(given.type) != 0) {
-        return mismatch(" that starts in the middle of an element");
-      }
-      continue;
+                              is_tensor ? "a tensor map" : describe(given), *detail));
     }
-    if (given.range.size_bytes > values.size()) {
-      return fail(errc::protocol, "a launch has fewer bytes than its arguments need");
-    }
-    const auto value = values.first(given.range.size_bytes);
-    values = values.subspan(value.size());
-    if (value.empty() || !accepts_value(wanted, given, value, linkage)) {
-      return mismatch();
-    }
-    if (messages::changes_meaning(wanted, given.type, value)) {
-      return mismatch(" with a value outside that range");
-    }
-    if (is_tensor) {
+    if (is_tensor && !is_buffer) {
       const auto offset = launch.values.size() - values.size() - value.size();
       if (auto sound = check_tensor(kernel, launch, *tensor++, offset); !sound) {
         return sound;

@@ -29,4 +29,7 @@ struct geometry {
 result<std::optional<geometry>> plan_geometry(const kernel_info& kernel, const device_info& device,
                                               const launch_shape& shape);
 
+/// For each parameter, whether it is a pointer to const; empty where the code does not say.
+std::vector<bool> read_only_parameters(const kernel_info& kernel);
+
 } // namespace gpubridge::actors

@@ -6,7 +6,15 @@ target_sources(gpubridge_actors PRIVATE
   background_tasks.cpp
   host_holding.cpp
   live_grain_unasked.cpp
+  moving/activation_moving.cpp
+  moving/host_balancing.cpp
+  moving/host_moving.cpp
+  moving/load_meter.cpp
+  moving/rebalancer.cpp
   reminder_scanner.cpp
   saving/reminder_table.cpp
+  shared/holder_grain.cpp
+  shared/live_grain_shared.cpp
+  shared/shared_copies.cpp
   topics/message_log.cpp
   topics/topic_grain.cpp)

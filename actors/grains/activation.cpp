@@ -32,7 +32,8 @@ activation::activation(grain_services& node, placing where, std::string name,
                        std::uint64_t identity, std::shared_ptr<const net::lease_term> term,
                        net::grain_listing acquired)
     : node_(node), where_(std::move(where)),
-      strand_(std::make_shared<grain_strand>(node.threads, std::move(name), identity)),
+      strand_(std::make_shared<grain_strand>(node.threads, std::move(name), identity,
+                                             where_.home_device.time->total)),
       term_(std::move(term)), last_call_(os::now()) {
   if (term_) {
     saver_.emplace(grain_saver::setting{*this, *strand_, *node.checkpoints, where_.tally,
@@ -97,6 +98,10 @@ void activation::evict(std::function<void()> done) {
       on_evicted_ = done;
     }
   });
+}
+
+void activation::start_unasked() {
+  tell([this] { starts_unasked_ = !grain_; });
 }
 
 void activation::stop(bool saves) {
@@ -174,6 +179,8 @@ detail::detached activation::work(std::shared_ptr<activation> self) {
     self->needs_accounting_ |= self->strand_->has_others();
     co_await self->strand_->others();
     self->is_amid_change_ &= self->needs_accounting_;
+    self->strand_->end_turn();
+    self->publish_state();
     if (os::now() >= slice_end) {
       co_await self->strand_->yield();
       slice_end = os::now() + time_slice;
@@ -200,8 +207,9 @@ std::optional<task<void>> activation::next_turn() {
     return go_back_if_fails(grain_->commands().tend());
   }
   const auto now = os::now();
-  if (!grain_ && !where_.inbox->poll(shared_from_this()) && next_reminder() > now) {
-    if (is_stopping_ || (saver_ && (on_evicted_ || now >= idle_deadline()))) {
+  if (!grain_ && !where_.inbox->poll(shared_from_this()) && next_reminder() > now &&
+      (!starts_unasked_ || is_stopping_)) {
+    if (is_stopping_ || (saver_ && (on_evicted_ || move_ || now >= idle_deadline()))) {
       end(failure_if(setback_ != nullptr, setback_.get()));
     }
     return std::nullopt;
@@ -248,6 +256,9 @@ std::optional<task<void>> activation::next_turn_of_grain(time_point now) {
   }
   if (grain_->wants_to_leave()) {
     return depart();
+  }
+  if (move_ && !is_stopping_) {
+    return depart_to_move();
   }
   if (grain_->is_exposed() && now >= poll_at_) {
     poll_at_ = now + poll_interval;
@@ -332,6 +343,16 @@ activation::time_point activation::idle_deadline() const {
   return is_needed_soon || has_work_aside() ? time_point::max() : deadline;
 }
 
+void activation::publish_state() {
+  const auto size_bytes =
+      grain_ && grain_->has_used_device() ? std::max<std::uint64_t>(grain_->named_bytes(), 1) : 0;
+  if (size_bytes != held_bytes_) {
+    where_.home_device.held_bytes += size_bytes - held_bytes_.exchange(size_bytes);
+  }
+  is_movable_.store(is_active_ && !last_save_failed_ && !would_lose_work(),
+                    std::memory_order_relaxed);
+}
+
 void activation::rest() {
   is_working_ = false;
   end_eviction();
@@ -340,8 +361,7 @@ void activation::rest() {
   }
   const auto now = os::now();
   const auto evictable_from = last_save_failed_ ? last_call_ + pause_after_failed_save : now;
-  held_bytes_ =
-      grain_ && grain_->has_used_device() ? std::max<std::uint64_t>(grain_->named_bytes(), 1) : 0;
+  publish_state();
   idle_since_ = evictable_from <= now && !has_work_aside() ? last_call_ : time_point::max();
 
   auto due = next_duty(now);
@@ -367,7 +387,7 @@ activation::time_point activation::next_duty(time_point now) const {
   if (!grain_) {
     return saver_ ? std::min(idle_deadline(), next_reminder()) : time_point::max();
   }
-  if (is_stopping_ || !is_active_ || needs_reacquire_ || grain_->wants_to_leave() ||
+  if (is_stopping_ || !is_active_ || needs_reacquire_ || grain_->wants_to_leave() || move_ ||
       (is_checkpoint_due_ && !saver_->is_busy())) {
     return now;
   }
@@ -386,13 +406,18 @@ void activation::end(result<void> outcome) {
   where_.inbox->seal();
   where_.inbox->bounce_waiting(
       from_here(outcome ? error{errc::unavailable, "it is moving", {}} : outcome.error()));
+  // One that leaves for a reason of its own may have erased itself, and must not come back.
+  const auto order = std::exchange(move_, nullptr);
+  const bool is_moving = order && outcome && (order->has_begun || !grain_);
   drop_grain();
+  publish_state();
   auto entry = entry_fate::gone;
   if (saver_ && !saver_->state().is_released()) {
     // A call or a hook that was cut off may have changed what no mark shows.
     const bool is_complete =
         saver_->policy() == saving::never || (outcome && saver_->history().is_complete());
     entry = is_complete ? entry_fate::to_remove : entry_fate::to_give_up;
+    entry = is_complete && is_moving ? entry_fate::to_hand_over : entry;
   }
   node_.on_ended(name(), std::move(outcome), entry);
 }

@@ -23,6 +23,7 @@
 #include "actors/grains/grain_strand.hpp"
 #include "actors/grains/inbox.hpp"
 #include "actors/grains/live_grain.hpp"
+#include "actors/tracing/trace_collector.hpp"
 #include "cluster/runtime/actor_pool.hpp"
 #include "cluster/store/lease_keeper.hpp"
 
@@ -35,6 +36,8 @@ inline constexpr std::chrono::seconds reminder_lead{5};
 enum class entry_fate : std::uint8_t {
   gone,
   to_remove,
+  /// As that, unless the node to which the grain is moving replaces it.
+  to_hand_over,
   /// The grain's record lacks something that its callers may have seen.
   to_give_up,
 };
@@ -56,6 +59,7 @@ struct grain_services {
   state_files files;
   std::shared_ptr<net::growing_pool> threads;
   std::shared_ptr<checkpoint_scheduler> checkpoints;
+  std::shared_ptr<trace_collector> traces;
   /// Hears, on its strand, of each activation that has ended, and whether all is saved.
   std::function<void(std::string name, result<void>, entry_fate)> on_ended{};
   std::atomic<store_phase> store = store_phase::open;
@@ -98,6 +102,11 @@ public:
 
   /// Leaves unless it is busy or cannot save, and then calls `done`.
   void evict(std::function<void()> done);
+  /// Ends after the present turn, with all saved, or else calls `on_stay` on its strand. It stays
+  /// if that turn outlasts `patience`, and unless `is_forced` if it would lose work.
+  void move(bool is_forced, std::chrono::milliseconds patience, std::function<void(error)> on_stay);
+  /// Restores and activates the grain with no call waiting.
+  void start_unasked();
   /// Ends once its sealed inbox is empty, even if it cannot save.
   void stop(bool saves);
   /// Its code waits for other grains no more.
@@ -117,6 +126,9 @@ public:
   time_point idle_since() const { return idle_since_; }
   /// Of its named buffers. At least 1 if it has used its device, since it may hold others.
   std::uint64_t held_bytes() const { return held_bytes_; }
+  const load_meter& meter() const { return *strand_->meter(); }
+  /// Whether a move that is not forced would have gone ahead after its last turn.
+  bool is_movable() const { return is_movable_; }
   bool is_working() const { return is_working_; }
   /// `time_point::max()` while all is saved.
   time_point unsaved_since() const { return saver_ ? saver_->unsaved_since() : time_point::max(); }
@@ -129,6 +141,12 @@ private:
   struct interleaved_call {
     std::shared_ptr<grain_strand> home;
     std::list<waiting_call> calls;
+  };
+
+  struct move_request {
+    bool is_forced = false;
+    std::function<void(error)> on_stay;
+    bool has_begun = false;
   };
 
   template <class Change>
@@ -154,6 +172,8 @@ private:
   task<void> activate();
   task<void> serve(std::list<waiting_call> calls);
   std::vector<detail::invocation> invocations_of(std::list<waiting_call>& calls) const;
+  /// What answers `call`, and measures and traces it then.
+  net::channel::reply_handler measured(waiting_call& call, call_times& times) const;
   /// Logs the failure of a one-way call.
   void answer(std::list<waiting_call>& calls, std::span<detail::invocation> invocations,
               const result<void>& whole);
@@ -163,6 +183,12 @@ private:
   task<void> checkpoint();
   task<void> go_back_if_fails(task<void> step);
   task<void> depart();
+  task<void> depart_to_move();
+  bool would_lose_work() const;
+  /// Calls the move off, if there is one.
+  void stay(error cause);
+  /// For the evictor and the rebalancer.
+  void publish_state();
 
   void start_interleaved_calls();
   void start_interleaved(std::list<waiting_call> calls);
@@ -199,6 +225,7 @@ private:
   std::unique_ptr<error> setback_;
   std::unique_ptr<error> aborted_by_;
   std::function<void()> on_evicted_;
+  std::shared_ptr<move_request> move_;
   time_point last_call_;
   time_point queue_kept_until_;
   time_point reacquire_from_;
@@ -208,6 +235,7 @@ private:
   time_point alarm_at_ = time_point::max();
   net::timer_id alarm_ = 0;
   bool is_active_ = false;
+  bool starts_unasked_ = false;
   bool needs_reacquire_ = false;
   bool is_checkpoint_due_ = false;
   /// Tasks that a turn started have run on after it.
@@ -223,6 +251,7 @@ private:
   bool has_ended_ = false;
 
   std::atomic<bool> is_working_ = false;
+  std::atomic<bool> is_movable_ = false;
   std::atomic<bool> is_about_to_interleave_ = false;
   std::atomic<time_point> idle_since_ = time_point::max();
   std::atomic<std::uint64_t> held_bytes_ = 0;

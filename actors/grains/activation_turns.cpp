@@ -4,6 +4,7 @@
 
 #include "actors/grains/activation.hpp"
 #include "actors/grains/call_answer.hpp"
+#include "client/hosting/unwanted_answers.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 
@@ -32,6 +33,7 @@ task<void> activation::reacquire() {
 task<void> activation::restore() {
   grain_ = std::make_unique<live_grain>(where_.type, where_.tally, where_.home_device,
                                         saver_ ? &*saver_ : nullptr, *strand_, *this, term_);
+  starts_unasked_ = false;
   is_restored_unasked_ = where_.inbox->is_empty();
   const auto outcome = co_await grain_->restore();
   co_await strand_->others();
@@ -115,7 +117,9 @@ task<void> activation::serve(std::list<waiting_call> calls) {
 std::vector<detail::invocation> activation::invocations_of(std::list<waiting_call>& calls) const {
   std::vector<detail::invocation> invocations;
   invocations.reserve(calls.size());
+  const auto now = os::now();
   for (auto& call : calls) {
+    call.started_at = now;
     invocations.push_back({std::move(call.message.arguments), node_.limits.json_depth});
   }
   return invocations;
@@ -126,6 +130,12 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
   note_progress();
   const auto& method = *calls.front().method;
   where_.tally.calls += calls.size();
+  const auto now = os::now();
+  strand_->meter()->add(now, {}, static_cast<std::uint32_t>(calls.size()));
+  auto& times = where_.tally.times[&method - where_.type.behaviour.methods.data()];
+  // The answer may wait for a save.
+  const bool is_timed_later =
+      (saver_ && saver_->policy() == saving::every_call) || node_.traces->follows(nullptr);
   const auto heard_of = grain_->revision_heard_of();
   std::optional<error> unheard;
   for (auto next = invocations.begin(); auto& call : calls) {
@@ -140,9 +150,15 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
             fmt::format("a call to {} failed: {}", name(), to_string(*reply.failure)));
       }
     } else if (call.message.is_one_way) {
-      reply.value = {};
+      client::hosting::free_buffer_in(where_.home_device.client, std::exchange(reply.value, {}));
     }
     reply.saved_at = heard_of;
+    times.until_start.add(call.started_at - call.arrived_at);
+    if (is_timed_later) {
+      call.respond = measured(call, times);
+    } else {
+      times.until_answer.add(now - call.arrived_at);
+    }
     if (saver_) {
       saver_->answer(std::move(call.respond), std::move(reply));
     } else {
@@ -152,6 +168,26 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
   if (unheard) {
     os::log_warning(to_string(*unheard));
   }
+}
+
+net::channel::reply_handler activation::measured(waiting_call& call, call_times& times) const {
+  std::optional<messages::trace_span> span;
+  if (node_.traces->follows(nullptr)) {
+    const std::chrono::duration<double, std::milli> waited = call.started_at - call.arrived_at;
+    span = {"grain calls", call.method->name, call.arrived_at.time_since_epoch()};
+    span->detail = fmt::format("{}, called by {}, waited {:.3f} ms", name(),
+                               call.message.caller_name, waited.count());
+  }
+  return [&times, traces = node_.traces, arrived_at = call.arrived_at, span = std::move(span),
+          respond = std::move(call.respond)](messages::reply_body reply) mutable {
+    times.until_answer.add(os::now() - arrived_at);
+    if (span) {
+      const auto* const given = std::get_if<messages::grain_answer>(&reply);
+      span->detail += given != nullptr && given->failure ? ": " + given->failure->message : "";
+      traces->add(nullptr, std::move(*span));
+    }
+    respond(std::move(reply));
+  };
 }
 
 task<void> activation::run_chore() {
@@ -284,6 +320,7 @@ task<void> activation::depart() {
   } else if (!reason_to_end()) {
     os::log_error(fmt::format("{} stays active: {}", name(), saved.error().message));
     grain_->stay();
+    stay(saved.error());
     last_save_failed_ = true;
     last_call_ = os::now();
     end_eviction();

@@ -10,6 +10,9 @@ namespace gpubridge::actors {
 namespace {
 
 constexpr std::size_t max_quoted_bytes = 128;
+/// A node that has the method may join at any time.
+constexpr std::chrono::seconds missing_time{2};
+constexpr std::size_t max_missing = 4096;
 
 error no_such_method(const grain_type& type, std::string_view method) {
   std::string known;
@@ -64,7 +67,16 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
   const auto& methods = grain->type.behaviour.methods;
   const auto method = std::ranges::find(methods, call.method, &detail::grain_method::name);
   if (method == methods.end()) {
-    return tl::unexpected(messages::grain_answer{{}, no_such_method(grain->type, call.method)});
+    auto refusal = no_such_method(grain->type, call.method);
+    if (call.method.empty() || messages::is_library_type(grain->type.name) ||
+        is_missing_everywhere(net::method_id(grain->type.name, call.method))) {
+      return tl::unexpected(messages::grain_answer{{}, std::move(refusal)});
+    }
+    if (!grain->inbox->end_round(call.ticket.round)) { // So that no later call passes it.
+      return tl::unexpected(bounce(std::move(refusal)));
+    }
+    on_unknown_method(&grain->type, std::move(call.method), std::move(refusal), std::move(respond));
+    return canceller();
   }
   const auto number = call.number;
   if (auto refusal =
@@ -76,6 +88,20 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
       alive->withdraw(number);
     }
   };
+}
+
+void call_router::note_missing_everywhere(std::uint64_t method) {
+  const std::scoped_lock lock(mutex_);
+  if (missing_.size() >= max_missing) {
+    missing_.clear();
+  }
+  missing_[method] = os::now() + missing_time;
+}
+
+bool call_router::is_missing_everywhere(std::uint64_t method) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = missing_.find(method);
+  return found != missing_.end() && os::now() < found->second;
 }
 
 void call_router::probe(const messages::probe_grain& search,

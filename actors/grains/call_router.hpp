@@ -26,6 +26,12 @@ struct residence {
 /// use from any thread.
 class call_router {
 public:
+  /// Answers a call of a method that this node lacks: with `refusal`, or by bouncing it. Set before
+  /// the first call.
+  std::function<void(const grain_type*, std::string method, error refusal,
+                     net::channel::reply_handler)>
+      on_unknown_method;
+
   void open(std::shared_ptr<const residence> grain);
   void close(std::uint64_t entry);
   std::vector<std::shared_ptr<const residence>> all() const;
@@ -36,14 +42,20 @@ public:
                                                          net::link& caller, call_source from,
                                                          net::channel::reply_handler respond) const;
 
+  /// For a while, calls of the method with that `method_id` fail here, and are not bounced.
+  void note_missing_everywhere(std::uint64_t method);
+
   /// `respond` may be called before this returns.
   void probe(const messages::probe_grain& search, const net::channel::reply_handler& respond) const;
 
 private:
   std::shared_ptr<const residence> find(std::uint64_t entry) const;
+  bool is_missing_everywhere(std::uint64_t method) const;
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, std::shared_ptr<const residence>> by_entry_;
+  /// Until when.
+  std::unordered_map<std::uint64_t, std::chrono::steady_clock::time_point> missing_;
 };
 
 } // namespace gpubridge::actors

@@ -44,6 +44,11 @@ private:
                                  std::size_t /*count*/) const override {
     refuse();
   }
+  future<versioned<any_buffer>> shared_copy(const std::string& /*name*/, std::uint64_t /*at_least*/,
+                                            dtype /*type*/,
+                                            std::size_t /*element_bytes*/) override {
+    refuse();
+  }
   void note_missing(const std::string& /*name*/, const any_buffer& /*empty*/) const override {}
   void set_timer(const std::string& /*timer*/, std::chrono::milliseconds /*delay*/,
                  bool /*repeats*/, step /*action*/) override {}

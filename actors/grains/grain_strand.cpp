@@ -21,11 +21,13 @@ constexpr std::size_t max_cycle_length = 1024;
 } // namespace
 
 grain_strand::grain_strand(std::shared_ptr<net::mailbox> threads, std::string name,
-                           std::uint64_t identity)
-    : mailbox_(net::make_strand(std::move(threads))), name_(std::move(name)), stamp_{0, identity} {}
+                           std::uint64_t identity, load_meter& device)
+    : mailbox_(net::make_strand(std::move(threads))), name_(std::move(name)),
+      meter_(std::make_shared<load_meter>(&device)), stamp_{0, identity} {}
 
 grain_strand::grain_strand(const grain_strand& trunk, std::uint64_t identity)
-    : mailbox_(trunk.mailbox_), name_(trunk.name_), stamp_{0, identity}, is_branch_(true) {}
+    : mailbox_(trunk.mailbox_), name_(trunk.name_), meter_(trunk.meter_), stamp_{0, identity},
+      is_branch_(true) {}
 
 std::shared_ptr<grain_strand> grain_strand::branch() {
   // A node's activations count up from a random number, and so differ in their low bits.
@@ -78,6 +80,11 @@ void grain_strand::begin_turn() {
     abandoned_by_.reset();
   }
   stamp_.since_ns = std::chrono::nanoseconds(os::wall_time().time_since_epoch()).count();
+}
+
+const std::shared_ptr<seen_versions>& grain_strand::seen() {
+  seen_ = seen_ ? seen_ : std::make_shared<seen_versions>();
+  return seen_;
 }
 
 void grain_strand::abandon_grain_waits(const error& cause) {

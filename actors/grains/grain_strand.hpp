@@ -12,9 +12,13 @@
 #include <vector>
 
 #include "actors/grains/cycle_search.hpp"
+#include "actors/grains/moving/load_meter.hpp"
+#include "actors/grains/shared/seen_versions.hpp"
 #include "client/async/task_home.hpp"
 #include "cluster/runtime/actor.hpp"
 #include "cluster/runtime/actor_pool.hpp"
+#include "os/clock.hpp"
+#include "os/work_timer.hpp"
 
 namespace gpubridge::actors {
 
@@ -22,12 +26,15 @@ namespace gpubridge::actors {
 class grain_strand final : public client::task_home,
                            public std::enable_shared_from_this<grain_strand> {
 public:
-  grain_strand(std::shared_ptr<net::mailbox> threads, std::string name, std::uint64_t identity);
+  grain_strand(std::shared_ptr<net::mailbox> threads, std::string name, std::uint64_t identity,
+               load_meter& device);
 
   /// Of `branch`.
   grain_strand(const grain_strand& trunk, std::uint64_t identity);
 
   const std::string& name() const { return name_; }
+  /// It has the time that its tasks take.
+  const std::shared_ptr<load_meter>& meter() const { return meter_; }
 
   /// For an interleaved call: it takes turns with this one, but has waits of its own.
   std::shared_ptr<grain_strand> branch();
@@ -38,7 +45,10 @@ public:
     mailbox_->post([self = shared_from_this(), task = std::move(task)]() mutable {
       const scope here(self.get());
       const net::task_label label(self->name_);
+      const os::work_timer timer(os::now());
       task();
+      const auto ended = os::now();
+      self->meter_->add(ended, timer.elapsed(ended));
     });
   }
 
@@ -57,6 +67,9 @@ public:
   }
 
   void begin_turn();
+  /// By the present turn.
+  const std::shared_ptr<seen_versions>& seen();
+  void end_turn() { seen_.reset(); }
 
   /// For one task at a time that runs beside the turns, and that `others` does not wait for.
   client::task_home& background() { return background_; }
@@ -101,6 +114,8 @@ private:
 
   const std::shared_ptr<net::mailbox> mailbox_;
   const std::string name_;
+  const std::shared_ptr<load_meter> meter_;
+  std::shared_ptr<seen_versions> seen_;
   std::list<std::shared_ptr<detail::future_core>> awaited_;
   std::coroutine_handle<> joiner_;
   background_home background_{*this};

@@ -30,11 +30,27 @@ bool grain_host::record::is_wanted(call_source from) const {
   return std::ranges::find(waiting, from, &request::from) != waiting.end();
 }
 
+const grain_host::request& grain_host::record::leading_request() const {
+  return *std::ranges::max_element(waiting, {}, [](const request& asked) {
+    return std::pair(asked.wanted.handover, asked.wanted.destination != 0);
+  });
+}
+
 grain_host::grain_host(net::actor_ref<grain_host> self, net::peers& view,
                        const std::vector<grain_type>& types, grain_services& node,
                        call_router& tickets, bool is_store_in_memory)
-    : self_(std::move(self)), view_(view), types_(types), node_(node),
-      residents_(node, tickets, view.self().incarnation), store_(is_store_in_memory) {}
+    : self_(std::move(self)), view_(view), types_(types), node_(node), tickets_(tickets),
+      residents_(node, tickets, view.self().incarnation), store_(is_store_in_memory),
+      rebalancers_(view.self().devices.size()) {
+  for (const auto& type : types) {
+    for (const auto& method : type.behaviour.methods) {
+      if (!messages::is_library_type(type.name)) {
+        own_methods_.push_back(net::method_id(type.name, method.name));
+      }
+    }
+  }
+  std::ranges::sort(own_methods_);
+}
 
 void grain_host::start(const cluster* own, const std::vector<grain_device*>& grain_devices) {
   own_client_ = own;
@@ -48,6 +64,9 @@ void grain_host::start(const cluster* own, const std::vector<grain_device*>& gra
 void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   term_ = std::move(term);
   published_ = {};
+  if (!own_methods_.empty()) {
+    publish_changed_load();
+  }
   if (!std::exchange(is_checking_, true)) { // Workers' tickets name the store even in an outage.
     node_.directory.read_history(
         self_.callback(&grain_host::on_history_read, std::vector<request>()));
@@ -72,30 +91,41 @@ void grain_host::count(const std::shared_ptr<messages::node_statistics>& sheet) 
 }
 
 void grain_host::locate(messages::locate_grain wanted, call_source from, responder respond) {
-  auto name = wanted.name;
+  serve({std::move(wanted), from, std::move(respond)});
+}
+
+void grain_host::serve(request asked) {
+  auto name = asked.wanted.name;
   const auto* const type = type_of(name);
   if (const auto sound =
           messages::check_grain_name(messages::type_in(name), messages::key_in(name));
       !sound) {
-    respond(sound.error());
+    asked.respond(sound.error());
     return;
   }
-  const auto device = type != nullptr ? wanted.device : std::nullopt;
-  request asked{std::move(wanted), from, std::move(respond)};
+  const auto device = type != nullptr ? asked.wanted.device : std::nullopt;
   if (!is_built_in(type) && !store_.passes(asked.wanted.stamp)) {
     unchecked_.push_back(std::move(asked));
     check_stamps();
+    return;
+  }
+  if (type != nullptr && lacks_method(*type, asked)) {
+    find_method(*type, asked.wanted, std::bind_front(&grain_host::follow_method, this, asked));
     return;
   }
   if (type != nullptr && type->options.workers != 0) {
     locate_worker(*type, std::move(asked));
     return;
   }
-  if (from == call_source::outside && node_.store != store_phase::open) {
+  if (asked.from == call_source::outside && node_.store != store_phase::open) {
     asked.respond(without_store().value());
     return;
   }
   const auto [known, is_new] = records_.try_emplace(name);
+  if (must_move(known->second, asked)) {
+    move_on_request(name, std::move(asked));
+    return;
+  }
   if (try_admit(known->second, asked)) {
     return;
   }
@@ -129,7 +159,7 @@ void grain_host::on_history_read(std::vector<request> waiting,
     if (!learnt) {
       answer_unchecked(std::move(asked), learnt.error());
     } else if (store_.passes(asked.wanted.stamp)) {
-      locate(std::move(asked.wanted), asked.from, std::move(asked.respond));
+      serve(std::move(asked));
     } else {
       refuse_stamp(asked);
     }
@@ -190,6 +220,11 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
 
 /// Workers are in no directory, so they need neither the store nor the lease.
 void grain_host::locate_worker(const grain_type& type, request asked) {
+  if (asked.wanted.destination != 0) {
+    asked.respond(
+        error{errc::invalid_argument, type.name + " is a stateless worker, and has no place", {}});
+    return;
+  }
   if (!asked.wanted.device) {
     auto placed = place(type, asked.from == call_source::own_grain, asked.wanted);
     if (!placed || placed->incarnation != view_.self().incarnation) {
@@ -217,14 +252,14 @@ void grain_host::on_looked_up(const std::string& name, result<net::grain_listing
   if (!found->loads.empty()) {
     placer_.set_loads(std::move(found->loads));
   }
-  if (found->owner) {
+  const auto& known = records_.at(name);
+  if (found->owner && found->epoch != known.leading_request().wanted.handover) {
     follow_owner(name, *found);
     return;
   }
   const auto* const type = type_of(name);
-  const auto& known = records_.at(name);
   auto placed = type != nullptr ? place(*type, known.is_wanted(call_source::own_grain),
-                                        known.waiting.front().wanted)
+                                        known.leading_request().wanted)
                                 : net::find_type(name, view_.members(), found->type_is_known);
   if (placed && placed->incarnation == view_.self().incarnation) {
     acquire(name, *placed->device, 0);
@@ -244,6 +279,17 @@ void grain_host::follow_owner(const std::string& name, const net::grain_listing&
 result<messages::grain_location> grain_host::place(const grain_type& type, bool is_for_own_grain,
                                                    const messages::locate_grain& wanted) {
   auto members = view_.members();
+  if (wanted.destination != 0) {
+    const auto chosen = std::ranges::find(members, wanted.destination, &node_info::incarnation);
+    if (chosen == members.end()) {
+      return fail(errc::unavailable, "the node that it is to move to is no member");
+    }
+    if (!net::has_type(*chosen, type.name, members)) {
+      return fail(errc::unknown_type, fmt::format("the node {} does not have the grain type '{}'",
+                                                  chosen->address, type.name));
+    }
+    members = {*chosen};
+  }
   const auto choose = [&] {
     return placer_.place(wanted, type.options.needs, type.options.placement, members,
                          residents_.load());
@@ -282,6 +328,9 @@ void grain_host::acquire(const std::string& name, std::uint32_t device, unsigned
                          self_.callback(&grain_host::on_room_made, name, device, attempt));
   } else if (is_worker) {
     on_acquired(name, device, nullptr, net::grain_listing{.applied = true});
+  } else if (const auto epoch = records_.at(name).leading_request().wanted.handover; epoch != 0) {
+    node_.directory.take_over(name, epoch, term_->id(),
+                              self_.callback(&grain_host::on_acquired, name, device, term_));
   } else {
     node_.directory.acquire(name, term_->id(),
                             self_.callback(&grain_host::on_acquired, name, device, term_));
@@ -329,9 +378,14 @@ void grain_host::on_acquired(const std::string& name, std::uint32_t device,
   } else if (departure_ || (type.options.workers == 0 && node_.store != store_phase::open)) {
     known.grain->inbox->set_closed_to_outside(true);
   }
-  if (!std::exchange(is_publishing_, true)) {
-    net::start_timer(net::placer::load_interval / 4, self_.callback(&grain_host::publish_load));
+  const auto& reason = known.leading_request();
+  known.is_pinned =
+      reason.wanted.near || (reason.wanted.destination != 0 && reason.wanted.handover == 0);
+  if (reason.wanted.destination != 0) {
+    known.settled_at = os::now();
+    known.grain->members.front()->start_unasked();
   }
+  start_publishing();
   if (known.holder) {
     end_for_holder(known);
   }
@@ -369,6 +423,8 @@ void grain_host::on_ended(const std::string& name, const result<void>& outcome, 
   residents_.move_out(*std::exchange(known.grain, nullptr));
   if (known.holder && entry != entry_fate::gone) {
     take_back(name, known.epoch);
+  } else if (known.move && entry == entry_fate::to_hand_over) {
+    hand_over(name);
   } else {
     release(name, known.epoch, entry);
   }
@@ -377,7 +433,7 @@ void grain_host::on_ended(const std::string& name, const result<void>& outcome, 
 void grain_host::release(const std::string& name, messages::revision epoch, entry_fate entry) {
   ++releasing_;
   if (entry != entry_fate::gone) {
-    node_.directory.release(name, epoch, entry == entry_fate::to_remove,
+    node_.directory.release(name, epoch, entry != entry_fate::to_give_up,
                             self_.callback(&grain_host::on_released, name));
   } else {
     on_released(name, {});
@@ -411,19 +467,7 @@ void grain_host::conclude(const std::string& name, result<messages::grain_locati
 
 void grain_host::ask_again(std::vector<request> waiting) {
   for (auto& asked : waiting) {
-    locate(std::move(asked.wanted), asked.from, std::move(asked.respond));
-  }
-}
-
-void grain_host::publish_load() {
-  auto load = residents_.load();
-  is_publishing_ = !records_.empty();
-  if (load != published_ && term_) {
-    node_.directory.publish_load(load, term_->id());
-    published_ = std::move(load);
-  }
-  if (is_publishing_) {
-    net::start_timer(net::placer::load_interval, self_.callback(&grain_host::publish_load));
+    serve(std::move(asked));
   }
 }
 

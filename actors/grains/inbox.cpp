@@ -22,6 +22,13 @@ std::optional<std::uint64_t> grain_inbox::admit(bool fence, call_source from) {
   return refuses(from) ? std::nullopt : std::optional(round_);
 }
 
+bool grain_inbox::end_round(std::uint64_t round) {
+  const std::scoped_lock lock(mutex_);
+  const bool is_present = round == round_;
+  round_ += is_present ? 1 : 0;
+  return is_present;
+}
+
 std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call_source from) {
   std::unique_lock lock(mutex_);
   if (refuses(from) || call.message.ticket.round != round_) {

@@ -10,6 +10,7 @@
 #include <gpubridge/grain_type.hpp>
 
 #include "cluster/transport/channel.hpp"
+#include "os/clock.hpp"
 
 namespace gpubridge::actors {
 
@@ -26,6 +27,8 @@ struct waiting_call {
   net::channel::reply_handler respond;
   /// Where the answer goes; `respond` keeps it alive.
   net::link* caller = nullptr;
+  std::chrono::steady_clock::time_point arrived_at = os::now();
+  std::chrono::steady_clock::time_point started_at{};
 };
 
 /// The calls that wait for a grain, or for any of a pool of stateless workers, and the round that
@@ -48,6 +51,9 @@ public:
 
   /// Nothing if it takes no calls from there. A `fence` ends the tickets that were given before.
   std::optional<std::uint64_t> admit(bool fence, call_source from);
+
+  /// For a call that may be bounced without being offered. False if that round had ended already.
+  bool end_round(std::uint64_t round);
 
   /// The answer, if it does not take the call.
   std::optional<messages::grain_answer> offer(waiting_call call, call_source from);

@@ -29,7 +29,7 @@ live_grain::live_grain(const grain_type& type, type_tally& tally, grain_device& 
                        const std::shared_ptr<const net::lease_term>& term)
     : type_(type), tally_(tally), home_device_(home_device), saver_(saver), strand_(strand),
       owner_(owner), term_(term), key_(saver != nullptr ? messages::key_in(strand.name()) : ""),
-      queue_(home_device), fields_(type.behaviour) {}
+      queue_(home_device, strand.meter()), fields_(type.behaviour) {}
 
 live_grain::~live_grain() {
   cancel_tasks(); // Their variables may refer to the object.
@@ -353,9 +353,14 @@ const cluster& live_grain::cluster() const {
     // By its name, so that its next activation here hears what became of this one's calls.
     const auto caller = saver_ != nullptr ? std::hash<std::string>{}(type_.name + "/" + key_)
                                           : std::hash<const void*>{}(this);
-    client_ = std::make_unique<gpubridge::cluster>(hosting::as_caller(home_device_.client, caller));
+    client_ = std::make_unique<gpubridge::cluster>(
+        hosting::as_grain(home_device_.client, caller, strand_.name(), home_device_.handle));
   }
   return *client_;
+}
+
+bool live_grain::has_open_calls() const {
+  return client_ && hosting::open_calls_of(*client_) != 0;
 }
 
 messages::revision live_grain::revision_heard_of() const {

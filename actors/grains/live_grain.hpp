@@ -53,6 +53,11 @@ public:
   /// It checks the commands too, and then moves the reminder on.
   task<void> run_next_reminder();
 
+  /// Whether it has a timer that `on_activate` has not set, and so would not set again.
+  bool has_timers_of_calls() const;
+  /// To other grains.
+  bool has_open_calls() const;
+
   bool has_tasks() const { return tasks_ && !tasks_->is_empty(); }
   /// Since when a task in the background has been able to go on; `time_point::max()` for none.
   time_point next_slice() const { return tasks_ ? tasks_->ready_since() : time_point::max(); }
@@ -93,6 +98,7 @@ public:
   messages::revision revision_heard_of() const;
   /// At the start of a turn: a lease under which the grain is this node's.
   const std::shared_ptr<const net::lease_term>& term() const { return term_; }
+  any_buffer named(const std::string& name) const { return buffers_.all().at(name).memory; }
   grain_queue& commands() { return queue_; }
 
   const std::string& key() const override { return key_; }
@@ -124,11 +130,14 @@ private:
     time_point due;
     std::optional<std::chrono::milliseconds> pause;
     std::shared_ptr<step> action;
+    bool is_from_activation = false;
   };
 
   any_kernel shared_kernel(const source& code, const std::string& entry) override;
   std::optional<any_buffer> kept(const std::string& name, dtype type, std::size_t element_bytes,
                                  std::size_t count) const override;
+  future<versioned<any_buffer>> shared_copy(const std::string& name, std::uint64_t at_least,
+                                            dtype type, std::size_t element_bytes) override;
   void note_missing(const std::string& name, const any_buffer& empty) const override;
   void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                  step action) override;

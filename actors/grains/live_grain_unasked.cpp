@@ -56,7 +56,11 @@ void live_grain::set_timer(const std::string& timer, std::chrono::milliseconds d
                            step action) {
   cancel_timer(timer);
   timers_.push_back({timer, from_now(delay), repeats ? std::optional(delay) : std::nullopt,
-                     std::make_shared<step>(std::move(action))});
+                     std::make_shared<step>(std::move(action)), is_activating_});
+}
+
+bool live_grain::has_timers_of_calls() const {
+  return !std::ranges::all_of(timers_, &running_timer::is_from_activation);
 }
 
 void live_grain::cancel_timer(const std::string& timer) {

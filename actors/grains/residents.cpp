@@ -6,6 +6,49 @@
 
 namespace gpubridge::actors {
 
+namespace {
+
+std::vector<messages::method_statistics> times_of(const grain_type& type, const type_tally& tally) {
+  std::vector<messages::method_statistics> found;
+  const call_times none;
+  for (const auto& method : type.behaviour.methods) {
+    const auto& times = tally.times.empty() ? none : tally.times[found.size()];
+    found.push_back({method.name, times.until_start.read(), times.until_answer.read()});
+  }
+  return found;
+}
+
+std::vector<messages::grain_usage> most_notable(const evictor::residences& grains) {
+  using usage = std::pair<messages::grain_usage, const residence*>;
+  const auto now = os::now();
+  std::vector<usage> all;
+  for (const auto& grain : grains) {
+    messages::grain_usage sum{{}, grain->device};
+    for (const auto& member : grain->members) {
+      sum.load += member->meter().load(now);
+      sum.calls_per_second += member->meter().calls_per_second(now);
+      sum.held_bytes += member->held_bytes() > 1 ? member->held_bytes() : 0;
+    }
+    if (sum.load > 0 || sum.held_bytes > 0) {
+      all.emplace_back(std::move(sum), grain.get());
+    }
+  }
+  const auto busiest_end = std::ranges::next(all.begin(), messages::listed_grains, all.end());
+  std::ranges::nth_element(all, busiest_end, std::greater(), [](const usage& each) {
+    return std::pair(each.first.load, each.first.held_bytes);
+  });
+  const auto largest_end = std::ranges::next(busiest_end, messages::listed_grains, all.end());
+  std::ranges::nth_element(busiest_end, largest_end, all.end(), std::greater(),
+                           [](const usage& each) { return each.first.held_bytes; });
+  std::vector<messages::grain_usage> found;
+  for (auto& [sum, grain] : std::span(all.begin(), largest_end)) {
+    found.emplace_back(std::move(sum)).name = grain->members.front()->name();
+  }
+  return found;
+}
+
+} // namespace
+
 void residents::add_device(grain_device& home_device, evictor::poster post) {
   auto list = [this, index = devices_.size()] {
     auto found = all();
@@ -18,8 +61,10 @@ void residents::add_device(grain_device& home_device, evictor::poster post) {
 net::node_load residents::load() const {
   net::node_load own{incarnation_};
   for (const auto& device : devices_) {
-    own.devices.push_back({device.grains, device.home_device.waiting_calls, device.reserved_bytes,
-                           device.home_device.warm_types()});
+    const auto& home = device.home_device;
+    own.devices.push_back(
+        {device.grains, home.waiting_calls, device.reserved_bytes, home.warm_types(),
+         static_cast<std::uint32_t>(1000 * home.time->total.load(os::now())), home.held_bytes});
   }
   return own;
 }
@@ -27,15 +72,31 @@ net::node_load residents::load() const {
 void residents::count(const std::vector<grain_type>& types, messages::node_statistics& sheet) {
   for (auto next = sheet.devices.begin(); const auto& device : devices_) {
     next->grains = device.grains;
+    next->grain_load = device.home_device.time->total.load(os::now());
+    next->grain_bytes = device.home_device.held_bytes + device.home_device.shared->size_bytes();
     next++->waiting_calls = device.home_device.waiting_calls;
   }
   for (const auto& type : types) {
-    const auto& [active, activations, tally] = types_[&type];
-    sheet.grains.push_back({type.name, active, activations, tally.calls, tally.failed_calls,
-                            tally.saves, tally.failed_saves});
+    const auto& [active, activations, moves, tally] = types_[&type];
+    sheet.grains.push_back({type.name,
+                            active,
+                            activations,
+                            tally.calls,
+                            tally.failed_calls,
+                            tally.saves,
+                            tally.failed_saves,
+                            0,
+                            {},
+                            moves,
+                            {}});
+    if (!messages::is_library_type(type.name)) {
+      sheet.grains.back().methods = times_of(type, tally);
+    }
   }
   const auto now = os::now();
-  for (const auto& grain : all()) {
+  const auto grains = all();
+  sheet.notable_grains = most_notable(grains);
+  for (const auto& grain : grains) {
     const auto& first = *grain->members.front();
     auto since = first.unsaved_since();
     // The store's node waits for a call that is running too, since that may yet change something.
@@ -83,6 +144,9 @@ residents::move_in(const grain_type& type, std::uint32_t device, const std::stri
                    net::grain_listing acquired) {
   auto& where = devices_[device].home_device;
   auto& kind = types_[&type];
+  while (kind.tally.times.size() < type.behaviour.methods.size()) {
+    kind.tally.times.emplace_back();
+  }
   ++kind.active;
   ++kind.activations;
   const auto inbox = std::make_shared<grain_inbox>(node_.limits.waiting_calls, where.waiting_calls);

@@ -39,6 +39,7 @@ public:
                                            const std::shared_ptr<const net::lease_term>& term,
                                            net::grain_listing acquired);
   void move_out(const residence& grain);
+  void count_move(const grain_type& type) { ++types_[&type].moves; }
 
   evictor::residences all() const { return tickets_.all(); }
   /// Of bookings too.
@@ -55,6 +56,7 @@ private:
   struct type_entry {
     std::uint64_t active = 0;
     std::uint64_t activations = 0;
+    std::uint64_t moves = 0;
     type_tally tally;
   };
 

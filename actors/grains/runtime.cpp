@@ -8,9 +8,12 @@
 #include "actors/grains/compiler_grain.hpp"
 #include "actors/grains/host.hpp"
 #include "actors/grains/reminder_scanner.hpp"
+#include "actors/grains/shared/holder_grain.hpp"
 #include "actors/grains/topics/topic_grain.hpp"
 #include "client/hosting/hosting.hpp"
+#include "client/hosting/unwanted_answers.hpp"
 #include "cluster/runtime/actor_pool.hpp"
+#include "messages/shared_data.hpp"
 #include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/thread.hpp"
@@ -34,9 +37,10 @@ call_source source_of(client_kind asker, bool is_finishing) {
   return is_finishing ? call_source::finishing_grain : call_source::outside;
 }
 
-/// A node does not list it, as `net::has_type` knows which nodes run it.
-std::vector<grain_type> with_topics(std::vector<grain_type> listed, const node_limits& limits) {
+/// A node does not list them, as `net::has_type` knows which nodes run them.
+std::vector<grain_type> with_unlisted(std::vector<grain_type> listed, const node_limits& limits) {
   listed.push_back(topic_grain(limits));
+  listed.push_back(shared_data_grain());
   return listed;
 }
 
@@ -44,7 +48,7 @@ std::vector<grain_type> with_topics(std::vector<grain_type> listed, const node_l
 
 result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own) {
   own.push_back(compiler_grain());
-  std::set<std::string> names{messages::topic::type};
+  std::set<std::string> names{messages::topic::type, messages::shared_data::type};
   for (auto& type : own) {
     if (auto sound = messages::check_grain_name(type.name, {}); !sound) {
       return fail(std::move(sound.error()));
@@ -76,20 +80,23 @@ result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own
 }
 
 struct grain_runtime::parts {
-  parts(net::spawner& actors, net::peers& view, net::store& shared, settings chosen)
+  parts(net::spawner& actors, net::peers& view, net::store& shared,
+        std::shared_ptr<trace_collector> traces, settings chosen)
       : self(view.self()), has_own_types(chosen.types.size() > 1),
-        types(with_topics(std::move(chosen.types), chosen.limits)),
+        types(with_unlisted(std::move(chosen.types), chosen.limits)),
         disk(net::make_actor_pool(actors, chosen.disk_threads)),
         services{self.address,
                  chosen.limits,
                  net::directory(shared, {self.address, self.incarnation}),
                  state_files(std::move(chosen.folder), disk),
                  net::make_growing_pool(actors, chosen.grain_threads),
-                 std::make_shared<checkpoint_scheduler>(chosen.grain_threads)},
+                 std::make_shared<checkpoint_scheduler>(chosen.grain_threads),
+                 std::move(traces)},
         host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory),
         reminders(actors.spawn(), view, services),
-        admin(actors.spawn(), self.incarnation, services, tickets, host.ref()),
+        admin(actors.spawn(), self.incarnation, has_own_types, services, tickets, host.ref()),
         watches_store(chosen.store_may_close && has_own_types) {
+    tickets.on_unknown_method = host.ref().callback(&grain_host::judge_unknown_method);
     services.on_ended = host.ref().callback(&grain_host::on_ended);
   }
 
@@ -108,8 +115,8 @@ struct grain_runtime::parts {
 };
 
 grain_runtime::grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
-                             settings chosen)
-    : parts_(std::make_unique<parts>(actors, view, shared, std::move(chosen))) {}
+                             std::shared_ptr<trace_collector> traces, settings chosen)
+    : parts_(std::make_unique<parts>(actors, view, shared, std::move(traces), std::move(chosen))) {}
 
 grain_runtime::~grain_runtime() = default;
 
@@ -165,6 +172,12 @@ tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::
   }
   const auto from = source_of(asker, call.is_finishing);
   return parts_->tickets.submit(std::move(call), caller, from, std::move(respond));
+}
+
+void grain_runtime::discard(const messages::grain_answer& unwanted) const {
+  if (parts_->client) {
+    client::hosting::free_buffer_in(*parts_->client, unwanted.value);
+  }
 }
 
 void grain_runtime::probe(messages::probe_grain search, responder respond) {

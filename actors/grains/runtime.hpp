@@ -18,6 +18,7 @@
 namespace gpubridge::actors {
 
 class function_table;
+class trace_collector;
 enum class client_kind : std::uint8_t;
 
 /// The application's types with their default policies, and the built-in one; or what is wrong
@@ -42,7 +43,8 @@ public:
     bool is_store_in_memory = false;
   };
 
-  grain_runtime(net::spawner& actors, net::peers& view, net::store& shared, settings chosen);
+  grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
+                std::shared_ptr<trace_collector> traces, settings chosen);
   grain_runtime(const grain_runtime&) = delete;
   grain_runtime& operator=(const grain_runtime&) = delete;
   /// Comes after `stop`.
@@ -64,6 +66,8 @@ public:
   /// `respond` keeps `caller` alive.
   tl::expected<canceller, messages::grain_answer>
   submit(messages::call_grain call, net::link& caller, client_kind asker, responder respond);
+  /// For an answer whose caller has cancelled the call, or has gone.
+  void discard(const messages::grain_answer& unwanted) const;
   void probe(messages::probe_grain search, responder respond);
   void find_file(const messages::find_state_file& wanted, responder respond);
 

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 
+#include "actors/grains/call_times.hpp"
 #include "actors/grains/factory_memo.hpp"
 
 namespace gpubridge::actors {
@@ -20,6 +22,8 @@ struct type_tally {
   /// The device has refused a command, so until then all fields are copied before each turn.
   std::atomic<std::chrono::steady_clock::time_point> wary_until{};
   factory_memo factory;
+  /// By the index of the method. It is sized before the first activation.
+  std::deque<call_times> times;
 };
 
 } // namespace gpubridge::actors

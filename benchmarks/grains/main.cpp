@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "benchmarks/grains/joining.hpp"
 #include "benchmarks/grains/meter_cluster.hpp"
 #include "benchmarks/grains/saving.hpp"
 #include "benchmarks/grains/unasked.hpp"
@@ -129,6 +130,7 @@ int main(int argc, char** argv) {
       {"call", warm_call},
       {"checkpoints", checkpoints},
       {"commits", commits},
+      {"joining", joining},
       {"memory", idle_memory},
       {"reminders",
        [] {
@@ -146,8 +148,8 @@ int main(int argc, char** argv) {
   if (role == plain_caf::role) {
     plain_caf::serve();
   } else if (!role.empty() && !parts.contains(role)) {
-    die("the parts are activations, call, checkpoints, commits, memory, reminders, scaling, "
-        "stops, stored, topics and updates");
+    die("the parts are activations, call, checkpoints, commits, joining, memory, reminders, "
+        "scaling, stops, stored, topics and updates");
   }
   for (const auto& [name, run] : parts) {
     if (role.empty() || role == name) {

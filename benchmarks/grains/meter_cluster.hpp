@@ -70,14 +70,13 @@ public:
   meters grains(int count, int first = 0, const char* type = "meter") const;
   const cluster& client() const { return *client_; }
   node::node_process& last() { return nodes_.back(); }
+  /// Gives its address.
+  std::string add_node();
   /// Of a cluster of one node, which has stopped.
   void start_again();
   const std::filesystem::path& data_dir() const { return wanted_.settings.resources.data_dir; }
 
 private:
-  /// Gives its address.
-  std::string add_node();
-
   node::orders wanted_;
   std::optional<os::child_process> etcd_;
   std::list<node::node_process> nodes_;

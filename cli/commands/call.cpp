@@ -1,6 +1,8 @@
 #include <gpubridge/cbor.hpp>
 
 #include "cli/commands/command.hpp"
+#include "client/hosting/hosting.hpp"
+#include "client/hosting/unwanted_answers.hpp"
 
 namespace gpubridge::cli {
 
@@ -40,9 +42,9 @@ public:
           return nodes.grain(name_.substr(0, slash), name_.substr(slash + 1))
               .call_by_name(method_, std::move(*packed))
               .within(timeout_)
-              .get();
+              .get()
+              .and_then([&](const bytes& answer) { return as_json(nodes, answer); });
         })
-        .and_then(from_cbor<json>)
         .map([&](const json& answer) {
           work.end_stage("call");
           return report(call_report{name_, method_,
@@ -51,6 +53,17 @@ public:
   }
 
 private:
+  /// Of a buffer, it tells only what it is.
+  static result<json> as_json(const cluster& nodes, const bytes& answer) {
+    const auto held = client::hosting::free_buffer_in(nodes, answer);
+    if (!held) {
+      return from_cbor<json>(answer);
+    }
+    // The node has freed it once it answers this.
+    std::ignore = client::hosting::device_at(nodes, held->incarnation, held->device).memory().get();
+    return json{{"buffer", {{"dtype", to_string(held->type)}, {"size_bytes", held->size_bytes}}}};
+  }
+
   result<void> add_argument(const std::string& text) {
     try {
       arguments_.push_back(json::parse(text));

@@ -1,4 +1,5 @@
 #include <array>
+#include <charconv>
 #include <cstdio>
 
 #include "cli/commands/command.hpp"
@@ -12,22 +13,35 @@ namespace gpubridge::cli {
 
 namespace {
 
-enum class grains_action : std::uint8_t { list, show, erase, top };
+enum class grains_action : std::uint8_t { list, show, erase, move, top };
 
 result<grains_action> parse_action(std::string_view text) {
-  constexpr std::array<std::string_view, 4> names{"list", "show", "delete", "top"};
+  constexpr std::array<std::string_view, 5> names{"list", "show", "delete", "move", "top"};
   const auto* const found = std::ranges::find(names, text);
   if (found == names.end()) {
-    return fail(errc::invalid_argument, "expected list, show, delete or top");
+    return fail(errc::invalid_argument, "expected list, show, delete, move or top");
   }
   return static_cast<grains_action>(found - names.begin());
 }
 
 result<grain_order> parse_order(std::string_view text) {
-  if (text != "calls" && text != "size") {
-    return fail(errc::invalid_argument, "expected calls or size");
+  if (text != "load" && text != "size") {
+    return fail(errc::invalid_argument, "expected load or size");
   }
-  return text == "calls" ? grain_order::busiest : grain_order::largest;
+  return text == "load" ? grain_order::busiest : grain_order::largest;
+}
+
+/// The reverse of how a name is printed. Any other backslash stands for itself.
+std::string unescaped(std::string_view text) {
+  std::string name;
+  while (!text.empty()) {
+    std::uint8_t code = 0;
+    const bool is_code = text.size() >= 4 && text.starts_with("\\x") &&
+                         std::from_chars(&text[2], &text[2] + 2, code, 16).ptr == &text[2] + 2;
+    name += is_code ? static_cast<char>(code) : text.front();
+    text.remove_prefix(is_code ? 4 : 1 + static_cast<std::size_t>(text.starts_with("\\\\")));
+  }
+  return name;
 }
 
 /// Holds JSON back in a file until it is whole, so that a failure is still the only object printed.
@@ -64,11 +78,14 @@ private:
 class grains_command final : public command {
 public:
   void declare(node::command_line& line) override {
-    line.positional("ACTION", node::parsed_by(action_, parse_action), "list, show, delete or top")
+    line.positional("ACTION", node::parsed_by(action_, parse_action),
+                    "list, show, delete, move or top")
         .required();
-    line.positional("NAME", name_, "For list, one TYPE or none; for show and delete, TYPE/KEY");
+    line.positional("NAME", name_,
+                    "For list, one TYPE or none; for show, delete and move, TYPE/KEY");
+    line.positional("NODE", node_, "For move: the address of a node, as status prints it");
     line.option("--by ORDER", node::parsed_by(top_.order, parse_order),
-                "For top: calls (the default) or size");
+                "For top: load (the default) or size");
     line.option("--count N", node::binding(top_.count, 1, 10'000), "For top: how many grains");
     line.footer("Examples:\n"
                 "  gpubridge grains list tally --cluster 127.0.0.1:7400\n"
@@ -77,8 +94,12 @@ public:
 
   result<void> check(const session& work) const override {
     const bool has_slash = name_ && name_->find('/') != std::string::npos;
-    if (names_a_grain() && !has_slash) {
-      return fail(errc::invalid_argument, "show and delete need a TYPE/KEY");
+    const bool is_move = action_ == grains_action::move;
+    if ((touches_saves() || is_move) && !has_slash) {
+      return fail(errc::invalid_argument, "show, delete and move need a TYPE/KEY");
+    }
+    if (is_move != node_.has_value()) {
+      return fail(errc::invalid_argument, is_move ? "move needs a NODE" : "only move takes a NODE");
     }
     if (action_ == grains_action::list && has_slash) {
       return fail(errc::invalid_argument, "list takes a TYPE, with no key");
@@ -92,7 +113,7 @@ public:
   bool streams() const override { return action_ == grains_action::list; }
 
   result<report> execute(session& work) override {
-    if (names_a_grain()) {
+    if (touches_saves()) {
       work.act_as_operator();
     }
     return work.connect()
@@ -105,7 +126,7 @@ public:
   }
 
 private:
-  bool names_a_grain() const {
+  bool touches_saves() const {
     return action_ == grains_action::show || action_ == grains_action::erase;
   }
 
@@ -118,8 +139,13 @@ private:
     if (action_ == grains_action::top) {
       return admin.top(top_).get().map([](const auto& ranking) { return describe(ranking); });
     }
-    const std::string type(messages::type_in(*name_));
-    const std::string key(messages::key_in(*name_));
+    const auto type = unescaped(messages::type_in(*name_));
+    const auto key = unescaped(messages::key_in(*name_));
+    if (action_ == grains_action::move) {
+      return admin.move(type, key, *node_).get().map([&] {
+        return describe_move(type, key, *node_);
+      });
+    }
     if (action_ == grains_action::show) {
       return admin.show(type, key).get().map([](const auto& grain) { return describe(grain); });
     }
@@ -178,6 +204,7 @@ private:
 
   grains_action action_ = grains_action::list;
   std::optional<std::string> name_;
+  std::optional<std::string> node_;
   top_options top_;
 };
 

@@ -15,15 +15,38 @@ namespace {
 struct caller_tag {
   void operator()(const void* /*same*/) { client.reset(); }
 
-  std::size_t caller = 0;
+  client::caller_identity caller;
   detail::anchor client;
 };
 
+cluster tagged(const cluster& client, client::caller_identity caller) {
+  const auto& own = handle_access::anchor(client);
+  return handle_access::with_anchor(client,
+                                    detail::anchor(own.get(), caller_tag{std::move(caller), own}));
+}
+
 } // namespace
 
+const client::caller_identity& client::caller_of(const detail::anchor& keep) {
+  static const caller_identity itself;
+  const auto* const tag = std::get_deleter<caller_tag>(keep);
+  return tag != nullptr ? tag->caller : itself;
+}
+
 cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
-  const auto& own = handle_access::anchor(client);
-  return handle_access::with_anchor(client, detail::anchor(own.get(), caller_tag{caller, own}));
+  auto identity = caller_of(handle_access::anchor(client));
+  identity.number = caller;
+  return tagged(client, std::move(identity));
+}
+
+cluster client::hosting::as_grain(const cluster& client, std::size_t caller, std::string name,
+                                  const device& home) {
+  return tagged(client, {caller, std::move(name), handle_access::state(home),
+                         std::make_shared<std::atomic<std::uint64_t>>()});
+}
+
+std::uint64_t client::hosting::open_calls_of(const cluster& grain) {
+  return *caller_of(handle_access::anchor(grain)).open_calls;
 }
 
 void client::hosting::succeed_other_callers(const any_grain& callee,
@@ -36,9 +59,7 @@ std::int64_t client::hosting::revision_heard_of(const cluster& client) {
 }
 
 any_grain cluster::grain(const std::string& type, const std::string& key) const {
-  const auto* const tag = std::get_deleter<caller_tag>(keep());
-  return any_grain(
-      {state()->routes().route_to(tag != nullptr ? tag->caller : 0, type, key), keep()});
+  return any_grain({state()->routes().route_to(client::caller_of(keep()), type, key), keep()});
 }
 
 const std::string& any_grain::name() const {

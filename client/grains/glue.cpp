@@ -23,6 +23,12 @@ result<json> read_arguments(const invocation& call, std::size_t expected) {
   });
 }
 
+error bad_buffer(std::size_t position, error cause) {
+  cause.message = fmt::format("argument {}: {}", position, cause.message);
+  cause.work = outcome::not_run;
+  return cause;
+}
+
 error bad_argument(std::size_t position, const std::exception& thrown) {
   auto cause = conversion_failure(thrown);
   cause.message = fmt::format("argument {} does not fit: {}", position, cause.message);

@@ -45,6 +45,9 @@ public:
 
   explicit grain_locator(std::weak_ptr<cluster_state> owner) : owner_(std::move(owner)) {}
 
+  /// Null once the client has gone.
+  std::shared_ptr<cluster_state> owner() const { return owner_.lock(); }
+
   void find(search next);
   /// Later searches fail on a store that has not been through `stamp`.
   void note(const messages::store_stamp& stamp);

@@ -5,7 +5,10 @@
 
 #include <fmt/core.h>
 
+#include "client/hosting/unwanted_answers.hpp"
+#include "client/session/cluster_state.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "messages/shared_data.hpp"
 #include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/ids.hpp"
@@ -27,6 +30,9 @@ constexpr traffic overfull_client{49'152, 256 * mebibyte};
 /// What a call's message holds beside the method's name and the arguments, and then some.
 constexpr std::uint64_t envelope_bytes = 128;
 
+/// Copies of buffers count too, but only so far that the next call can always be on its way.
+constexpr std::uint64_t max_counted_buffer_bytes = 16 * mebibyte;
+
 constexpr unsigned max_logged_a_second = 10;
 
 std::uint64_t draw_first_call() {
@@ -37,9 +43,11 @@ bool is_of_topic(std::string_view grain, std::string_view method, std::string_vi
   return method == wanted && messages::type_in(grain) == messages::topic::type;
 }
 
-/// A subscription always has a call open, for which a node that stops must not wait.
+/// Subscriptions and copies of shared data ask without end, so a node that stops must not wait.
 bool is_work(std::string_view grain, std::string_view method) {
-  return !is_of_topic(grain, method, messages::topic::read);
+  return !is_of_topic(grain, method, messages::topic::read) &&
+         (method != messages::shared_data::fetch ||
+          messages::type_in(grain) != messages::shared_data::type);
 }
 
 /// None after the first, which is usually a grain that has gone idle or moved.
@@ -51,7 +59,8 @@ std::chrono::milliseconds pause_after(unsigned setbacks) {
 
 route_context::route_context(std::weak_ptr<cluster_state> owner, const client_options& chosen)
     : options(chosen), locator(std::make_shared<grain_locator>(std::move(owner))),
-      budget(full_client, overfull_client), last_call(draw_first_call()) {}
+      budget(full_client, overfull_client), last_call(draw_first_call()),
+      name(fmt::format("client {:08x}", last_call & UINT32_MAX)) {}
 
 bool route_context::may_log() {
   const auto second = os::now().time_since_epoch() / 1s;
@@ -73,9 +82,35 @@ grain_route::~grain_route() {
   }
 }
 
-future<bytes> grain_route::call(std::string method, bytes arguments) {
+std::uint64_t grain_route::outgoing_call::size_bytes() const {
+  std::uint64_t copied_bytes = 0;
+  for (const auto& each : claims) {
+    copied_bytes += std::min(each.size_bytes, max_counted_buffer_bytes);
+  }
+  return arguments.size() + std::min(copied_bytes, max_counted_buffer_bytes);
+}
+
+void grain_route::use_for(const caller_identity& caller) {
+  if (caller.open_calls) {
+    const std::scoped_lock lock(mutex_);
+    caller_name_ = caller.name;
+    open_calls_ = caller.open_calls;
+  }
+}
+
+void grain_route::redeem(const outgoing_call& call) const {
+  if (const auto owner = call.claims.empty() ? nullptr : client()) {
+    for (const auto& claim : call.claims) {
+      std::ignore = cluster({owner, nullptr}).adopt(claim);
+    }
+  }
+}
+
+future<bytes> grain_route::call(std::string method, bytes arguments,
+                                std::vector<shared_buffer> claims) {
   const promise<bytes> answer;
-  const auto number = submit({std::move(method), shared_bytes(std::move(arguments)), answer});
+  const auto number =
+      submit({std::move(method), shared_bytes(std::move(arguments)), answer, std::move(claims)});
   if (!number) {
     return future<bytes>(fail(number.error()));
   }
@@ -89,8 +124,10 @@ future<bytes> grain_route::call(std::string method, bytes arguments) {
   return answer.get_future(context_->options.timeout);
 }
 
-void grain_route::send(std::string method, bytes arguments) {
-  if (auto number = submit({std::move(method), shared_bytes(std::move(arguments))}); !number) {
+void grain_route::send(std::string method, bytes arguments, std::vector<shared_buffer> claims) {
+  if (auto number =
+          submit({std::move(method), shared_bytes(std::move(arguments)), {}, std::move(claims)});
+      !number) {
     refuse_send(std::move(number.error()));
   }
 }
@@ -198,18 +235,24 @@ void grain_route::close(const error& cause) {
 }
 
 result<std::uint64_t> grain_route::submit(outgoing_call call) {
-  const auto size = call.arguments.size();
+  const auto size = call.size_bytes();
   if (auto taken = budget_.take(size, context_->options.timeout); !taken) {
+    redeem(call);
     return fail(std::move(taken.error()));
   }
   if (auto taken = context_->budget.take(size, context_->options.timeout); !taken) {
     budget_.give_back(size);
+    redeem(call);
     return fail(std::move(taken.error()));
   }
-  if (is_work(name_, call.method)) {
+  const bool counts = is_work(name_, call.method);
+  if (counts) {
     context_->work.begin_call();
   }
   std::unique_lock lock(mutex_);
+  if (counts && open_calls_) {
+    ++*(call.counted_in = open_calls_);
+  }
   const auto number = ++context_->last_call;
   calls_.emplace_hint(calls_.end(), number, std::move(call));
   advance(lock);
@@ -303,7 +346,9 @@ void grain_route::search() {
                               .near = near_,
                               .fence = needs_fence_,
                               .seen = seen_,
-                              .is_finishing = context_->work.is_finishing},
+                              .is_finishing = context_->work.is_finishing,
+                              .method = calls_.empty() ? "" : calls_.begin()->second.method,
+                              .destination = destination_},
                              detour_,
                              std::bind_front(&grain_route::on_found, shared_from_this())};
   lock.unlock();
@@ -395,11 +440,12 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
     end(next, fail(*std::exchange(rollback_, nullptr)));
     return true;
   }
-  if (call.arguments.size() + call.method.size() + envelope_bytes > place_->message_limit_bytes) {
+  if (const auto size_bytes =
+          call.arguments.size() + call.method.size() + caller_name_.size() + envelope_bytes;
+      size_bytes > place_->message_limit_bytes) {
     end(next, fail(errc::limit_exceeded,
                    fmt::format("a call of {} bytes is over the limit message_bytes of {}",
-                               call.arguments.size() + call.method.size() + envelope_bytes,
-                               place_->message_limit_bytes)));
+                               size_bytes, place_->message_limit_bytes)));
     return true;
   }
   if (has_lost_a_send_ && is_of_topic(name_, call.method, messages::topic::publish)) {
@@ -409,9 +455,10 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   // While the grain is busy, or nobody waits, calls can gather.
   const auto when =
       call.answer && in_flight_ == 0 ? net::urgency::immediate : net::urgency::batched;
-  messages::call_grain message{place_->ticket, call.method, call.arguments,
-                               !call.answer,   number,      context_->work.is_finishing,
-                               identity_};
+  messages::call_grain message{place_->ticket, call.method,
+                               call.arguments, !call.answer,
+                               number,         context_->work.is_finishing,
+                               identity_,      open_calls_ ? caller_name_ : context_->name};
   const auto node = node_;
   call.is_sent = true;
   call.request = 0;
@@ -434,8 +481,17 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
 }
 
 void grain_route::report(const outgoing_call& call, result<bytes> outcome) {
-  budget_.give_back(call.arguments.size());
-  context_->budget.give_back(call.arguments.size());
+  budget_.give_back(call.size_bytes());
+  context_->budget.give_back(call.size_bytes());
+  if (!outcome || call.is_abandoned) {
+    redeem(call);
+  }
+  if (const auto owner = outcome && call.is_abandoned ? client() : nullptr) {
+    hosting::free_buffer_in(cluster({owner, nullptr}), *outcome);
+  }
+  if (call.counted_in) {
+    --*call.counted_in;
+  }
   const bool was_work = is_work(name_, call.method);
   if (!outcome && !call.is_abandoned && !call.method.empty() && was_work) {
     note_if_cut_off(outcome.error());

@@ -14,6 +14,7 @@
 #include <gpubridge/cluster.hpp>
 
 #include "client/grains/call_budget.hpp"
+#include "client/grains/caller.hpp"
 #include "client/grains/locator.hpp"
 #include "client/hosting/callee.hpp"
 #include "client/hosting/work_tally.hpp"
@@ -34,6 +35,8 @@ struct route_context {
   work_tally work;
   /// Starts at random, so that a call's number also tells it from other clients' calls.
   std::atomic<std::uint64_t> last_call;
+  /// What traces call the client.
+  const std::string name;
   std::atomic<std::int64_t> logged_in_second = 0;
   std::atomic<unsigned> logged_lines = 0;
 };
@@ -49,10 +52,15 @@ public:
   ~grain_route() override;
 
   const std::string& name() const { return name_; }
+  std::shared_ptr<cluster_state> client() const { return context_->locator->owner(); }
+  /// For the calls from now on.
+  void use_for(const caller_identity& caller);
+  /// Before the first call: has the grain move to the node with that incarnation.
+  void lead_to(std::uint64_t destination) { destination_ = destination; }
 
-  // As in `any_grain`.
-  future<bytes> call(std::string method, bytes arguments);
-  void send(std::string method, bytes arguments);
+  // As in `any_grain`. The `claims` are those of the buffers among the arguments.
+  future<bytes> call(std::string method, bytes arguments, std::vector<shared_buffer> claims = {});
+  void send(std::string method, bytes arguments, std::vector<shared_buffer> claims = {});
   void refuse_send(error cause);
   future<void> flush();
   future<void> credit();
@@ -78,18 +86,25 @@ private:
     shared_bytes arguments;
     /// Empty for a one-way call.
     std::optional<promise<bytes>> answer{};
+    std::vector<shared_buffer> claims{};
+    std::shared_ptr<std::atomic<std::uint64_t>> counted_in{};
     time_point made_at = net::running_time();
     bool is_sent = false;
     bool is_abandoned = false;
     /// 0 while it is being sent.
     messages::request_id request = 0;
     std::unique_ptr<error> recalled_for{};
+
+    /// What it takes of a budget.
+    std::uint64_t size_bytes() const;
   };
   using call_map = std::map<std::uint64_t, outgoing_call>;
 
   /// The call's number.
   result<std::uint64_t> submit(outgoing_call call);
   void abandon(std::uint64_t number);
+  /// Frees the buffers of a call that has failed, unless the grain has taken them.
+  void redeem(const outgoing_call& call) const;
   /// Tallies a failure that comes of a node that stops or has gone.
   void note_if_cut_off(const error& cause) const;
   void on_answer(std::uint64_t number, const std::shared_ptr<connection>& node,
@@ -118,6 +133,10 @@ private:
 
   std::mutex mutex_;
   std::optional<error> refusal_;
+  /// As in `caller_identity`.
+  std::string caller_name_;
+  std::shared_ptr<std::atomic<std::uint64_t>> open_calls_;
+  std::uint64_t destination_ = 0;
   call_map calls_;
   std::vector<std::pair<outgoing_call, result<bytes>>> ended_;
   /// By the number of the last call that each waits for.

@@ -2,7 +2,8 @@
 
 namespace gpubridge::client {
 
-std::shared_ptr<grain_route> route_table::route_to(std::size_t caller, const std::string& type,
+std::shared_ptr<grain_route> route_table::route_to(const caller_identity& caller,
+                                                   const std::string& type,
                                                    const std::string& key) {
   auto name = type + "/" + key;
   const auto sound = messages::check_grain_name(type, key);
@@ -11,15 +12,17 @@ std::shared_ptr<grain_route> route_table::route_to(std::size_t caller, const std
     return std::make_shared<grain_route>(context_, std::move(name),
                                          sound ? closed_by_ : sound.error());
   }
-  if (const auto known = routes_.find({caller, name}); known != routes_.end()) {
+  if (const auto known = routes_.find({caller.number, name}); known != routes_.end()) {
+    known->second->use_for(caller);
     return known->second;
   }
   if (routes_.size() >= prune_at_) {
     prune();
   }
-  const auto seen = take_mark({caller, name});
+  const auto seen = take_mark({caller.number, name});
   auto made = std::make_shared<grain_route>(context_, std::move(name), std::nullopt, seen);
-  routes_.emplace(route_key{caller, made->name()}, made);
+  made->use_for(caller);
+  routes_.emplace(route_key{caller.number, made->name()}, made);
   return made;
 }
 

@@ -16,7 +16,7 @@ public:
   route_table(std::weak_ptr<cluster_state> owner, const client_options& options)
       : context_(std::make_shared<route_context>(std::move(owner), options)) {}
 
-  std::shared_ptr<grain_route> route_to(std::size_t caller, const std::string& type,
+  std::shared_ptr<grain_route> route_to(const caller_identity& caller, const std::string& type,
                                         const std::string& key);
 
   grain_locator& locator() const { return *context_->locator; }

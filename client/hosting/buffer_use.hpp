@@ -15,6 +15,10 @@ public:
   /// Code has had its address, and may have kept that: any later launch may write to it.
   void lend() { is_lent_.store(true, std::memory_order_relaxed); }
 
+  /// Before anybody else has it. No command may change it from then on.
+  void make_read_only() { is_read_only_ = true; }
+
+  bool is_read_only() const { return is_read_only_; }
   std::uint64_t writes() const { return writes_; }
   bool was_read() const { return was_read_; }
   bool is_lent() const { return is_lent_; }
@@ -29,6 +33,7 @@ private:
   std::atomic<bool> was_read_ = false;
   std::atomic<bool> is_lent_ = false;
   std::atomic<bool> is_exposed_ = false;
+  bool is_read_only_ = false;
 };
 
 } // namespace gpubridge::client

@@ -15,6 +15,12 @@ device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t
       {handle_access::state(client)->device_at(incarnation, index), handle_access::anchor(client)});
 }
 
+future<messages::grain_location> locate_at(const cluster& client, const node_info& member,
+                                           messages::locate_grain wanted) {
+  return handle_access::state(client)->connection_to(member)->ask_for<messages::grain_location>(
+      std::move(wanted));
+}
+
 std::uint64_t open_work(const cluster& client) {
   auto& state = *handle_access::state(client);
   // In this order, as a stream's sink may send a call just before the stream ends.
@@ -77,6 +83,9 @@ result<void> keep_savable(const any_buffer& memory) {
   if (const auto& refusal = handle_access::state(memory)->refusal_in_kernels) {
     return fail(*refusal);
   }
+  if (handle_access::state(memory)->is_read_only()) {
+    return fail(errc::invalid_argument, "shared data is saved already; keep a copy of it");
+  }
   return bar_addresses(memory, "saved");
 }
 
@@ -132,6 +141,10 @@ queue_health health_of(const queue& commands) {
 
 void observe(const queue& commands, std::weak_ptr<queue_observer> observer) {
   handle_access::state(commands)->observer = std::move(observer);
+}
+
+void watch_work(const queue& commands, std::function<void(bool)> on_change) {
+  handle_access::state(commands)->flow->on_work = std::move(on_change);
 }
 
 bool is_only_handle(const queue& commands) {

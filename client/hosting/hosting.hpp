@@ -22,6 +22,13 @@ device device_at(const cluster& client, std::uint64_t incarnation, std::uint32_t
 /// The same client, whose calls to grains are those of another caller: they have their own order,
 /// flushes and `errc::rolled_back`. Handles with the same `caller` are one caller.
 cluster as_caller(const cluster& client, std::size_t caller);
+/// The same for a grain: its calls bear its name, and buffers come to its device.
+cluster as_grain(const cluster& client, std::size_t caller, std::string name, const device& home);
+/// The calls of such a client that have not ended.
+std::uint64_t open_calls_of(const cluster& grain);
+/// Asks one node, and follows no answer.
+future<messages::grain_location> locate_at(const cluster& client, const node_info& member,
+                                           messages::locate_grain wanted);
 /// For callers that take over from each other, and whose calls must keep one order. Each calls this
 /// before its first call, which then ends all earlier tickets; and it takes a ticket only if
 /// `is_current()` afterwards, which any thread may ask. Calling this again replaces that function.
@@ -61,6 +68,12 @@ void mark_as_missing(const any_buffer& memory, error cause);
 /// Whether its allocation has succeeded. Nothing is logged if it has not.
 future<bool> is_allocated(const any_buffer& made);
 
+/// A claim on a buffer that neither side will change, so it is not exposed by that.
+shared_buffer lend_unchanging(const any_buffer& memory);
+/// That buffer as a read-only one on `home`. It is copied only if it is on another device.
+future<any_buffer> borrow_unchanging(const cluster& client, const shared_buffer& claim,
+                                     const device& home);
+
 // Commands that do not count in a `buffer_use`, as those of a save and a restore must not.
 
 void enqueue_read(const queue& commands, const any_buffer& from, const std::shared_ptr<bytes>& to);
@@ -75,6 +88,8 @@ enum class queue_health : std::uint8_t { idle, working, crowded, failed_in_sight
 queue_health health_of(const queue& commands);
 /// Before the queue is used.
 void observe(const queue& commands, std::weak_ptr<queue_observer> observer);
+/// Likewise. `on_change` hears, under a lock, when the device has begun and ended its work.
+void watch_work(const queue& commands, std::function<void(bool is_busy)> on_change);
 bool is_only_handle(const queue& commands);
 /// Like a flush, but it brings no failure into sight.
 future<void> passed(const queue& commands);

@@ -188,6 +188,7 @@ result<std::shared_ptr<remote_resource>> kernel_state::define_on(device_state& d
   }
   return program_->define_on(device).map([&](const auto& holder) {
     auto kernel = defined_.add(device);
+    kernel->make_read_only();
     kernel->send(messages::define_kernel{kernel->id(), holder->id(), name, separate_build});
     return kernel;
   });

@@ -1,5 +1,7 @@
 #include <gpubridge/command_list.hpp>
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "client/queues/recording.hpp"
@@ -36,6 +38,13 @@ bool recording::has_room_for(std::size_t value_bytes) {
 
 std::shared_ptr<remote_resource> recording::define() {
   auto list = device_.new_resource();
+  auto& listed = list->listed;
+  std::ranges::copy_if(builder.uses(), std::back_inserter(listed),
+                       [](const auto& each) { return !each->is_read_only(); });
+  // By id, as the order must be the same in each run of a simulation.
+  std::ranges::sort(listed, {}, &remote_resource::id);
+  listed.erase(std::ranges::unique(listed).begin(), listed.end());
+  listed.shrink_to_fit();
   list->send(messages::define_list{list->id(), std::move(steps)});
   return list;
 }
@@ -77,6 +86,7 @@ void recorder::copy(const any_buffer& from, const any_buffer& to) const {
     target_->builder.refuse(std::move(alike.error()));
   }
   client::handle_access::state(to)->lend();
+  target_->builder.check_writable(to);
   if (auto allowed = client::bar_addresses(from, "copied"); !allowed) {
     target_->builder.refuse(std::move(allowed.error()));
   }

@@ -26,7 +26,7 @@ void event_state::follow(const std::shared_ptr<queue_flow>& flow) {
   source = flow;
   const auto self = shared_from_this();
   if (is_on_node_ || !flow->is_idle()) {
-    flow->push({messages::signal_step{mention()}, {self}});
+    flow->push({messages::signal_step{mention()}, {}, {}, self});
   }
   flow->pass_on_when_done([self](const result<void>& outcome) {
     // A queue that fails may never have sent the signal.

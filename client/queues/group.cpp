@@ -141,6 +141,9 @@ void joint_steps::enqueue() {
     }
   }
   for (const auto& [rank, next] : steps_) {
+    for (const auto& each : next.uses) {
+      queues_[rank].note_use(*each);
+    }
     if (const auto watching = queues_[rank].observer.lock()) {
       watching->on_step(next.step);
     }
@@ -184,6 +187,8 @@ void direct_group::exchange(std::vector<exchange_role> roles) {
           builder.range_of(data, role.writes(index) ? data.size_bytes() : 0));
       if (!role.writes(index)) {
         handle_access::state(data)->note_read();
+      } else if (handle_access::state(data)->is_read_only()) {
+        builder.check_writable(data);
       } else if (!queues[rank].flow->is_helper()) {
         queues[rank].note_write(*handle_access::state(data));
       }
@@ -223,6 +228,8 @@ void copy_between_devices(const queue_state& queue, const any_buffer& from, cons
     queue.refuse(*ends.flaw());
     return;
   }
+  queue.note_use(*handle_access::state(from));
+  queue.note_use(*handle_access::state(to));
   const auto start = barrier_in(queue);
   for (const auto& each : ends.queues) {
     if (each.flow != queue.flow) {

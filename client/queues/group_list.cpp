@@ -212,6 +212,9 @@ void group_list_state::add(exchange_role role) {
     role.part.ranges.push_back(
         list.builder.range_of(data, role.writes(index) ? data.size_bytes() : 0));
     handle_access::state(data)->lend();
+    if (role.writes(index)) {
+      list.builder.check_writable(data);
+    }
     if (auto allowed = bar_addresses(data, "copied between devices"); !allowed) {
       refuse(std::move(allowed.error()));
     }

@@ -26,6 +26,13 @@ any_buffer new_buffer(const queue& on, dtype type, std::uint64_t size_bytes, boo
   return made;
 }
 
+/// For a buffer that code is given. Only the device knows whether that code would write to it.
+void note_possible_write(const client::queue_state& commands, client::remote_resource& buffer) {
+  if (!buffer.is_read_only()) {
+    commands.note_write(buffer);
+  }
+}
+
 } // namespace
 
 std::uint64_t queue::id() const {
@@ -109,11 +116,11 @@ void queue::launch_with(const any_kernel& code, const launch_shape& shape,
   } else {
     for (const auto& given : arguments) {
       if (const auto* memory = handle_access::buffer(given)) {
-        state()->note_write(*handle_access::state(*memory));
+        note_possible_write(*state(), *handle_access::state(*memory));
       }
     }
     for (const auto& target : step.targets()) {
-      state()->note_write(*target);
+      note_possible_write(*state(), *target);
     }
   }
   step.enqueue(*state(), std::move(launch));
@@ -128,7 +135,7 @@ void queue::call_with(std::string_view function, std::span<const argument> argum
     if (const auto* memory = handle_access::buffer(arguments[position])) {
       handle_access::state(*memory)->note_read();
       if (messages::may_write(function, position)) {
-        state()->note_write(*handle_access::state(*memory));
+        note_possible_write(*state(), *handle_access::state(*memory));
       }
     }
   }
@@ -145,7 +152,7 @@ void queue::run_native(const std::vector<any_buffer>& buffers, native_work work)
   }
   messages::native_step native{{}, std::move(work)};
   for (const auto& each : buffers) {
-    state()->note_write(*handle_access::state(each));
+    note_possible_write(*state(), *handle_access::state(each));
     handle_access::state(each)->lend();
     native.buffers.push_back(step.range_of(each));
   }

@@ -254,6 +254,9 @@ void queue_flow::send(messages::queue_step step, sent_step record, flow_context&
   sent_bytes_ += record.size_bytes;
   shared.in_flight.bytes += record.size_bytes;
   ++(record.is_joint ? shared.joint_steps_in_flight : shared.in_flight.steps);
+  if (on_work && sent_.empty()) {
+    on_work(true);
+  }
   sent_.push_back(std::move(record));
   has_just_signalled_ = false;
   if (std::exchange(owes_mark_, false) && !waiters_.empty()) {
@@ -335,6 +338,9 @@ void queue_flow::retire_front(flow_context& shared) {
   shared.in_flight.bytes -= front.size_bytes;
   sent_.pop_front();
   ++completed_;
+  if (on_work && sent_.empty()) {
+    on_work(false);
+  }
 }
 
 void queue_flow::abort(error cause, flow_context& shared) {

@@ -29,6 +29,8 @@
 
 namespace gpubridge::client {
 
+class remote_resource;
+
 struct traffic {
   std::uint64_t steps = 0;
   std::uint64_t bytes = 0;
@@ -63,8 +65,10 @@ struct step_ties {
 struct queued_step {
   messages::queue_step step;
   /// The resources that it names, which are not released before it is sent.
-  std::vector<std::shared_ptr<const void>> uses;
+  std::vector<std::shared_ptr<remote_resource>> uses;
   step_ties ties{};
+  /// Likewise, the event that it names.
+  std::shared_ptr<const void> event{};
 };
 
 class queue_flow {
@@ -116,6 +120,9 @@ public:
   }
   void note_called_off() { --calls_off_; }
   const error& failure() const { return *failure_; }
+
+  /// Hears when the node gets its first step, and has ended its last. Set before the queue is used.
+  std::function<void(bool)> on_work;
 
 private:
   struct listener {

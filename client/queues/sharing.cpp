@@ -1,5 +1,7 @@
 // Giving a buffer to another client.
 
+#include "client/queues/sharing.hpp"
+
 #include "client/queues/event_state.hpp"
 #include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
@@ -13,6 +15,15 @@ using client::handle_access;
 
 shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds keep_for) const {
   auto& offered = *handle_access::state(memory);
+  if (client::check_no_addresses(memory, "shared")) {
+    offered.expose();
+  }
+  return client::offer(*state(), memory, keep_for);
+}
+
+shared_buffer client::offer(const queue_state& commands, const any_buffer& memory,
+                            std::chrono::milliseconds keep_for) {
+  auto& offered = *handle_access::state(memory);
   const auto& where = offered.device();
   const shared_buffer claim{where->incarnation,
                             where->index,
@@ -24,15 +35,17 @@ shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds k
   offered.send(
       messages::offer_share{messages::token_of(claim), offered.id(), keep_for, filled->mention()},
       net::urgency::immediate);
-  if (const auto allowed = client::bar_addresses(memory, "shared"); !allowed) {
+  // The receiver could change shared data.
+  if (const auto allowed =
+          offered.is_read_only() ? fail(change_of_shared_data()) : bar_addresses(memory, "shared");
+      !allowed) {
     filled->settle(allowed);
     return claim;
   }
-  offered.expose();
-  if (offered.is_on(*state()->device)) {
-    state()->append([&](client::queue_flow&) { filled->follow(state()->flow); });
+  if (offered.is_on(*commands.device)) {
+    commands.append([&](queue_flow&) { filled->follow(commands.flow); });
   } else {
-    client::barrier_in(*state())->when_reached(std::bind_front(&event_state::settle, filled));
+    barrier_in(commands)->when_reached(std::bind_front(&event_state::settle, filled));
   }
   return claim;
 }

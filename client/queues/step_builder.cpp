@@ -19,7 +19,8 @@ using messages::argument_form;
 using messages::pointer_bytes;
 
 /// A queue holds a step back while a failed transfer may still write to what it uses.
-void use_held_buffers(const remote_resource& table, std::vector<std::shared_ptr<const void>>& uses,
+void use_held_buffers(const remote_resource& table,
+                      std::vector<std::shared_ptr<remote_resource>>& uses,
                       std::unordered_set<const remote_resource*>& opened) {
   for (const auto& each : table.held) {
     uses.push_back(each);
@@ -29,7 +30,8 @@ void use_held_buffers(const remote_resource& table, std::vector<std::shared_ptr<
   }
 }
 
-void use_held_buffers(const any_buffer& memory, std::vector<std::shared_ptr<const void>>& uses) {
+void use_held_buffers(const any_buffer& memory,
+                      std::vector<std::shared_ptr<remote_resource>>& uses) {
   if (const auto& table = *handle_access::state(memory); !table.held.empty()) {
     std::unordered_set<const remote_resource*> opened;
     use_held_buffers(table, uses, opened);
@@ -40,7 +42,8 @@ void use_held_buffers(const any_buffer& memory, std::vector<std::shared_ptr<cons
 
 messages::launch_argument as_argument(const any_buffer& memory, messages::buffer_range range) {
   return {memory.type(), range, handle_access::scalar(memory),
-          handle_access::has_pointers(memory) ? argument_form::has_pointers : argument_form::plain};
+          handle_access::has_pointers(memory) ? argument_form::has_pointers : argument_form::plain,
+          handle_access::state(memory)->is_read_only()};
 }
 
 messages::launch_argument as_argument(const argument& value) {
@@ -164,6 +167,7 @@ messages::call_step step_builder::call(std::string_view function,
 messages::fill_step step_builder::fill(const any_buffer& to, const argument& value,
                                        std::vector<messages::slot_use>* slots) {
   check_exists(to);
+  check_writable(to);
   messages::fill_step step{range_of(to), {}};
   append_value(step.pattern, value, slots);
   return step;
@@ -186,6 +190,12 @@ void step_builder::append(messages::assign_step& step, const argument& value) {
 void step_builder::check_exists(const any_buffer& for_a_kernel) {
   if (const auto& refusal = handle_access::state(for_a_kernel)->refusal_in_kernels) {
     refuse(*refusal);
+  }
+}
+
+void step_builder::check_writable(const any_buffer& target) {
+  if (handle_access::state(target)->is_read_only()) {
+    refuse(change_of_shared_data());
   }
 }
 
@@ -264,6 +274,9 @@ void step_builder::enqueue(const queue_state& queue, messages::queue_step step) 
   if (flaw_) {
     queue.refuse(std::move(*flaw_));
     return;
+  }
+  for (const auto& each : uses_) {
+    queue.note_use(*each);
   }
   if (const auto watching = queue.observer.lock()) {
     watching->on_step(step);

@@ -39,6 +39,9 @@ public:
   const std::vector<std::shared_ptr<remote_resource>>& targets() const { return targets_; }
 
   void refuse(error cause);
+  /// For a buffer that a command of a list writes to.
+  void check_writable(const any_buffer& target);
+  const std::vector<std::shared_ptr<remote_resource>>& uses() const { return uses_; }
   const std::optional<error>& flaw() const { return flaw_; }
 
   /// The step with the resources that it names, or else the flaw.
@@ -57,7 +60,7 @@ private:
 
   device_state& device_;
   std::vector<std::shared_ptr<remote_resource>> targets_;
-  std::vector<std::shared_ptr<const void>> uses_;
+  std::vector<std::shared_ptr<remote_resource>> uses_;
   std::optional<error> flaw_;
 };
 

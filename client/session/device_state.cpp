@@ -59,7 +59,27 @@ future<void> remote_resource::ready() const {
   return await().transform([](const messages::reply_body&) {});
 }
 
+error change_of_shared_data() {
+  return {errc::argument_mismatch, "shared data is read-only; to change it, replace it", {}};
+}
+
+void queue_state::note_use(remote_resource& used) const {
+  if (used.is_read_only() || flow->is_helper()) {
+    return;
+  }
+  if (used.listed.empty()) {
+    used.users.note(*this);
+  }
+  for (const auto& each : used.listed) {
+    each->users.note(*this);
+  }
+}
+
 void queue_state::note_write(remote_resource& buffer) const {
+  if (buffer.is_read_only()) {
+    refuse(change_of_shared_data());
+    return;
+  }
   buffer.note_write();
   if (observer.expired()) {
     buffer.expose();

@@ -7,6 +7,7 @@
 #include <gpubridge/device_info.hpp>
 
 #include "client/hosting/buffer_use.hpp"
+#include "client/session/buffer_users.hpp"
 #include "client/session/connection.hpp"
 #include "os/ids.hpp"
 
@@ -94,8 +95,12 @@ public:
     }
   }
 
+  buffer_users users;
+
   // These are set before a buffer has a handle.
 
+  /// What the commands of a list name.
+  std::vector<std::shared_ptr<remote_resource>> listed;
   /// The buffers that a table leads to, and through how many tables at most.
   std::vector<std::shared_ptr<remote_resource>> held;
   unsigned table_depth = 0;
@@ -108,6 +113,9 @@ private:
   std::shared_ptr<device_state> device_;
   messages::resource_id id_ = os::next_id();
 };
+
+/// For a command that would write to a read-only buffer.
+error change_of_shared_data();
 
 inline std::shared_ptr<remote_resource> failed_resource(error cause) {
   return device_state::failed(std::move(cause))->new_resource();
@@ -133,7 +141,9 @@ public:
     append([&](queue_flow& commands) { commands.push(std::move(next)); });
   }
 
-  /// For a buffer that the next command may write to.
+  /// For what the next command names.
+  void note_use(remote_resource& used) const;
+  /// For a buffer that it may write to.
   void note_write(remote_resource& buffer) const;
   void refuse(error cause, std::shared_ptr<joint_work> joint = {}) const;
   future<void> flush() const;

@@ -50,21 +50,30 @@ public:
   template <auto Method, class... Arguments>
   future<typename detail::shape_for<Method>::answer> call(const Arguments&... arguments) const {
     using method = detail::method_of<Grain, Method>;
-    auto packed = method::pack(arguments...);
+    using answer = typename method::answer;
+    std::vector<shared_buffer> claims;
+    auto packed = method::pack_once(claims, arguments...);
     if (!packed) {
-      return future<typename method::answer>(fail(std::move(packed.error())));
+      return future<answer>(fail(std::move(packed.error())));
     }
-    return call_by_name(method::name(), std::move(*packed)).transform([](const bytes& encoded) {
-      return method::read_answer(encoded);
-    });
+    auto encoded =
+        detail::call_with_buffers(*this, method::name(), std::move(*packed), std::move(claims));
+    if constexpr (detail::is_buffer<answer>) {
+      return detail::receive_answer(*this, std::move(encoded), detail::elements_of<answer>)
+          .transform([](any_buffer memory) { return answer(std::move(memory)); });
+    } else {
+      return std::move(encoded).transform(
+          [](const bytes& given) { return method::read_answer(given); });
+    }
   }
 
   /// A one-way call, whose failure shows in the next `flush`.
   template <auto Method, class... Arguments>
   void send(const Arguments&... arguments) const {
     using method = detail::method_of<Grain, Method>;
-    if (auto packed = method::pack(arguments...)) {
-      send_by_name(method::name(), std::move(*packed));
+    std::vector<shared_buffer> claims;
+    if (auto packed = method::pack_once(claims, arguments...)) {
+      detail::send_with_buffers(*this, method::name(), std::move(*packed), std::move(claims));
     } else {
       refuse_send(std::move(packed.error()));
     }

@@ -80,14 +80,14 @@ struct top_options {
   grain_order order = grain_order::busiest;
   /// From 1 to 10,000.
   std::uint32_t count = 20;
-  /// For how long calls are counted: from a millisecond to a minute.
-  std::chrono::milliseconds window = std::chrono::seconds(1);
 };
 
 struct grain_activity {
   std::string type{};
   std::string key{};
   std::string node{};
+  /// Its time on the host and the device, in seconds a second. Both are over the last 3 s.
+  double load = 0;
   double calls_per_second = 0;
   /// Of its named buffers.
   std::uint64_t buffer_bytes = 0;
@@ -120,9 +120,9 @@ struct restore_summary {
 /// As `connect`, but with TLS it shows node.pem and node.key of `client_options::tls_dir`.
 cluster connect_as_operator(const std::string& address, const client_options& options = {});
 
-/// Looks at a cluster's grains, deletes them, and backs them up. It activates none but topics.
-/// With TLS, all but `list` and `top` give `errc::not_trusted` unless the connection has a node's
-/// certificate.
+/// Looks at a cluster's grains, moves and deletes them, and backs them up.
+/// With TLS, all but `list`, `top` and `move` give `errc::not_trusted` unless the connection has a
+/// node's certificate.
 class grain_admin {
 public:
   /// `patience` is how long each step is tried again while nodes or the store are out of reach.
@@ -140,6 +140,11 @@ public:
   /// Ends its activation with no hook and no save, and removes its record, files, reminders and
   /// subscriptions. False if it had none of those.
   future<bool> erase(const std::string& type, const std::string& key) const;
+
+  /// Moves it to the node at that address, or activates it there; see docs/moving.md. It has the
+  /// client's own `grain_patience`.
+  future<void> move(const std::string& type, const std::string& key,
+                    const std::string& address) const;
 
   /// Among the active grains.
   future<std::vector<grain_activity>> top(top_options options = {}) const;

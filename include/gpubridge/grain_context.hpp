@@ -10,6 +10,7 @@
 
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/detail/as_task.hpp>
+#include <gpubridge/shared_data.hpp>
 
 namespace gpubridge {
 
@@ -107,6 +108,18 @@ public:
       note_missing(name, known.emplace(queue().allocate<T>(0)));
     }
     return gpubridge::buffer<T>(std::move(*known));
+  }
+
+  /// This device's copy of the cluster's `shared_data` of that name. A call gets the same version
+  /// each time that it asks. It waits only if the device has no copy, or one before `at_least`.
+  template <device_value T>
+  future<versioned<gpubridge::buffer<T>>> shared(const std::string& name,
+                                                 std::uint64_t at_least = 0) {
+    return shared_copy(name, at_least, dtype_of<T>, sizeof(T))
+        .transform([](versioned<any_buffer> found) {
+          return versioned<gpubridge::buffer<T>>{gpubridge::buffer<T>(std::move(found.values)),
+                                                 found.version};
+        });
   }
 
   /// Saves `memory` under `name` from now on. Throws `bad_result` if it is on another device.
@@ -208,6 +221,8 @@ private:
   virtual any_kernel shared_kernel(const source& code, const std::string& entry) = 0;
   virtual std::optional<any_buffer> kept(const std::string& name, dtype type,
                                          std::size_t element_bytes, std::size_t count) const = 0;
+  virtual future<versioned<any_buffer>> shared_copy(const std::string& name, std::uint64_t at_least,
+                                                    dtype type, std::size_t element_bytes) = 0;
   virtual void note_missing(const std::string& name, const any_buffer& empty) const = 0;
   virtual void set_timer(const std::string& timer, std::chrono::milliseconds delay, bool repeats,
                          step action) = 0;

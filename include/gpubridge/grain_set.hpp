@@ -52,7 +52,7 @@ public:
     } else {
       auto add = [combine = std::move(combine)](Total& total, result<answer> next) mutable {
         return std::move(next).map(
-            [&](answer value) { total = combine(std::move(total), std::move(value)); });
+            [&](answer&& value) { total = combine(std::move(total), std::move(value)); });
       };
       return gather<Method>(std::move(initial), std::move(add), arguments...);
     }

@@ -18,7 +18,7 @@ template <class T = void>
 class promise {
 public:
   /// Gives each future a copy, now and later. Only the first outcome counts, and gives true.
-  bool set(result<T> outcome) const { return state_->settle(std::move(outcome)); }
+  bool set(const result<T>& outcome) const { return state_->settle(outcome); }
 
   /// The same for a promise of nothing.
   bool set() const
@@ -54,7 +54,7 @@ private:
       }
     }
 
-    bool settle(result<T> given) {
+    bool settle(const result<T>& given) {
       std::unique_lock lock(mutex);
       if (outcome) {
         return false;

@@ -12,6 +12,10 @@ namespace {
 
 using labels = std::vector<prometheus::ClientMetric::Label>;
 
+double in_seconds(std::chrono::nanoseconds span) {
+  return std::chrono::duration<double>(span).count();
+}
+
 class metric_sheet {
 public:
   /// For the values that follow.
@@ -19,30 +23,42 @@ public:
 
   /// A name that ends in _total is a counter's, and any other a gauge's.
   void add(std::string_view name, auto value, const char* help) {
-    const auto full_name = "gpubridge_" + std::string(name);
-    auto family = std::ranges::find(families_, full_name, &prometheus::MetricFamily::name);
-    if (family == families_.end()) {
-      using enum prometheus::MetricType;
-      family = families_.insert(family,
-                                {full_name, help, name.ends_with("_total") ? Counter : Gauge, {}});
-    }
-    auto& metric = family->metric.emplace_back();
+    using enum prometheus::MetricType;
+    auto& metric = next_of(name, help, name.ends_with("_total") ? Counter : Gauge);
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
-    for (const auto& [key, text] : labels_) {
-      metric.label.push_back({key, os::printable(text)});
+  }
+
+  void add_times(std::string_view name, const messages::time_counts& times, const char* help) {
+    auto& histogram = next_of(name, help, prometheus::MetricType::Histogram).histogram;
+    histogram.sample_sum = in_seconds(times.sum);
+    for (std::size_t index = 0; index < messages::time_bounds.size(); ++index) {
+      histogram.sample_count += times.counts.at(index);
+      histogram.bucket.push_back(
+          {histogram.sample_count, in_seconds(messages::time_bounds.at(index))});
     }
+    histogram.sample_count += times.counts.back(); // The serializer adds that bucket.
   }
 
   std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
 private:
+  prometheus::ClientMetric& next_of(std::string_view name, const char* help,
+                                    prometheus::MetricType type) {
+    const auto full_name = "gpubridge_" + std::string(name);
+    auto family = std::ranges::find(families_, full_name, &prometheus::MetricFamily::name);
+    if (family == families_.end()) {
+      family = families_.insert(family, {full_name, help, type, {}});
+    }
+    auto& metric = family->metric.emplace_back();
+    for (const auto& [key, text] : labels_) {
+      metric.label.push_back({key, os::printable(text)});
+    }
+    return metric;
+  }
+
   labels labels_;
   std::vector<prometheus::MetricFamily> families_;
 };
-
-double in_seconds(std::chrono::nanoseconds span) {
-  return std::chrono::duration<double>(span).count();
-}
 
 void add_device(metric_sheet& out, const device_info& device,
                 const messages::device_statistics& counts) {
@@ -61,6 +77,8 @@ void add_device(metric_sheet& out, const device_info& device,
   out.add("device_failed_queues_total", counts.failed_queues, "Queues that failed, uncancelled");
   out.add("device_grains", counts.grains, "Grains on the device");
   out.add("device_waiting_calls", counts.waiting_calls, "Calls that wait for those grains");
+  out.add("device_grain_load", counts.grain_load, "The time that they take, in seconds a second");
+  out.add("device_grain_bytes", counts.grain_bytes, "Their named buffers, and shared data");
   for (std::size_t path = 0; !device.machine.empty() && path < counts.paths.size(); ++path) {
     const auto& report = counts.paths.at(path);
     out.label({{"device", device.name}, {"path", messages::fast_path_names.at(path)}});
@@ -103,6 +121,13 @@ void add_process(metric_sheet& out, const std::string& process,
     out.add("grains_unsaved", grains.unsaved, "Grains with a change that is not saved yet");
     out.add("grain_oldest_unsaved_seconds", in_seconds(grains.oldest_unsaved),
             "The age of the oldest such change");
+    out.add("grain_moves_total", grains.moves, "Grains that were handed to another node");
+    for (const auto& method : grains.methods) {
+      out.label({{"process", process}, {"type", grains.type}, {"method", method.name}});
+      out.add_times("grain_call_seconds", method.until_answer,
+                    "From a call's arrival to its answer");
+      out.add_times("grain_call_wait_seconds", method.until_start, "From its arrival to its start");
+    }
   }
 }
 

@@ -37,6 +37,7 @@ json describe(const process_report& report) {
             {"answers", report.statistics.has_value()},
             {"devices", json::array()},
             {"grains", json::array()},
+            {"notable_grains", json::array()},
             {"errors", json::array()}};
   if (!report.statistics) {
     return node;
@@ -59,6 +60,13 @@ json describe(const process_report& report) {
                               {"active", each.active},
                               {"calls", each.calls},
                               {"failed_calls", each.failed_calls}});
+  }
+  for (const auto& each : counts.notable_grains) {
+    node["notable_grains"].push_back({{"name", each.name},
+                                      {"device", report.node.devices.at(each.device).name},
+                                      {"load", each.load},
+                                      {"calls_per_second", each.calls_per_second},
+                                      {"bytes", each.held_bytes}});
   }
   for (const auto& [time, kind, message] : counts.log.recent) {
     node["errors"].push_back({{"time_ms", in_milliseconds(time.time_since_epoch())},

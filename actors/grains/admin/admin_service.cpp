@@ -41,10 +41,10 @@ error too_busy(const std::string& address) {
 } // namespace
 
 admin_service::admin_service(net::actor_ref<admin_service> self, std::uint64_t incarnation,
-                             grain_services& node, const call_router& tickets,
+                             bool has_own_types, grain_services& node, const call_router& tickets,
                              net::actor_ref<grain_host> host)
-    : self_(std::move(self)), incarnation_(incarnation), node_(node), tickets_(tickets),
-      host_(std::move(host)) {}
+    : self_(std::move(self)), incarnation_(incarnation), has_own_types_(has_own_types), node_(node),
+      tickets_(tickets), host_(std::move(host)) {}
 
 admin_service::~admin_service() {
   for (auto* const frame : running_) {

@@ -16,8 +16,8 @@ class admin_service final : client::task_home {
 public:
   using responder = net::channel::reply_handler;
 
-  admin_service(net::actor_ref<admin_service> self, std::uint64_t incarnation, grain_services& node,
-                const call_router& tickets, net::actor_ref<grain_host> host);
+  admin_service(net::actor_ref<admin_service> self, std::uint64_t incarnation, bool has_own_types,
+                grain_services& node, const call_router& tickets, net::actor_ref<grain_host> host);
   admin_service(const admin_service&) = delete;
   admin_service& operator=(const admin_service&) = delete;
   /// Drops the tasks that are waiting.
@@ -62,6 +62,9 @@ private:
 
   // reading.cpp
   task<answer> list(const messages::admin::list& wanted, conversation& talk);
+  /// Only a node with grain types has made sure that the folder is that of this very store, and not
+  /// of one from which it was copied.
+  bool may_change_files() const { return has_own_types_ && !node_.files.cluster().empty(); }
   task<answer> rank(top_options options, conversation& talk);
   task<answer> save_all(conversation& talk);
   /// Gives those that still lack a change from before `since`, once none has saved for `patience`.
@@ -84,6 +87,7 @@ private:
 
   net::actor_ref<admin_service> self_;
   const std::uint64_t incarnation_;
+  const bool has_own_types_;
   grain_services& node_;
   const call_router& tickets_;
   net::actor_ref<grain_host> host_;

@@ -61,12 +61,10 @@ bool is_same_life(admin::sighting found, admin::sighting seen) {
          (found.version != 0 && found.version == seen.version);
 }
 
-void check_folder(const state_files& files, bool is_needed) {
-  if (is_needed && files.cluster().empty()) {
-    throw bad_result({errc::unavailable,
-                      "the grain has files, and no node with the state folder "
-                      "serves; start one that has grain types or --state-dir",
-                      {}});
+void check_folder(bool may_change_files, bool has_files) {
+  if (has_files && !may_change_files) {
+    throw bad_result(
+        {errc::unavailable, "the grain has files, and no node with grain types serves", {}});
   }
 }
 
@@ -110,7 +108,7 @@ task<admin::answer> admin_service::change(const admin::change& wanted, conversat
   if (sighted.version != 0 && !may_destroy) {
     co_return answer(admin::verdict{kind::exists, sighted, is_same});
   }
-  check_folder(node_.files, brings_files || has_files(found.state) == true);
+  check_folder(may_change_files(), brings_files || has_files(found.state) == true);
   if (brings_files) {
     count_as_large(talk);
   }
@@ -149,7 +147,7 @@ task<admin::answer> admin_service::change(const admin::change& wanted, conversat
 
 /// It looks for files even where there is no record, as an earlier attempt may have left them.
 task<void> admin_service::erase(held_grain& held) {
-  const bool has_folder = !node_.files.cluster().empty();
+  const bool has_folder = may_change_files();
   auto committing = commit(held, std::nullopt, has_folder);
   unwrap(co_await std::move(committing));
   if (has_folder) {
@@ -166,7 +164,7 @@ task<void> admin_service::restore(held_grain& held, saved_state saved, conversat
   auto parts = saved.all_parts();
   saved.folder = parts.empty() ? "" : node_.files.cluster();
   const bool changes_files =
-      !node_.files.cluster().empty() && (!parts.empty() || has_files(held.stored) != false);
+      may_change_files() && (!parts.empty() || has_files(held.stored) != false);
   if (held.stored.version != 0) { // Its next activation is to hear that it has gone back.
     held.entry = entry_fate::to_give_up;
   }

@@ -156,15 +156,7 @@ task<admin::answer> admin_service::list(const admin::list& wanted, conversation&
 
 task<admin::answer> admin_service::rank(top_options options, conversation& talk) {
   count_as_large(talk);
-  std::unordered_map<std::uint64_t, std::uint64_t> calls_before;
-  for (const auto& grain : tickets_.all()) {
-    calls_before[grain->entry] = grain->inbox->calls_taken();
-  }
-  const auto began = os::now();
-  auto window = gpubridge::sleep(
-      std::clamp<std::chrono::milliseconds>(options.window, 1ms, admin::max_window));
-  unwrap(co_await window);
-  const std::chrono::duration<double> elapsed = os::now() - began;
+  const auto now = os::now();
   // A heap, with the last of the ranking on top.
   std::vector<grain_activity> best;
   const auto is_before = std::bind_front(admin::ranks_before, options.order);
@@ -173,10 +165,10 @@ task<admin::answer> admin_service::rank(top_options options, conversation& talk)
       continue;
     }
     const auto& active = *grain->members.front();
-    const auto calls = grain->inbox->calls_taken() - calls_before[grain->entry];
     const auto held_bytes = active.held_bytes(); // 1 only says that it has used its device.
     best.push_back({grain->type.name, std::string(messages::key_in(active.name())), node_.address,
-                    static_cast<double>(calls) / elapsed.count(), held_bytes > 1 ? held_bytes : 0});
+                    active.meter().load(now), active.meter().calls_per_second(now),
+                    held_bytes > 1 ? held_bytes : 0});
     std::ranges::push_heap(best, is_before);
     if (best.size() > std::min(options.count, admin::max_listed)) {
       std::ranges::pop_heap(best, is_before);

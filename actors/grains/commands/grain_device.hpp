@@ -12,7 +12,9 @@
 #include <gpubridge/cluster.hpp>
 
 #include "actors/grains/commands/kernel_facts.hpp"
+#include "actors/grains/moving/load_meter.hpp"
 #include "actors/grains/saving/shared_reader.hpp"
+#include "actors/grains/shared/shared_copies.hpp"
 
 namespace gpubridge::actors {
 
@@ -37,6 +39,9 @@ public:
   const std::shared_ptr<const function_table> functions;
   const std::shared_ptr<kernel_fact_table> facts = std::make_shared<kernel_fact_table>();
   const std::shared_ptr<shared_reader> reader = std::make_shared<shared_reader>(handle);
+  const std::shared_ptr<shared_copies> shared = std::make_shared<shared_copies>(client, handle);
+  const std::shared_ptr<device_time> time = std::make_shared<device_time>();
+  std::atomic<std::uint64_t> held_bytes = 0;
   std::atomic<std::uint64_t> waiting_calls = 0;
   std::atomic<bool> is_lost = false;
 

@@ -18,6 +18,7 @@ gpubridge::queue grain_queue::get() {
   if (!queue_) {
     review_ = review_ ? review_ : std::make_shared<command_review>(home_device_);
     hosting::observe(queue_.emplace(home_device_.handle.queue()), review_);
+    hosting::watch_work(*queue_, home_device_.time->watcher_for(meter_));
   }
   return *queue_;
 }

@@ -16,7 +16,9 @@ class turn_log;
 /// it fail. It belongs to the grain's strand.
 class grain_queue {
 public:
-  explicit grain_queue(grain_device& home_device) : home_device_(home_device) {}
+  /// `meter` gets its share of the device's time.
+  grain_queue(grain_device& home_device, std::shared_ptr<load_meter> meter)
+      : home_device_(home_device), meter_(std::move(meter)) {}
 
   grain_device& home_device() const { return home_device_; }
   gpubridge::queue get();
@@ -64,6 +66,7 @@ private:
   void drop_if_seen_to_fail();
 
   grain_device& home_device_;
+  const std::shared_ptr<load_meter> meter_;
   std::optional<gpubridge::queue> queue_;
   std::shared_ptr<command_review> review_;
   /// Before `review_`.

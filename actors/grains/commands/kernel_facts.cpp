@@ -1,8 +1,8 @@
 #include "actors/grains/commands/kernel_facts.hpp"
 
+#include "actors/device/launch_check.hpp"
 #include "client/hosting/hosting.hpp"
 #include "cluster/runtime/timers.hpp"
-#include "messages/entry_lookup.hpp"
 
 namespace gpubridge::actors {
 
@@ -10,27 +10,8 @@ namespace {
 
 constexpr std::size_t max_kernels = 4096;
 
-/// A demangled pointer to const reads "float const*".
-std::vector<bool> read_only_parameters(std::string_view signature) {
-  const auto list = signature.substr(messages::without_parameters(signature).size());
-  std::vector<bool> found;
-  int depth = 0;
-  for (std::size_t at = 0; at < list.size(); ++at) {
-    if (depth == 1 && (list[at] == ',' || list[at] == ')')) {
-      found.push_back(list.substr(0, at).ends_with(" const*"));
-    }
-    depth += list[at] == '(' || list[at] == '<' ? 1 : 0;
-    depth -= list[at] == ')' || list[at] == '>' ? 1 : 0;
-  }
-  return found;
-}
-
 kernel_fact_table::facts facts_of(const kernel_info& info) {
-  auto is_read_only = read_only_parameters(info.signature);
-  if (is_read_only.size() != info.metadata.extended.parameters.size()) {
-    is_read_only.clear();
-  }
-  return std::make_shared<const kernel_facts>(kernel_facts{info, std::move(is_read_only)});
+  return std::make_shared<const kernel_facts>(kernel_facts{info, read_only_parameters(info)});
 }
 
 } // namespace

@@ -5,8 +5,12 @@
 #include <fmt/core.h>
 
 #include "client/grains/admin/node_asker.hpp"
+#include "client/grains/route.hpp"
+#include "client/hosting/hosting.hpp"
+#include "client/session/handle_access.hpp"
 #include "messages/codec.hpp"
 #include "messages/topics.hpp"
+#include "os/ids.hpp"
 
 namespace gpubridge {
 
@@ -132,11 +136,6 @@ task<std::vector<grain_activity>> rank_grains(cluster client, top_options option
     co_return fail(errc::invalid_argument, fmt::format("the count of {} is not from 1 to {}",
                                                        options.count, admin::max_listed));
   }
-  if (options.window.count() < 1 || options.window > admin::max_window) {
-    co_return fail(errc::invalid_argument,
-                   fmt::format("the window of {} ms is not from a millisecond to a minute",
-                               options.window.count()));
-  }
   const auto members = unwrap(co_await client.nodes());
   std::vector<future<admin::answer>> asked;
   asked.reserve(members.size());
@@ -154,7 +153,26 @@ task<std::vector<grain_activity>> rank_grains(cluster client, top_options option
   co_return std::move(all);
 }
 
+task<void> move_grain(cluster client, std::string type, std::string key, std::string address) {
+  const auto members = unwrap(co_await client.nodes());
+  const auto destination = std::ranges::find(members, address, &node_info::address);
+  if (destination == members.end()) {
+    throw bad_result({errc::invalid_argument,
+                      fmt::format("the cluster has no node at {}; status lists them", address),
+                      {}});
+  }
+  const auto grain = client::hosting::as_caller(client, os::random_number(1)).grain(type, key);
+  client::handle_access::state(grain)->lead_to(destination->incarnation);
+  auto arriving = grain.call_by_name({}, {});
+  unwrap(co_await arriving);
+}
+
 } // namespace
+
+future<void> grain_admin::move(const std::string& type, const std::string& key,
+                               const std::string& address) const {
+  return start(move_grain(client_, type, key, address));
+}
 
 future<grain_page> grain_admin::list(grain_query query) const {
   return start(list_page({client_, patience_, needs::store}, std::move(query)));

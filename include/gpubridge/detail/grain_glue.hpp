@@ -28,6 +28,7 @@ decltype(auto) invoke_in(grain_context& self, Function method, Target& object,
 
 result<nlohmann::json> read_arguments(const invocation& call, std::size_t expected);
 error bad_argument(std::size_t position, const std::exception& thrown);
+error bad_buffer(std::size_t position, error cause);
 /// Gives `calls` in turn the `answers`, but for those that have one.
 void hand_out(std::span<invocation> calls, std::vector<result<bytes>> answers);
 result<bytes> no_answer();
@@ -51,12 +52,41 @@ std::optional<std::tuple<Parameters...>> arguments_of(invocation& call,
   }
 }
 
+/// Waits for the data of the arguments that are buffers.
+template <std::size_t Index = 0, class... Parameters>
+task<void> receive_buffers(grain_context& self, const nlohmann::json& sent,
+                           std::tuple<Parameters...>& arguments) {
+  if constexpr (Index < sizeof...(Parameters)) {
+    using wanted = std::tuple_element_t<Index, std::tuple<Parameters...>>;
+    if constexpr (is_buffer<wanted>) {
+      auto coming = receive_buffer(self.cluster(), sent[Index], elements_of<wanted>);
+      auto received = co_await coming;
+      if (!received) {
+        throw bad_result(bad_buffer(Index + 1, std::move(received.error())));
+      }
+      std::get<Index>(arguments) = wanted(std::move(*received));
+    }
+    auto rest = receive_buffers<Index + 1>(self, sent, arguments);
+    unwrap(co_await std::move(rest));
+  }
+  co_return;
+}
+
 template <class Grain, auto Method>
 task<void> run_one(void* object, grain_context& self, std::span<invocation> calls) {
   auto& call = calls.front();
   auto arguments = arguments_of(call, static_cast<typename shape_for<Method>::arguments*>(nullptr));
   if (!arguments) {
     co_return;
+  }
+  if constexpr (has_buffers<typename shape_for<Method>::arguments>) {
+    const auto sent =
+        unwrap(read_arguments(call, std::tuple_size_v<typename shape_for<Method>::arguments>));
+    auto receiving = receive_buffers(self, sent, *arguments);
+    if (auto received = co_await std::move(receiving); !received) {
+      call.answer = fail(std::move(received.error()));
+      co_return;
+    }
   }
   auto running = as_task([&]() -> decltype(auto) {
     return std::apply(
@@ -69,6 +99,9 @@ task<void> run_one(void* object, grain_context& self, std::span<invocation> call
   if constexpr (std::is_void_v<typename shape_for<Method>::answer>) {
     unwrap(std::move(outcome));
     call.answer = no_answer();
+  } else if constexpr (is_buffer<typename shape_for<Method>::answer>) {
+    auto copying = answer_with_buffer(unwrap(std::move(outcome)));
+    call.answer = unwrap(co_await copying);
   } else {
     call.answer = unwrap(to_cbor(unwrap(std::move(outcome))));
   }
@@ -114,7 +147,14 @@ task<void> run_span(void* object, grain_context& self, std::span<invocation> cal
 template <class Grain, auto Method, class... Parameters>
 constexpr bool can_serve(std::tuple<Parameters...>* /*types*/) {
   using shape = shape_for<Method>;
-  if constexpr ((check_receiving<Parameters>() && ...) && check_sending<typename shape::answer>()) {
+  constexpr bool can_travel = [] {
+    if constexpr (shape::takes_span) {
+      return (check_receiving<Parameters>() && ...) && check_sending<typename shape::answer>();
+    } else {
+      return (check_taking<Parameters>() && ...) && check_giving<typename shape::answer>();
+    }
+  }();
+  if constexpr (can_travel) {
     constexpr bool takes_values =
         shape::takes_span || std::is_invocable_v<decltype(Method), Grain&, Parameters...> ||
         std::is_invocable_v<decltype(Method), Grain&, grain_context&, Parameters...>;

@@ -118,8 +118,10 @@ struct argument_packer;
 template <class... Parameters>
 struct argument_packer<std::tuple<Parameters...>> {
   static constexpr bool can_send() { return (check_sending<Parameters>() && ...); }
-  static result<bytes> pack(const Parameters&... arguments) {
-    return cbor_arguments(as_sent(arguments)...);
+  static constexpr bool can_give() { return (check_giving<Parameters>() && ...); }
+  static result<bytes> pack([[maybe_unused]] std::vector<shared_buffer>& claims,
+                            const Parameters&... arguments) {
+    return cbor_arguments(as_sent(arguments, claims)...);
   }
 };
 
@@ -147,20 +149,32 @@ struct method_of {
     return name();
   }
 
+  /// For a call that may be made later, or more than once.
   template <class... Arguments>
   static result<bytes> pack(const Arguments&... arguments) {
+    if constexpr (argument_packer<typename shape::arguments>::can_send()) {
+      std::vector<shared_buffer> none;
+      return pack_once(none, arguments...);
+    } else {
+      return {};
+    }
+  }
+
+  template <class... Arguments>
+  static result<bytes> pack_once(std::vector<shared_buffer>& claims,
+                                 const Arguments&... arguments) {
     using packer = argument_packer<typename shape::arguments>;
-    if constexpr (packer::can_send()) {
+    if constexpr (packer::can_give()) {
       constexpr bool is_as_many =
           sizeof...(Arguments) == std::tuple_size_v<typename shape::arguments>;
-      constexpr bool do_fit = requires { packer::pack(arguments...); };
+      constexpr bool do_fit = requires { packer::pack(claims, arguments...); };
       static_assert(is_as_many, "gpubridge: the method takes another number of arguments; a "
                                 "grain_context& does not count, and defaults do not apply");
       static_assert(do_fit || !is_as_many,
                     "gpubridge: an argument does not convert to the method's parameter; for a "
                     "span, pass one element");
       if constexpr (do_fit) {
-        return packer::pack(arguments...);
+        return packer::pack(claims, arguments...);
       }
     }
     return {};

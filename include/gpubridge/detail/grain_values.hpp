@@ -7,6 +7,7 @@
 
 #include <gpubridge/buffer.hpp>
 #include <gpubridge/cbor.hpp>
+#include <gpubridge/detail/grain_buffers.hpp>
 
 namespace gpubridge {
 class grain_context;
@@ -36,12 +37,12 @@ inline constexpr bool is_one_result<std::tuple<T>> = is_result<T>;
 template <class T>
 constexpr bool refuse_to_send() {
   constexpr bool is_context = std::is_same_v<std::remove_pointer_t<T>, grain_context>;
-  constexpr bool is_buffer = std::is_base_of_v<any_buffer, T>;
   static_assert(!is_context,
                 "gpubridge: a method takes its context as `grain_context&`, and before all else");
-  static_assert(!is_buffer, "gpubridge: a buffer cannot be an argument, an answer or a message; "
-                            "send its values as a std::vector");
-  static_assert(is_context || is_buffer,
+  static_assert(!is_buffer<T>,
+                "gpubridge: a buffer cannot be sent here, but only as an argument or the answer of "
+                "one call to one grain; send its values as a std::vector");
+  static_assert(is_context || is_buffer<T>,
                 "gpubridge: this type cannot be sent, as it does not convert to and from JSON; for "
                 "a struct, list its members in NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE");
   return false;
@@ -49,11 +50,9 @@ constexpr bool refuse_to_send() {
 
 template <class T>
 constexpr bool check_sending() {
-  if constexpr (std::is_void_v<T>) {
-    return true;
-  } else if constexpr (is_result<T>) {
+  if constexpr (is_result<T>) {
     return check_sending<typename T::value_type>();
-  } else if constexpr (writes_json<T>) {
+  } else if constexpr (std::is_void_v<T> || writes_json<T>) {
     return true;
   } else {
     return refuse_to_send<T>();
@@ -70,6 +69,32 @@ constexpr bool check_receiving() {
     return refuse_to_send<T>();
   }
 }
+
+/// The same two for a whole argument or answer of a single call, which may be a buffer.
+template <class T>
+constexpr bool check_giving() {
+  if constexpr (is_buffer<T>) {
+    return true;
+  } else {
+    return check_sending<T>();
+  }
+}
+
+template <class T>
+constexpr bool check_taking() {
+  if constexpr (is_buffer<T>) {
+    return true;
+  } else {
+    return check_receiving<T>();
+  }
+}
+
+template <class Arguments>
+inline constexpr bool has_buffers = false;
+
+template <class... Parameters>
+inline constexpr bool has_buffers<std::tuple<Parameters...>> =
+    std::disjunction_v<std::is_base_of<any_buffer, Parameters>...>;
 
 error bad_answer(error cause);
 error bad_message(error cause);
@@ -90,10 +115,21 @@ decltype(auto) as_sent(const T& argument) {
   }
 }
 
-/// Throws as `from_value` does.
+template <class T>
+decltype(auto) as_sent(const T& argument, std::vector<shared_buffer>& claims) {
+  if constexpr (is_buffer<T>) {
+    return send_buffer(argument, claims);
+  } else {
+    return as_sent(argument);
+  }
+}
+
+/// Throws as `from_value` does. A buffer is null until its data has come.
 template <class T>
 T as_received(nlohmann::json& argument) {
-  if constexpr (is_result<T>) {
+  if constexpr (is_buffer<T>) {
+    return T(nullptr);
+  } else if constexpr (is_result<T>) {
     if (!argument.contains("value")) {
       return fail(error_in_argument(argument));
     }

@@ -114,6 +114,17 @@ TEST_CASE_FIXTURE(operated_nodes, "grains lists, shows, ranks and deletes, and k
     CHECK(text.find("bell") == std::string::npos);
   }
 
+  CHECK(json_of({"grains", "show", R"(journal/a/../<b>"\\\x1b[2J\x0a\xff)"})["fields"] ==
+        shown["fields"]);
+  for (const std::size_t node : {0, 1}) {
+    CHECK(json_of({"grains", "move", "journal/" + odd_key, address(node)})["moved"]["node"] ==
+          address(node));
+    const auto moved = json_of({"grains", "show", "journal/" + odd_key});
+    CHECK(moved["node"] == address(node));
+    CHECK(moved["fields"] == shown["fields"]);
+  }
+  check_fails(split("grains move journal/a"), 2, "move needs a NODE");
+
   CHECK(files_of("journal/" + odd_key).size() == 1);
   text_of({"grains", "delete", "journal/" + odd_key});
   CHECK(files_of("journal/" + odd_key).empty());

@@ -83,6 +83,14 @@ TEST_CASE_FIXTURE(scraped_cluster, "metrics count what a client does, and its na
     CHECK(now.at("cache_failures_total{process=\"main\"}") >= 1);
     CHECK(now.at("cache_requests_total{process=\"main\",found=\"miss\"}") >= 2);
     CHECK(now.at("grain_failed_calls_total{process=\"main\",type=\"journal\"}") == 1);
+    const std::string fault = R"({process="main",type="journal",method="fault")";
+    CHECK(now.at("grain_call_seconds_count" + fault + "}") == 1);
+    CHECK(now.at("grain_call_seconds_bucket" + fault + ",le=\"+Inf\"}") == 1);
+    // It has waited for a compile.
+    CHECK(now.at("grain_call_seconds_bucket" + fault + ",le=\"0.001\"}") == 0);
+    CHECK(now.at("grain_call_seconds_sum" + fault + "}") >
+          now.at("grain_call_wait_seconds_sum" + fault + "}"));
+    CHECK(now.at("grain_call_wait_seconds_count" + fault + "}") == 1);
     CHECK(
         now.at(
             R"(grains{process="main",type="<img src=x onerror=alert(1)>\\x0a\"\\\\x1b[2J\\xff"})") ==

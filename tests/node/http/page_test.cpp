@@ -36,6 +36,7 @@ TEST_CASE_FIXTURE(browsed_cluster, "the page shows the whole cluster, and names 
   const auto held = queue.allocate<char>(300 << 20);
   must(held.ready().get());
   CHECK_FALSE(client.grain(odd_name, "</td><b>key").call_by_name("fault", *cbor_arguments()).get());
+  must(client.grain("journal", "<b>key</b> large").call_by_name("echo", *cbor_arguments(1)).get());
   CHECK_FALSE(client.compile(source{.text = "<i>", .name = "<u>.cu"}).ready().get());
 
   const auto page = page_of(0);
@@ -45,6 +46,7 @@ TEST_CASE_FIXTURE(browsed_cluster, "the page shows the whole cluster, and names 
              "&lt;/td&gt;&lt;b&gt;key", "a compile failed", "&lt;u&gt;.cu", "a queue failed"}) {
     check_holds(page, part);
   }
+  check_holds(page.substr(page.find("Largest grains")), "journal/&lt;b&gt;key&lt;/b&gt; large");
   for (const char* markup : {"<img", "<b>key", "<u>", "<i>", " src=\""}) {
     CHECK(page.find(markup) == std::string::npos);
   }

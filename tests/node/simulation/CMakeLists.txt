@@ -8,7 +8,8 @@ gpubridge_add_test(simulated_grains
   SOURCES beside_test.cpp grain_set_test.cpp reminders_test.cpp topics_test.cpp
   LINK gpubridge_node)
 gpubridge_add_test(simulated_admin SOURCES admin_test.cpp LINK gpubridge_node)
-set_tests_properties(simulated_grains simulated_admin PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
+gpubridge_add_test(simulated_moves SOURCES moves_test.cpp sent_buffers_test.cpp LINK gpubridge_node)
+set_tests_properties(simulated_grains simulated_moves simulated_admin PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
 
 gpubridge_add_library(test_workload
   SOURCES grain_jobs.cpp workload.cpp
@@ -47,7 +48,7 @@ gpubridge_add_mutant(without_lease_fence actors/grains/activation.cpp
   "a superseded activation started a call")
 gpubridge_add_mutant(without_save_fence cluster/directory.cpp
   "{{keys::directory + name, epoch}, {state, version}}" "{{state, version}}"
-  "a superseded activation saved|an acknowledged save")
+  "a superseded activation saved|an acknowledged save|is missing")
 gpubridge_add_mutant(without_store_sync cluster/store/tables.cpp
   "synchronous = FULL" "synchronous = NORMAL"
   "an acknowledged save|older copy")

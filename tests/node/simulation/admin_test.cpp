@@ -448,8 +448,9 @@ TEST_CASE_FIXTURE(vaults, "backups and restores are whole under faults") {
     busy_caller caller(lab, "3");
     lab.advance(50ms);
     answered[lab.seed()] = caller.answered;
+    const grain_admin admin(lab.connect(), 2min);
     under_a_fault(lab, 40ms, [&] {
-      const auto made = unwrap(grain_admin(lab.connect(), 2min).backup(folder_of(lab)));
+      const auto made = unwrap(admin.backup(folder_of(lab)));
       CHECK(made.grains == grains);
       CHECK(made.damaged == 0);
       caller.pause = 1s;
@@ -583,21 +584,23 @@ TEST_CASE_FIXTURE(vaults, "a damaged backup is refused by the name of its file")
 TEST_CASE_FIXTURE(vaults, "top ranks the active grains of all nodes") {
   testing::cluster lab(shape());
   const auto client = lab.connect();
-  for (int key = 0; key < 6; ++key) {
-    call<&vault::widen>(client, std::to_string(key), key);
-  }
   busy_caller often(lab, "0");
   busy_caller seldom(lab, "1");
   often.pause = 10ms;
   seldom.pause = 100ms;
+  lab.advance(7s);
+  for (int key = 0; key < 6; ++key) {
+    call<&vault::widen>(client, std::to_string(key), key);
+  }
   const grain_admin admin(client);
   const auto busiest = must(admin.top({.count = 3}).get());
   REQUIRE(busiest.size() == 3);
   CHECK(busiest[0].key == "0");
   CHECK(busiest[1].key == "1");
   CHECK(busiest[1].calls_per_second == doctest::Approx(10).epsilon(0.2));
+  CHECK(busiest[0].load > 5 * busiest[1].load);
   CHECK(busiest[2].calls_per_second == 0);
-  const auto largest = must(admin.top({grain_order::largest, 2, 1ms}).get());
+  const auto largest = must(admin.top({grain_order::largest, 2}).get());
   REQUIRE(largest.size() == 2);
   CHECK(largest[0].buffer_bytes == 5 * cell_count * sizeof(std::int64_t));
   CHECK(largest[1].key == "4");

@@ -1,6 +1,8 @@
 // Interleaved methods, tasks in the background, sleep and promises.
 
 #include <gpubridge/grain.hpp>
+
+#include <atomic>
 #include <gpubridge/promise.hpp>
 
 #include "tests/node/simulation/upheaval.hpp"
@@ -334,7 +336,7 @@ TEST_CASE_FIXTURE(trainers, "under faults, what runs beside the turns keeps orde
   seen.spawns_on_activate = true;
   int unfinished_seen = 0;
   with_each_seed(shape(3, saving::every_call), 12, [&](testing::cluster& lab) {
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     std::vector<future<void>> callers;
     for (const char* key : {"a", "a", "b", "c"}) {
       callers.push_back(lab.spawn([&, grain = lab.connect().grain<trainer>(key)] {

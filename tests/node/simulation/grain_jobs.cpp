@@ -256,6 +256,7 @@ bool keeps_stale_saves_out(testing::cluster& lab, std::size_t node) {
   const auto call_all = [&]<auto Method>(std::size_t through) {
     const auto client = lab.connect(through);
     std::vector<future<count_type>> calls;
+    calls.reserve(2 * lab.size());
     for (std::size_t key = 0; key < 2 * lab.size(); ++key) {
       calls.push_back(client.grain<counter>(name + std::to_string(key)).template call<Method>());
     }

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <map>
 
 #include <gpubridge/grain_set.hpp>
@@ -100,7 +101,8 @@ TEST_CASE_FIXTURE(parts, "a deadline or a cancel is for all the keys, and no mor
   testing::cluster lab(shape(1));
   auto whole = lab.connect().grains<part>(keys(4000)).call_each<&part::name>(1, 20'000);
   SUBCASE("a deadline") {
-    check_error(std::move(whole).within(24s).get(), errc::timed_out);
+    whole = std::move(whole).within(24s);
+    check_error(whole.get(), errc::timed_out);
   }
   SUBCASE("a cancel") {
     lab.advance(24s);
@@ -115,7 +117,7 @@ TEST_CASE_FIXTURE(parts, "under faults, each key is called at most once, and say
   int failures = 0;
   with_each_seed(shape(), 8, [&](testing::cluster& lab) {
     seen = {};
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     std::vector<std::vector<result<std::string>>> rounds;
     const auto all = lab.connect().grains<part>(keys(40));
     auto caller = lab.spawn([&] {

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <map>
 #include <set>
 
@@ -304,7 +305,7 @@ TEST_CASE_FIXTURE(bells, "under faults, each saved reminder runs, and counts exa
     constexpr int keys = 8;
     log = {};
     std::map<std::string, std::int64_t> answered;
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     auto setter = lab.spawn([&, client = lab.connect()] {
       for (int number = 0; !is_over; ++number) {
         const auto key = std::to_string(number % keys);
@@ -312,7 +313,7 @@ TEST_CASE_FIXTURE(bells, "under faults, each saved reminder runs, and counts exa
         const auto due =
             client.grain<bell>(key).call<&bell::set>(name, lab.random(25'000), 0).get();
         if (due) {
-          answered[key + "/" + name] = *due;
+          answered[std::string(key).append("/").append(name)] = *due;
         }
         lab.advance(150ms);
       }

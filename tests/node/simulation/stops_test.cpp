@@ -2,6 +2,8 @@
 
 #include <gpubridge/stream.hpp>
 
+#include <atomic>
+
 #include "tests/node/simulation/subjects.hpp"
 
 namespace gpubridge::test {
@@ -120,7 +122,7 @@ TEST_CASE("the first node waits for those that have not yet heard of its restart
     nodes.total();
     must(nodes.lab.restart(0));
     int answered = 0;
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     auto caller = nodes.lab.spawn([&] {
       for (int key = 0; !is_over; key = (key + 1) % links, nodes.lab.advance(1ms)) {
         answered += nodes.link(key).call<&link_in_chain::hop>(1).get() ? 1 : 0;
@@ -165,7 +167,7 @@ TEST_CASE("chains of one-way calls reach their ends, however the nodes stop") {
 
 TEST_CASE_FIXTURE(three_nodes, "a grain that awaits another is saved when the first node stops") {
   int paid = 0;
-  bool is_over = false;
+  std::atomic<bool> is_over = false;
   std::vector<future<void>> payers;
   payers.reserve(4);
   for (int key = 0; key < 4; ++key) {

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <map>
 
 #include <gpubridge/grain.hpp>
@@ -204,7 +205,7 @@ TEST_CASE_FIXTURE(newsroom, "clean restarts and a lost connection leave no gap")
     const auto heard = listen(remote, "client");
     must(client.grain<listener>("grain").call<&listener::join>().get());
     int next = 100;
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     auto publisher = lab.spawn([&] {
       for (; !is_over; lab.advance(30ms)) {
         client.publish("news", next++);
@@ -283,7 +284,7 @@ TEST_CASE_FIXTURE(newsroom,
     }
     const std::vector clients{lab.connect(), lab.connect(1)};
     numbers next{100, per_publisher + 100};
-    bool is_over = false;
+    std::atomic<bool> is_over = false;
     auto publishers = lab.spawn([&] {
       for (; !is_over; lab.advance(std::chrono::milliseconds(lab.random(100)))) {
         const auto which = lab.random(2);
