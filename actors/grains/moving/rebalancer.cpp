@@ -108,6 +108,13 @@ bool rebalancer::has_gap(const device_burden& own, std::span<const device_burden
       others, [&](const auto& other) { return plane(own, other).widest_gap() > narrow_gap; });
 }
 
+/// Restoring the grains that it was given makes a device seem busier for a round.
+void rebalancer::note_balance() {
+  if (uneven_rounds_ < patient_rounds || ++even_rounds_ == patient_rounds) {
+    uneven_rounds_ = even_rounds_ = 0;
+  }
+}
+
 std::vector<rebalancer::move> rebalancer::choose(device_burden own,
                                                  std::span<const device_burden> others,
                                                  std::span<const burden> grains,
@@ -157,7 +164,12 @@ std::vector<rebalancer::move> rebalancer::choose(device_burden own,
       }
     }
   }
-  uneven_rounds_ = takers == 0 ? 0 : std::min(uneven_rounds_ + 1, patient_rounds);
+  if (takers == 0) {
+    note_balance();
+  } else {
+    even_rounds_ = 0;
+    uneven_rounds_ = std::min(uneven_rounds_ + 1, patient_rounds);
+  }
   return chosen;
 }
 

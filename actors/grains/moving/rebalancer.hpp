@@ -8,7 +8,7 @@
 // the devices bear, so under a steady load the moves come to an end.
 //
 // Each node decides alone, from figures that are a window old. So it closes only a small part of a
-// gap in a round, begins only when a wide gap has lasted, and goes on until that is narrow.
+// gap in a round, begins only when a wide gap has lasted, and goes on until it stays narrow.
 
 #include <cstdint>
 #include <functional>
@@ -48,10 +48,11 @@ public:
                            std::span<const burden> grains,
                            const std::function<bool(move)>& may_move);
   /// In place of a round.
-  void note_balance() { uneven_rounds_ = 0; }
+  void note_balance();
 
 private:
   unsigned uneven_rounds_ = 0;
+  unsigned even_rounds_ = 0;
 };
 
 } // namespace gpubridge::actors
