@@ -36,6 +36,9 @@ public:
   void on_list(session_id session, const std::shared_ptr<link>& subscriber,
                const responder& respond);
   void on_session_closed(session_id session) { subscribers_.erase(session); }
+  /// Before the node closes its links. The others would then seem to leave, and a client that was
+  /// told so would know of no node to go on with.
+  void stop_publishing() { subscribers_.clear(); }
 
 private:
   void announce();

@@ -157,6 +157,7 @@ public:
 
   ~wired_server() override {
     drain_grains_or_log();
+    membership_.ref().tell(&net::membership::stop_publishing);
     losses_->listen(nullptr);
     const auto loss = losses_->total_loss(devices_.size());
     if (grains_.is_vacant()) {
