@@ -80,3 +80,4 @@ gpubridge_embed_text(gpubridge_actors ${CMAKE_CURRENT_SOURCE_DIR}/transfer/direc
 # A complex product has the same bits on every processor.
 set_source_files_properties(transfer/combination.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(grains)
+add_subdirectory(swarms)

@@ -33,6 +33,8 @@ if(GPUBRIDGE_WITH_CPU)
   gpubridge_add_benchmark(grains grains/joining.cpp grains/main.cpp grains/meter_cluster.cpp
                           grains/saving.cpp grains/unasked.cpp)
   target_link_libraries(bench_grains PRIVATE gpubridge_bench_peers gpubridge_node_http)
+  gpubridge_add_benchmark(swarms grains/meter_cluster.cpp swarms/caf_actors.cpp swarms/main.cpp)
+  target_link_libraries(bench_swarms PRIVATE gpubridge_bench_peers gpubridge_caf gpubridge_node_http)
   gpubridge_add_benchmark(arrays arrays/loops.cpp arrays/main.cpp arrays/open_mpi.cpp)
   target_link_libraries(bench_arrays PRIVATE gpubridge_bench_peers)
   add_dependencies(bench_arrays gpubridge_cli)

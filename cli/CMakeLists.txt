@@ -19,6 +19,7 @@ add_executable(gpubridge_cli
   commands/run.cpp
   commands/status.cpp
   commands/subscribe.cpp
+  commands/swarm.cpp
   console.cpp
   doctor/cluster_checks.cpp
   doctor/machine_checks.cpp
@@ -31,6 +32,7 @@ add_executable(gpubridge_cli
   progress_bar.cpp
   session.cpp
   source_flags.cpp
+  swarm_values.cpp
   text_report.cpp
   transfers.cpp
   version.cpp)
@@ -41,6 +43,7 @@ target_link_libraries(gpubridge_cli PRIVATE
   nlohmann_json::nlohmann_json)
 # The bytes of an array never pass through these files, so optimising them only slows the build.
 target_compile_options(gpubridge_cli PRIVATE -O0)
+set_property(SOURCE swarm_values.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   GPUBRIDGE_VERSION="${PROJECT_VERSION}"
   GPUBRIDGE_WITH_CPU=$<BOOL:${GPUBRIDGE_WITH_CPU}>

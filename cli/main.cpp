@@ -23,7 +23,7 @@ struct subcommand {
   std::unique_ptr<command> (*make)();
 };
 
-constexpr std::array<subcommand, 12> subcommands{{
+constexpr std::array<subcommand, 13> subcommands{{
     {"status", "Show the nodes and their devices", make_status_command},
     {"compile", "Compile kernels and show what they need of a device", make_compile_command},
     {"run", "Run a kernel on .npy files", make_run_command},
@@ -32,6 +32,7 @@ constexpr std::array<subcommand, 12> subcommands{{
     {"call", "Call a method of a grain", make_call_command},
     {"subscribe", "Print the messages of a topic as they come", make_subscribe_command},
     {"grains", "List, show or delete grains, or find the busiest", make_grains_command},
+    {"swarm", "Load a swarm, send to its actors, or reduce their states", make_swarm_command},
     {"backup", "Copy the grains' state of a running cluster to a folder", make_backup_command},
     {"restore", "Put the grains of a backup into a running cluster", make_restore_command},
     {"certs", "Make an authority and certificates for mutual TLS", make_certs_command},

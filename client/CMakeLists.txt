@@ -20,6 +20,7 @@ gpubridge_add_library(client
     async/task.cpp
     caf/messages.cpp
     caf/proxies.cpp
+    caf/swarm_actor.cpp
     grains/admin/backup.cpp
     grains/admin/backup_folder.cpp
     grains/admin/grain_admin.cpp
@@ -71,6 +72,11 @@ gpubridge_add_library(client
     streams/device_stages.cpp
     streams/job_balancer.cpp
     streams/stream.cpp
+    swarms/backup_steps.cpp
+    swarms/coordinator_calls.cpp
+    swarms/sender.cpp
+    swarms/sender_lanes.cpp
+    swarms/swarm.cpp
     tracing/timeline.cpp
     tracing/trace.cpp
   PUBLIC gpubridge_cluster gpubridge_source

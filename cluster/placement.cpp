@@ -7,6 +7,7 @@
 
 #include "cluster/peers.hpp"
 #include "messages/shared_data.hpp"
+#include "messages/swarm_names.hpp"
 #include "messages/topics.hpp"
 
 namespace gpubridge::net {
@@ -107,7 +108,8 @@ bool meets(const device_info& device, const grain_needs& needs) {
 
 bool has_type(const node_info& member, std::string_view type,
               const std::vector<node_info>& members) {
-  if (type == messages::shared_data::type) { // Only these nodes have a folder for large buffers.
+  // Only these nodes have a folder for large buffers.
+  if (type == messages::shared_data::type || messages::swarm::is_swarm_type(type)) {
     return member.grain_types.size() > 1;
   }
   if (type != messages::topic::type) {

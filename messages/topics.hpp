@@ -27,10 +27,19 @@ inline constexpr std::size_t max_message_bytes = 1 << 20;
 /// Takes one message, as CBOR.
 inline constexpr const char* publish = "publish";
 inline constexpr const char* publish_after_loss = "publish_after_loss";
+/// Takes `numbered_messages`, in the encoding of codec.hpp.
+inline constexpr const char* publish_once = "publish_once";
 /// Takes a `position` and gives a `page`, both in the encoding of codec.hpp.
 inline constexpr const char* read = "read";
 /// Takes a `subscriber`, likewise.
 inline constexpr const char* subscribe = "subscribe";
+
+/// They are dropped if the topic has lately had that number or a greater one from that source.
+struct numbered_messages {
+  std::uint64_t source = 0;
+  std::uint64_t number = 0;
+  std::vector<bytes> messages{};
+};
 
 struct position {
   /// 0 asks for the present end of the topic, at once.

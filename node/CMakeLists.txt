@@ -3,6 +3,7 @@ gpubridge_add_library(node_server
     admission.cpp
     devices.cpp
     embedded.cpp
+    folder_keeper.cpp
     functions.cpp
     observation.cpp
     server.cpp

@@ -43,6 +43,39 @@ result<server_options> settle_folders(server_options options) {
   return options;
 }
 
+struct dated_history {
+  store_history history;
+  messages::revision at = 0;
+};
+
+/// A store that has none gets one.
+result<dated_history> read_history(net::store& shared) {
+  return agree_on(shared, net::keys::history, store_history{random_name()}.encode())
+      .and_then([](const store_entry& entry) {
+        return store_history::decode(entry.value).map([&](store_history history) {
+          return dated_history{std::move(history), entry.changed};
+        });
+      });
+}
+
+result<void> share_folder(const server_options& options, const node_info& self, bool has_grains,
+                          net::store& shared, const remote_store::dialer& dial, admission& gained) {
+  const auto& resources = options.resources;
+  return share_state_folder(
+             shared,
+             {resources.state_dir, resources.data_dir, has_grains, self.address, gained.location},
+             dial)
+      .map([&](actors::state_folder folder) {
+        if (self.holds_store && gained.location.kind == medium::memory && !folder.cluster.empty()) {
+          gained.scratch.emplace_back(folder.root / folder.cluster);
+        }
+        if (gained.guard && has_grains) {
+          gained.guard->use_folder(test_for(folder.root / folder.cluster));
+        }
+        gained.folder = std::move(folder);
+      });
+}
+
 /// One attempt.
 class applicant {
 public:
@@ -54,7 +87,9 @@ public:
     auto opened = self_.holds_store                 ? open_own()
                   : options_.etcd.endpoints.empty() ? open_remote()
                                                     : open_etcd();
-    return opened.and_then([this] { return share_folder(); })
+    return opened
+        .and_then(
+            [this] { return share_folder(options_, self_, has_grains(), store(), dial_, gained_); })
         .and_then([this] { return settle_format(store(), old_leases_); })
         .and_then([this] { return record_types(); })
         .map([this] { return std::move(gained_); });
@@ -83,9 +118,9 @@ private:
     if (options_.resources.data_dir.empty() && has_grains()) {
       warn_of_a_namesake();
     }
-    return agree_on_history()
-        .and_then([](const store_entry& entry) { return store_history::decode(entry.value); })
-        .and_then([&](store_history history) {
+    return read_history(store())
+        .and_then([&](dated_history found) {
+          auto& history = found.history;
           history.add(skipped);
           return transact(store(),
                           {.changes = {{net::keys::history, history.encode()},
@@ -111,29 +146,24 @@ private:
     }
   }
 
-  result<store_entry> agree_on_history() const {
-    return agree_on(store(), net::keys::history, store_history{random_name()}.encode());
-  }
-
-  /// Checks the store that is open, and for a node with grains opens it again with a guard.
+  /// Checks the store, and for a node with grains opens it again, as its guard then knows it.
   template <class Open>
   result<void> join(Open open) {
     const auto use = [this](std::unique_ptr<net::store> opened) {
       gained_.store = std::move(opened);
     };
-    return open(nullptr)
+    gained_.guard = std::make_shared<net::store_guard>();
+    return open(gained_.guard)
         .map(use)
         .and_then([this] { return check_format(store()); })
         .and_then([this] { return check_for_old_members(store(), self_.address, dial_); })
-        .and_then([this] { return agree_on_history(); })
-        .and_then([&](const store_entry& entry) {
-          return store_history::decode(entry.value).and_then([&](store_history history) {
-            if (!has_grains()) {
-              return result<void>();
-            }
-            guard_ = std::make_shared<net::store_guard>(std::move(history), entry.changed);
-            return open(guard_).map(use);
-          });
+        .and_then([this] { return read_history(store()); })
+        .and_then([&](dated_history joined) {
+          if (!has_grains()) {
+            return result<void>();
+          }
+          gained_.guard->engage(std::move(joined.history), joined.at);
+          return open(gained_.guard).map(use);
         });
   }
 
@@ -172,24 +202,6 @@ private:
         .map([this](store_location where) { gained_.location = std::move(where); });
   }
 
-  result<void> share_folder() {
-    const auto& resources = options_.resources;
-    return share_state_folder(store(),
-                              {resources.state_dir, resources.data_dir, has_grains(), self_.address,
-                               gained_.location},
-                              dial_)
-        .map([this](actors::state_folder folder) {
-          if (self_.holds_store && gained_.location.kind == medium::memory &&
-              !folder.cluster.empty()) {
-            gained_.scratch.emplace_back(folder.root / folder.cluster);
-          }
-          if (guard_) {
-            guard_->use_folder(test_for(folder.root / folder.cluster));
-          }
-          gained_.folder = std::move(folder);
-        });
-  }
-
   result<void> record_types() const {
     for (const auto& type : self_.grain_types) {
       if (const auto recorded = agree_on(store(), net::keys::types + type, {}); !recorded) {
@@ -204,7 +216,6 @@ private:
   net::spawner& actors_;
   const remote_store::dialer& dial_;
   admission gained_{};
-  std::shared_ptr<net::store_guard> guard_;
   std::vector<messages::lease_id> old_leases_;
 };
 
@@ -230,6 +241,22 @@ result<admission> gain_admission(const server_options& options, const node_info&
       return gained;
     }
   }
+}
+
+result<void> gain_state_folder(const server_options& options, const node_info& self,
+                               net::store& shared, const remote_store::dialer& dial,
+                               admission& admitted) {
+  return read_history(shared).and_then([&](dated_history joined) {
+    return settle_folders(options)
+        .and_then([&](const server_options& settled) {
+          return share_folder(settled, self, true, shared, dial, admitted);
+        })
+        .map([&] {
+          if (admitted.guard) {
+            admitted.guard->engage(std::move(joined.history), joined.at);
+          }
+        });
+  });
 }
 
 } // namespace gpubridge::node

@@ -26,6 +26,8 @@ struct admission {
   actors::state_folder folder{};
   /// What ends with a store that this node holds in memory.
   std::vector<os::temporary_folder> scratch{};
+  /// Null where this node holds the store.
+  std::shared_ptr<net::store_guard> guard{};
 };
 
 /// Opens or finds the store, proves that the state folder goes with it and is the others', brings
@@ -33,5 +35,11 @@ struct admission {
 /// will from then on use no other store, and no older copy of this one.
 result<admission> gain_admission(const server_options& options, const node_info& self,
                                  net::spawner& actors, const net::remote_store::dialer& dial);
+
+/// For a node that was admitted without grains: what `gain_admission` does for one with them.
+/// `admitted` needs only its location and its guard, and gains the folder.
+result<void> gain_state_folder(const server_options& options, const node_info& self,
+                               net::store& shared, const net::remote_store::dialer& dial,
+                               admission& admitted);
 
 } // namespace gpubridge::node

@@ -7,8 +7,9 @@
 #include "client/session/open_cluster.hpp"
 #include "cluster/runtime/strand.hpp"
 #include "gpu/peer_access.hpp"
+#include "messages/swarm_names.hpp"
 #include "node/admission.hpp"
-#include "node/folders/save_recorder.hpp"
+#include "node/folder_keeper.hpp"
 #include "node/functions.hpp"
 #include "node/platform.hpp"
 #include "node/session_table.hpp"
@@ -70,20 +71,6 @@ struct node_setup {
   std::vector<native_function> functions{};
 };
 
-/// Null where there is nothing that a stale copy of the store could hide. It has the grains use it.
-std::unique_ptr<save_recorder> record_saves(net::store& shared, node_setup& given,
-                                            const server_options& options) {
-  const auto& admitted = given.admitted;
-  if (options.resources.grains.empty() ||
-      admitted.location.kind == store_location::medium::memory) {
-    return nullptr;
-  }
-  auto made = std::make_unique<save_recorder>(
-      shared, admitted.folder.root / admitted.folder.cluster, admitted.location);
-  given.grains.folder.renew_mark = std::bind_front(&save_recorder::renew_mark, made.get());
-  return made;
-}
-
 class wired_server final : public server {
 public:
   wired_server(const server_options& options, node_setup given)
@@ -91,7 +78,8 @@ public:
         keeps_saves_(!given.self.holds_store ||
                      given.admitted.location.kind == store_location::medium::disk),
         scratch_(std::move(given.admitted.scratch)), machine_(std::move(given.machine)),
-        store_(std::move(given.admitted.store)), recorder_(record_saves(*store_, given, options)),
+        store_(std::move(given.admitted.store)),
+        folder_(options, given.self, *store_, given.dial, given.admitted),
         dial_(std::move(given.dial)),
         view_(given.self,
               [this](const node_info& member) {
@@ -106,8 +94,8 @@ public:
               make_compilers(given.toolchain.has_value(), options.resources.compilers), *traces_),
         cache_(machine_->spawn(), *machine_, view_, pool_.ref(), given.toolchain,
                machine_->cache_folder(), options.resources.limits, *traces_),
-        grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, traces_,
-                std::move(given.grains)),
+        grains_(*machine_, view_, folder_.store_for_grains(), traces_,
+                with_folder(std::move(given.grains))),
         losses_(std::move(given.devices.losses)),
         files_(machine_->spawn(), options.read_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {
@@ -242,11 +230,15 @@ public:
 
   void stop_grains() override {
     drain_grains_or_log();
-    std::call_once(scratch_removed_, [this] { scratch_.clear(); });
+    std::call_once(scratch_removed_, [this] {
+      folder_.remove_scratch();
+      scratch_.clear();
+    });
   }
 
   void abandon() override {
     is_abandoned_ = true;
+    folder_.close();
     grains_.abandon();
   }
 
@@ -257,6 +249,17 @@ private:
     std::vector<std::unique_ptr<gpu::compiler::job_runner>> made(has_toolchain ? count : 0);
     std::ranges::generate(made, [this] { return machine_->make_compiler(); });
     return made;
+  }
+
+  actors::grain_runtime::settings with_folder(actors::grain_runtime::settings grains) {
+    grains.folder = folder_.first_folder();
+    grains.host_swarms = [this](std::function<void(result<void>)> done) {
+      folder_.take_up(std::move(done), [this](actors::state_folder folder) {
+        grains_.take_up(std::move(folder));
+        amend([](node_info& own) { own.grain_types.emplace_back(messages::swarm::type); });
+      });
+    };
+    return grains;
   }
 
   cluster own_client(actors::client_kind kind) {
@@ -278,12 +281,11 @@ private:
       return drained;
     }
     std::call_once(grains_drained_, [&] {
+      folder_.close();
       amend([](node_info& own) { own.is_draining = true; });
       drained = grains_.drain(drain_time_, keeps_saves_, [&](std::size_t) { on_progress(); });
-      if (recorder_) {
-        on_progress();
-        recorder_->finish();
-      }
+      on_progress();
+      folder_.finish();
     });
     return drained;
   }
@@ -323,7 +325,7 @@ private:
       std::make_shared<actors::trace_collector>();
   const std::unique_ptr<platform> machine_;
   const std::unique_ptr<net::store> store_;
-  const std::unique_ptr<save_recorder> recorder_;
+  folder_keeper folder_;
   const std::shared_ptr<session_table> session_table_ = std::make_shared<session_table>();
   const net::remote_store::dialer dial_;
   net::peers view_;
@@ -354,12 +356,11 @@ result<node_setup> set_up_node(const server_options& options, std::unique_ptr<pl
   }
   auto toolchain = gpu::compiler::toolchain_version();
   auto self = describe(options, *machine, toolchain.value_or(""), *devices, *types);
-  actors::grain_runtime::settings grains{
-      std::move(*types),
-      options.resources.limits,
-      {},
-      options.resources.grains.empty() ? 1 : std::max(machine->cores(), 2U),
-      options.resources.grains.empty() ? 1 : state_file_threads};
+  actors::grain_runtime::settings grains{std::move(*types),
+                                         options.resources.limits,
+                                         {},
+                                         std::max(machine->cores(), 2U),
+                                         state_file_threads};
   grains.store_may_close = !options.join.empty();
   grains.limits.json_depth = std::min(grains.limits.json_depth, max_json_depth);
   machine->start_actors(service_threads + grains.grain_threads + grains.disk_threads +
@@ -369,7 +370,6 @@ result<node_setup> set_up_node(const server_options& options, std::unique_ptr<pl
   if (!admitted) {
     return fail(std::move(admitted.error()));
   }
-  grains.folder = admitted->folder;
   grains.is_store_in_memory = admitted->location.kind == store_location::medium::memory;
   return node_setup{std::move(machine),   std::move(self),      std::move(toolchain),
                     std::move(*devices),  std::move(grains),    std::move(dial),

@@ -31,7 +31,9 @@ if(GPUBRIDGE_NVCC)
   add_custom_target(sample_sort_plugin DEPENDS ${plugin})
 endif()
 
-add_executable(sample_caf_cluster caf_cluster.cpp)
-target_link_libraries(sample_caf_cluster PRIVATE gpubridge::node)
-# Optimising CAF's templates triples the time that it takes to compile.
-target_compile_options(sample_caf_cluster PRIVATE -O0)
+foreach(name IN ITEMS caf_cluster sensors)
+  add_executable(sample_${name} ${name}.cpp)
+  target_link_libraries(sample_${name} PRIVATE gpubridge::node)
+  # Optimising CAF's templates triples the time that it takes to compile.
+  target_compile_options(sample_${name} PRIVATE -O0)
+endforeach()

@@ -5,6 +5,7 @@ target_sources(gpubridge_actors PRIVATE
   admin/reading.cpp
   background_tasks.cpp
   host_holding.cpp
+  live_grain_built_in.cpp
   live_grain_unasked.cpp
   moving/activation_moving.cpp
   moving/host_balancing.cpp
@@ -12,6 +13,7 @@ target_sources(gpubridge_actors PRIVATE
   moving/load_meter.cpp
   moving/rebalancer.cpp
   reminder_scanner.cpp
+  saving/grain_state_shelf.cpp
   saving/reminder_table.cpp
   shared/holder_grain.cpp
   shared/live_grain_shared.cpp

@@ -92,7 +92,8 @@ void activation::check_mark(messages::change_mark seen,
 
 void activation::evict(std::function<void()> done) {
   tell([this, done = std::move(done)] {
-    if (is_working_ || has_ended_ || on_evicted_ || has_work_aside()) {
+    if (is_working_ || has_ended_ || on_evicted_ || has_work_aside() ||
+        (grain_ && grain_->side_bytes() != 0)) {
       done();
     } else {
       on_evicted_ = done;
@@ -344,8 +345,10 @@ activation::time_point activation::idle_deadline() const {
 }
 
 void activation::publish_state() {
-  const auto size_bytes =
-      grain_ && grain_->has_used_device() ? std::max<std::uint64_t>(grain_->named_bytes(), 1) : 0;
+  auto size_bytes = grain_ ? grain_->side_bytes() : 0;
+  if (grain_ && grain_->has_used_device()) {
+    size_bytes += std::max<std::uint64_t>(grain_->named_bytes(), 1);
+  }
   if (size_bytes != held_bytes_) {
     where_.home_device.held_bytes += size_bytes - held_bytes_.exchange(size_bytes);
   }

@@ -237,7 +237,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   if (const auto* const cause = queue_.spoilt_by()) {
     co_return fail(*cause);
   }
-  if (home_device_.is_lost) {
+  if (home_device_.is_lost && !has_side_queue_) { // Such a grain has no named buffers.
     co_return fail(errc::device_lost, "its device is lost");
   }
   auto fields = fields_.take(object_.get());
@@ -268,6 +268,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   snapshot.emplace();
   snapshot->fields = is_fresh_ ? bytes() : std::move(content);
   snapshot->reminders = reminders_.all();
+  snapshot->shelf = saver_->state().shelf();
   snapshot->mark = saver_->history().current();
   snapshot->is_requested = is_requested;
   snapshot->releases_grain = purpose == save_purpose::stop;

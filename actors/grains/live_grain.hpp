@@ -101,6 +101,17 @@ public:
   any_buffer named(const std::string& name) const { return buffers_.all().at(name).memory; }
   grain_queue& commands() { return queue_; }
 
+  // For built-in grains.
+  grain_device& home_device() const { return home_device_; }
+  grain_state& state() const { return saver_->state(); }
+  /// One whose failures the grain sees to itself. Its time counts as the grain's load.
+  gpubridge::queue side_queue();
+  /// The memory that it holds there. A grain with any is not evicted.
+  void set_side_bytes(std::uint64_t size_bytes) { side_bytes_ = size_bytes; }
+  std::uint64_t side_bytes() const { return side_bytes_; }
+  /// As `save`, but the grain goes on while that is written.
+  task<future<void>> save_aside();
+
   const std::string& key() const override { return key_; }
   std::uint64_t epoch() const override { return saver_ != nullptr ? saver_->state().epoch() : 0; }
   bool was_rolled_back() const override { return was_rolled_back_; }
@@ -181,6 +192,8 @@ private:
   mutable std::unique_ptr<gpubridge::cluster> client_;
   /// When all its buffers were last read.
   std::uint64_t launches_at_capture_ = 0;
+  std::uint64_t side_bytes_ = 0;
+  bool has_side_queue_ = false;
   bool was_rolled_back_ = false;
   bool has_used_device_ = false;
   /// It is as the factory made it.

@@ -10,10 +10,12 @@
 #include "actors/grains/reminder_scanner.hpp"
 #include "actors/grains/shared/holder_grain.hpp"
 #include "actors/grains/topics/topic_grain.hpp"
+#include "actors/swarms/swarm_grains.hpp"
 #include "client/hosting/hosting.hpp"
 #include "client/hosting/unwanted_answers.hpp"
 #include "cluster/runtime/actor_pool.hpp"
 #include "messages/shared_data.hpp"
+#include "messages/swarm_names.hpp"
 #include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/thread.hpp"
@@ -41,6 +43,8 @@ call_source source_of(client_kind asker, bool is_finishing) {
 std::vector<grain_type> with_unlisted(std::vector<grain_type> listed, const node_limits& limits) {
   listed.push_back(topic_grain(limits));
   listed.push_back(shared_data_grain());
+  listed.push_back(swarms::coordinator_grain());
+  listed.push_back(swarms::partition_grain());
   return listed;
 }
 
@@ -48,7 +52,8 @@ std::vector<grain_type> with_unlisted(std::vector<grain_type> listed, const node
 
 result<std::vector<grain_type>> complete_grain_types(std::vector<grain_type> own) {
   own.push_back(compiler_grain());
-  std::set<std::string> names{messages::topic::type, messages::shared_data::type};
+  std::set<std::string> names{messages::topic::type, messages::shared_data::type,
+                              messages::swarm::type, messages::swarm::partition_type};
   for (auto& type : own) {
     if (auto sound = messages::check_grain_name(type.name, {}); !sound) {
       return fail(std::move(sound.error()));
@@ -95,9 +100,17 @@ struct grain_runtime::parts {
         host(actors.spawn(), view, types, services, tickets, chosen.is_store_in_memory),
         reminders(actors.spawn(), view, services),
         admin(actors.spawn(), self.incarnation, has_own_types, services, tickets, host.ref()),
-        watches_store(chosen.store_may_close && has_own_types) {
+        store_may_close(chosen.store_may_close), host_swarms(std::move(chosen.host_swarms)) {
     tickets.on_unknown_method = host.ref().callback(&grain_host::judge_unknown_method);
     services.on_ended = host.ref().callback(&grain_host::on_ended);
+  }
+
+  /// What only a node with the state folder does.
+  void begin_duties() {
+    reminders.ref().tell(&reminder_scanner::start, *client);
+    if (store_may_close) {
+      host.ref().tell(&grain_host::watch_store, messages::revision{0});
+    }
   }
 
   const node_info self;
@@ -111,7 +124,8 @@ struct grain_runtime::parts {
   net::actor<grain_host> host;
   net::actor<reminder_scanner> reminders;
   net::actor<admin_service> admin;
-  const bool watches_store;
+  const bool store_may_close;
+  const decltype(settings::host_swarms) host_swarms;
 };
 
 grain_runtime::grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
@@ -130,11 +144,14 @@ void grain_runtime::start(const cluster& client,
   }
   parts_->host.ref().tell(&grain_host::start, &*parts_->client, std::move(grain_devices));
   if (parts_->has_own_types) {
-    parts_->reminders.ref().tell(&reminder_scanner::start, client);
+    parts_->begin_duties();
   }
-  if (parts_->watches_store) {
-    parts_->host.ref().tell(&grain_host::watch_store, messages::revision{0});
-  }
+}
+
+void grain_runtime::take_up(state_folder folder) {
+  parts_->services.files.take_up(std::move(folder));
+  parts_->admin.ref().tell(&admin_service::on_folder_taken_up);
+  parts_->begin_duties();
 }
 
 net::lease_keeper::listener grain_runtime::term_listener() {
@@ -168,6 +185,15 @@ tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::
                                                                       responder respond) {
   if (messages::admin::is_for_the_node(call)) {
     parts_->admin.ref().tell(&admin_service::serve, std::move(call), std::move(respond));
+    return canceller();
+  }
+  if (call.ticket.entry == 0 && call.method == messages::swarm::host_swarms) {
+    if (parts_->has_own_types) {
+      return tl::unexpected(messages::grain_answer());
+    }
+    parts_->host_swarms([respond = std::move(respond)](const result<void>& outcome) {
+      respond(outcome ? messages::reply_body(messages::grain_answer()) : outcome.error());
+    });
     return canceller();
   }
   const auto from = source_of(asker, call.is_finishing);

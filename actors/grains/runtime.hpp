@@ -41,6 +41,8 @@ public:
     /// Another node holds the cluster store.
     bool store_may_close = false;
     bool is_store_in_memory = false;
+    /// Serves `messages::swarm::host_swarms`, on a node without grain types.
+    std::function<void(std::function<void(result<void>)>)> host_swarms{};
   };
 
   grain_runtime(net::spawner& actors, net::peers& view, net::store& shared,
@@ -54,6 +56,8 @@ public:
   /// `functions` has a table for each device.
   void start(const cluster& client,
              std::span<const std::shared_ptr<const function_table>> functions);
+  /// At most once: a node without grain types does from now on what one with them does.
+  void take_up(state_folder folder);
   net::lease_keeper::listener term_listener();
   void on_device_lost(std::uint32_t device);
   eviction_hook room_on(std::uint32_t device);

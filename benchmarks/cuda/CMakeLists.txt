@@ -5,6 +5,7 @@ add_executable(bench_cuda
   launches.cpp
   main.cpp
   peers.cpp
+  swarms.cpp
   testbed.cpp)
 target_link_libraries(bench_cuda PRIVATE
   gpubridge_node gpubridge_node_process gpubridge_bench_harness gpubridge_cuda gpubridge_cuda_headers

@@ -16,5 +16,6 @@ int main() {
   bench::compare_launches(on);
   bench::compare_copies(on);
   bench::compare_peer_copies(on);
+  bench::measure_swarm(on);
   return bench::compare_arrays(on) ? 0 : 1;
 }

@@ -43,6 +43,7 @@ private:
 void compare_launches(const testbed& on);
 void compare_copies(const testbed& on);
 void compare_peer_copies(const testbed& on);
+void measure_swarm(const testbed& on);
 
 /// False where a real GPU's arrays have no baseline, after saying why.
 [[nodiscard]] bool compare_arrays(const testbed& on);

@@ -38,6 +38,7 @@ std::unique_ptr<command> make_cache_command();
 std::unique_ptr<command> make_call_command();
 std::unique_ptr<command> make_subscribe_command();
 std::unique_ptr<command> make_grains_command();
+std::unique_ptr<command> make_swarm_command();
 std::unique_ptr<command> make_backup_command();
 std::unique_ptr<command> make_restore_command();
 std::unique_ptr<command> make_certs_command();

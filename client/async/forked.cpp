@@ -8,6 +8,7 @@
 
 #include <gpubridge/collective.hpp>
 #include <gpubridge/stream.hpp>
+#include <gpubridge/swarm.hpp>
 
 #include "client/session/handle_access.hpp"
 #include "client/session/open_cluster.hpp"
@@ -31,7 +32,8 @@ auto states_on(const cluster& nodes) {
       states_of(nodes, commands.device(), commands, commands.allocate<int>(0), commands.barrier(),
                 code, code.entry("none"), nodes.scatter<std::uint8_t>({}),
                 nodes.replicate<std::uint8_t>({}), nodes.reducer(dtype::u8, reduce_op::sum),
-                nodes.grain("forked", ""), record({&commands, 1}, [](const group_recorder&) {}),
+                nodes.grain("forked", ""), TEMP_open(nodes, "forked"),
+                record({&commands, 1}, [](const group_recorder&) {}),
                 pipeline<std::uint8_t>(nodes).into([](const std::vector<std::uint8_t>&) {})),
       std::tuple(failed_trace(forked_error())));
 }
@@ -66,6 +68,7 @@ template const std::shared_ptr<reducer_state>& forked_state();
 template const std::shared_ptr<remote_resource>& forked_state();
 template const std::shared_ptr<replica_set>& forked_state();
 template const std::shared_ptr<stream_state>& forked_state();
+template const std::shared_ptr<swarm_sender>& forked_state();
 template const std::shared_ptr<trace_state>& forked_state();
 
 void leave_to_parent(std::shared_ptr<const void> inherited) {

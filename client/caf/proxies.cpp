@@ -12,6 +12,7 @@
 #include <gpubridge/caf/messages.hpp>
 #include <gpubridge/caf/then.hpp>
 
+#include "client/caf/replies.hpp"
 #include "cluster/runtime/seam/caf_version.hpp"
 #include "os/ids.hpp"
 
@@ -21,21 +22,6 @@ namespace {
 
 /// CAF sends a message whole, and copies it thrice. Larger buffers go in parts.
 constexpr std::uint64_t max_download_bytes = std::uint64_t{256} << 20U;
-
-void refuse(caf::response_promise& reply, error cause) {
-  reply.deliver(caf::make_error(caf::sec::runtime_error, failure{std::move(cause)}));
-}
-
-bool refuses_version(caf::response_promise& reply, std::uint32_t version) {
-  if (version != protocol_version) {
-    refuse(reply, {errc::protocol,
-                   fmt::format("the request is in version {} of gpubridge's messages, and this "
-                               "actor speaks version {}",
-                               version, protocol_version),
-                   {}});
-  }
-  return version != protocol_version;
-}
 
 /// All that one actor has on the device. Each request gives a future of its reply.
 class owner {

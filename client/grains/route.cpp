@@ -9,6 +9,7 @@
 #include "client/session/cluster_state.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "messages/shared_data.hpp"
+#include "messages/swarm_names.hpp"
 #include "messages/topics.hpp"
 #include "os/clock.hpp"
 #include "os/ids.hpp"
@@ -44,8 +45,10 @@ bool is_of_topic(std::string_view grain, std::string_view method, std::string_vi
 }
 
 /// Subscriptions and copies of shared data ask without end, so a node that stops must not wait.
+/// Nor for a swarm's calls, which are made again.
 bool is_work(std::string_view grain, std::string_view method) {
-  return !is_of_topic(grain, method, messages::topic::read) &&
+  return !messages::swarm::is_swarm_type(messages::type_in(grain)) &&
+         !is_of_topic(grain, method, messages::topic::read) &&
          (method != messages::shared_data::fetch ||
           messages::type_in(grain) != messages::shared_data::type);
 }

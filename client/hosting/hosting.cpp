@@ -24,7 +24,7 @@ future<messages::grain_location> locate_at(const cluster& client, const node_inf
 std::uint64_t open_work(const cluster& client) {
   auto& state = *handle_access::state(client);
   // In this order, as a stream's sink may send a call just before the stream ends.
-  const std::uint64_t streams = state.closing_streams;
+  const std::uint64_t streams = state.background_work;
   return streams + state.routes().work().open_calls();
 }
 

@@ -1,11 +1,29 @@
 #include <gpubridge/queue.hpp>
 
+#include <algorithm>
+
 #include "client/queues/event_state.hpp"
+#include "client/session/cluster_state.hpp"
 #include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
 namespace client {
+
+namespace {
+
+bool knows_node_of(const device_state& own, const device_state& other) {
+  const auto client = own.client.lock();
+  return client &&
+         std::ranges::count(client->members(), other.incarnation, &node_info::incarnation) != 0;
+}
+
+} // namespace
+
+// One client may have yet to hear of a node that has just joined.
+bool are_in_one_cluster(const device_state& one, const device_state& other) {
+  return one.has_client_of(other) || knows_node_of(one, other) || knows_node_of(other, one);
+}
 
 event_state::~event_state() {
   if (is_on_node_) {
@@ -56,13 +74,13 @@ queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_
   if (point->peek() != nullptr) {
     return made; // It will not be sent.
   }
-  // Another client's nodes may be in another cluster.
-  const auto named = point->device->has_client_of(*queue.device)
+  const auto named = are_in_one_cluster(*point->device, *queue.device)
                          ? point
                          : event_state::mirror(point, queue.device);
   auto& wait = std::get<messages::wait_step>(made.step);
   wait.event = named->mention();
-  if (named->device != queue.device) {
+  if (named->device->incarnation != queue.device->incarnation ||
+      named->device->index != queue.device->index) {
     wait.source = named->device->address();
   }
   made.ties.event = named;

@@ -15,7 +15,8 @@ public:
   event_state& operator=(const event_state&) = delete;
   ~event_state();
 
-  /// One on `where`, of any client, that is reached when `point` is. The client tells its node.
+  /// One on `where` that is reached when `point` is, which is of another cluster. No link joins
+  /// those nodes, so the client tells this one.
   static std::shared_ptr<event_state> mirror(const std::shared_ptr<event_state>& point,
                                              std::shared_ptr<device_state> where);
 
@@ -42,6 +43,9 @@ private:
   const messages::event_id id_ = device->node->new_token();
   std::atomic<bool> is_on_node_ = false;
 };
+
+/// Of any two clients.
+bool are_in_one_cluster(const device_state& one, const device_state& other);
 
 /// The point after the commands of `queue` so far.
 std::shared_ptr<event_state> barrier_in(const queue_state& queue);

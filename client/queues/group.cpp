@@ -15,17 +15,6 @@ namespace gpubridge::client {
 
 namespace {
 
-bool knows_node_of(const device_state& own, const device_state& other) {
-  const auto client = own.client.lock();
-  return client &&
-         std::ranges::count(client->members(), other.incarnation, &node_info::incarnation) != 0;
-}
-
-/// One client may have yet to hear of a node that has just joined.
-bool are_in_one_cluster(const device_state& one, const device_state& other) {
-  return one.has_client_of(other) || knows_node_of(one, other) || knows_node_of(other, one);
-}
-
 bool can_copy_directly(const device_state& one, const device_state& other) {
   return !one.info.machine.empty() && one.info.machine == other.info.machine &&
          (one.incarnation != other.incarnation || one.address().device != other.address().device);

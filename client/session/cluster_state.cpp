@@ -313,6 +313,11 @@ route_table& cluster_state::routes() {
   return *routes_;
 }
 
+bool cluster_state::is_closed() const {
+  const std::scoped_lock lock(mutex_);
+  return closed_.has_value();
+}
+
 void cluster_state::close(std::string reason) {
   std::unique_lock lock(mutex_);
   const error cause{errc::cancelled, std::move(reason), {}, outcome::unknown};

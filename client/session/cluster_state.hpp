@@ -36,6 +36,7 @@ public:
   /// The reason, where `members` are none.
   error why_empty() const;
   std::uint64_t source_limit_bytes() const;
+  const client_options& options() const { return options_; }
   std::chrono::milliseconds timeout() const { return options_.timeout; }
   /// That of the node whose member list it follows.
   std::uint64_t followed_incarnation() const;
@@ -63,9 +64,11 @@ public:
 
   /// Fails all that is pending.
   void close(std::string reason = "the cluster's last handle has gone");
+  bool is_closed() const;
 
-  /// Streams that have no handle any more, and are delivering their last items.
-  std::atomic<unsigned> closing_streams = 0;
+  /// Streams that have no handle any more, and are delivering their last items; and senders to
+  /// swarms, while they keep messages.
+  std::atomic<unsigned> background_work = 0;
 
 private:
   struct known_node {

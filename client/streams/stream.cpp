@@ -309,13 +309,13 @@ private:
       std::shared_ptr<stream_engine> engine;
       os::thread thread;
     };
-    ++handle_access::state(owner_)->closing_streams;
+    ++handle_access::state(owner_)->background_work;
     run_in_background(
         [left = std::make_shared<remains>(remains{owner_, engine, std::move(thread_)})]() mutable {
           const auto last = std::move(left);
           finish(last->owner, *last->engine, last->thread);
           last->engine.reset();
-          --handle_access::state(last->owner)->closing_streams;
+          --handle_access::state(last->owner)->background_work;
         });
   }
 

@@ -211,14 +211,14 @@ private:
     if (!view.applied && attempts > 1) { // It may have failed on its own first attempt's changes.
       return fail(errc::unavailable, "cannot use etcd: it was full for a moment", outcome::unknown);
     }
-    if (view.applied && guard_) {
+    if (view.applied && guard_ && guard_->is_engaged()) {
       guard_->note_written(view.at);
     }
     return view;
   }
 
   std::optional<etcd::guard_key> guard_key() const {
-    if (!guard_) {
+    if (!guard_ || !guard_->is_engaged()) {
       return std::nullopt;
     }
     return etcd::guard_key{keys::history, guard_->stored(), guard_->last_written()};

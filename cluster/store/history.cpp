@@ -36,6 +36,13 @@ bool store_history::includes(messages::revision revision, messages::revision lat
          });
 }
 
+void store_guard::engage(store_history joined, messages::revision at) {
+  joined_ = std::move(joined);
+  stored_ = joined_.encode();
+  note_written(at);
+  is_engaged_ = true;
+}
+
 void store_guard::note_written(messages::revision at) {
   auto known = last_written_.load();
   while (known < at && !last_written_.compare_exchange_weak(known, at)) {

@@ -44,8 +44,13 @@ public:
   /// Given the entry of `keys::state_mark`, tells whether the store goes with the node's folder.
   using folder_test = std::function<bool(const messages::store_entry&)>;
 
-  store_guard(store_history joined, messages::revision at)
-      : joined_(std::move(joined)), stored_(joined_.encode()), last_written_(at) {}
+  /// It lets all pass until `engage`.
+  store_guard() = default;
+  store_guard(store_history joined, messages::revision at) { engage(std::move(joined), at); }
+
+  /// At most once.
+  void engage(store_history joined, messages::revision at);
+  bool is_engaged() const { return is_engaged_; }
 
   /// The history as it was then.
   const std::string& stored() const { return stored_; }
@@ -62,9 +67,10 @@ public:
 private:
   bool fits_folder(const messages::store_entry& mark);
 
-  const store_history joined_;
-  const std::string stored_;
-  std::atomic<messages::revision> last_written_;
+  store_history joined_;
+  std::string stored_;
+  std::atomic<bool> is_engaged_ = false;
+  std::atomic<messages::revision> last_written_ = 0;
   std::atomic<bool> has_refused_ = false;
   std::mutex mutex_;
   folder_test fits_;

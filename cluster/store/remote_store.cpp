@@ -107,7 +107,7 @@ remote_store::~remote_store() {
 }
 
 void remote_store::run(messages::transaction wanted, handler<messages::store_view> done) {
-  if (guard_ && !wanted.changes.empty()) {
+  if (guard_ && guard_->is_engaged() && !wanted.changes.empty()) {
     done = [guard = guard_, done = std::move(done)](result<messages::store_view> view) {
       if (view && view->applied) {
         guard->note_written(view->at);
@@ -140,9 +140,10 @@ std::shared_ptr<remote_store::checked_channel> remote_store::connection() {
     return channel_;
   }
   dialled_at_ = now;
-  auto opened = channel_ = std::make_shared<checked_channel>(dial_(holder_), guard_ != nullptr);
+  const bool needs_check = guard_ && guard_->is_engaged();
+  auto opened = channel_ = std::make_shared<checked_channel>(dial_(holder_), needs_check);
   lock.unlock();
-  if (guard_) {
+  if (needs_check) {
     opened->check(guard_);
   }
   return opened;

@@ -19,5 +19,6 @@
 #include <gpubridge/node.hpp>
 #include <gpubridge/promise.hpp>
 #include <gpubridge/stream.hpp>
+#include <gpubridge/swarm.hpp>
 #include <gpubridge/topic.hpp>
 #include <gpubridge/trace.hpp>

@@ -56,7 +56,7 @@ result<own_store> open_own_store(const embedded_options& resources, bool expects
   if (!resources.data_dir.empty()) {
     return open_on_disk(resources.data_dir, actors);
   }
-  if (!has_grains && !expects_grains) {
+  if (!has_grains && !expects_grains && !resources.in_memory) {
     return open_at({}, {medium::nowhere, "it was given none"}, actors);
   }
   auto opened = resources.in_memory ? open_in_memory(actors)

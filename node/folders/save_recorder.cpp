@@ -44,10 +44,15 @@ struct save_recorder::latest_save {
   bool has_ended = false;
 };
 
-save_recorder::save_recorder(net::store& inner, std::filesystem::path folder, store_location where)
-    : inner_(inner), folder_(std::move(folder)), where_(std::move(where)),
-      hold_(os::disk::current().hold(folder_)), latest_(std::make_shared<latest_save>()),
-      thread_([this] { record(); }) {}
+save_recorder::save_recorder(net::store& inner)
+    : inner_(inner), latest_(std::make_shared<latest_save>()) {}
+
+void save_recorder::start(std::filesystem::path folder, store_location where) {
+  folder_ = std::move(folder);
+  where_ = std::move(where);
+  hold_ = os::disk::current().hold(folder_);
+  thread_ = os::thread([this] { record(); });
+}
 
 save_recorder::~save_recorder() {
   stop_recording();
@@ -124,7 +129,7 @@ void save_recorder::stop_recording() {
 
 void save_recorder::finish() {
   stop_recording();
-  if (std::unique_lock lock(latest_->mutex); latest_->at != 0) {
+  if (std::unique_lock lock(latest_->mutex); latest_->at != 0 && !folder_.empty()) {
     lock.unlock();
     std::ignore = replace_mark(store_patience);
   }

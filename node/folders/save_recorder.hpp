@@ -13,9 +13,12 @@ namespace gpubridge::node {
 /// state folder, and renews the mark there, as marks.hpp explains.
 class save_recorder final : public net::store {
 public:
-  /// `folder` is the cluster's own, within the state folder.
-  save_recorder(net::store& inner, std::filesystem::path folder, store_location where);
+  /// It records nothing until `start`.
+  explicit save_recorder(net::store& inner);
   ~save_recorder() override;
+
+  /// At most once. `folder` is the cluster's own, within the state folder.
+  void start(std::filesystem::path folder, store_location where);
 
   void run(messages::transaction wanted, handler<messages::store_view> done) override;
   void lease(messages::lease_request wanted, handler<messages::lease_status> done) override {
@@ -40,9 +43,9 @@ private:
   void stop_recording();
 
   net::store& inner_;
-  const std::filesystem::path folder_;
-  const store_location where_;
-  const std::shared_ptr<void> hold_;
+  std::filesystem::path folder_;
+  store_location where_;
+  std::shared_ptr<void> hold_;
   const std::shared_ptr<latest_save> latest_;
   os::thread thread_;
 };

@@ -197,9 +197,10 @@ result<actors::state_folder> share_state_folder(net::store& shared, const folder
     return {};
   }
   if (wanted.has_grains && wanted.store.kind == medium::nowhere) {
-    return fail(errc::invalid_argument,
-                "the first node has no folder for the grains' saves, since " + wanted.store.name +
-                    ". Start it with a --data-dir of its own, or with --in-memory");
+    return fail(
+        errc::invalid_argument,
+        "the first node has no folder for the grains' saves, since " + wanted.store.name +
+            ". Start it with a --data-dir (data_dir) of its own, or with --in-memory (in_memory)");
   }
   return folder_proof(shared, wanted, dial).run();
 }

@@ -19,7 +19,7 @@ gpubridge_add_test(cli_input
   LINK gpubridge_cli_input gpubridge_test_workspace)
 
 if(GPUBRIDGE_WITH_CPU)
-  foreach(topic IN ITEMS compile doctor interruption reduce run security trace usage)
+  foreach(topic IN ITEMS compile doctor interruption reduce run security swarm trace usage)
     gpubridge_add_test(cli_${topic}
       SOURCES ${topic}_test.cpp
       LINK gpubridge_test_workspace

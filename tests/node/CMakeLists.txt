@@ -1,6 +1,9 @@
 gpubridge_add_library(test_nodes SOURCES api/nodes.cpp PUBLIC gpubridge_node gpubridge_test_support)
 target_compile_options(gpubridge_test_nodes PRIVATE -O0)
 
+add_library(gpubridge_test_bank STATIC)
+gpubridge_embed_text(gpubridge_test_bank ${CMAKE_CURRENT_SOURCE_DIR}/swarms/bank.cu gpubridge::test bank_text)
+
 add_subdirectory(process)
 if(GPUBRIDGE_WITH_CUDA)
   add_subdirectory(gpu_check)
@@ -17,5 +20,6 @@ if(GPUBRIDGE_WITH_CPU)
   add_subdirectory(libraries)
   add_subdirectory(endurance)
   add_subdirectory(simulation)
+  add_subdirectory(swarms)
   add_subdirectory(http)
 endif()

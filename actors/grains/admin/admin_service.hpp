@@ -24,6 +24,7 @@ public:
   ~admin_service() override;
 
   void serve(const messages::call_grain& call, responder respond);
+  void on_folder_taken_up() { has_own_types_ = true; }
 
 private:
   using answer = messages::admin::answer;
@@ -87,7 +88,7 @@ private:
 
   net::actor_ref<admin_service> self_;
   const std::uint64_t incarnation_;
-  const bool has_own_types_;
+  bool has_own_types_;
   grain_services& node_;
   const call_router& tickets_;
   net::actor_ref<grain_host> host_;

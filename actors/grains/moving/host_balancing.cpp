@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/grains/host.hpp"
+#include "messages/swarm_names.hpp"
 #include "os/clock.hpp"
 
 namespace gpubridge::actors {
@@ -20,6 +21,9 @@ device_burden burden_of(const device_info& device, const net::device_load& load)
 
 /// Any other policy says where its grains belong, and a cache would lose its contents.
 bool is_rebalanced(const grain_type& type) {
+  if (type.name == messages::swarm::partition_type) {
+    return true;
+  }
   return type.options.placement.target_type() == placement::best().target_type() &&
          type.options.workers == 0 && type.options.saving != saving::never &&
          !messages::is_library_type(type.name);

@@ -51,6 +51,8 @@ struct grain_snapshot {
   std::uint64_t moved_bytes = 0;
   /// Goes when the save has ended.
   std::shared_ptr<void> permit{};
+  /// As `grain_state::shelf`.
+  std::vector<std::pair<std::string, shared_bytes>> shelf{};
 };
 
 } // namespace gpubridge::actors

@@ -82,9 +82,9 @@ grain_state::parts_of(const saved_state& saved, std::span<const captured_buffer>
       stored_parts{saved.folder, saved.large_fields, {}, std::move(names)});
   for (std::size_t index = 0; index < saved.buffers.size(); ++index) {
     if (const auto& plan = saved.buffers[index]; !plan.parts.empty()) {
-      parts->buffers.emplace(
-          plan.name,
-          stored_buffer{plan, captured.empty() ? buffer_version{} : captured[index].version});
+      parts->buffers.emplace(plan.name,
+                             stored_buffer{plan, index < captured.size() ? captured[index].version
+                                                                         : buffer_version{}});
     }
   }
   return parts;
@@ -111,6 +111,7 @@ task<grain_contents> grain_state::load(device where) {
   }
   grain_contents contents;
   stored_.reset();
+  shelf_.reset();
   if (version_ == 0) {
     co_return contents;
   }
@@ -120,11 +121,15 @@ task<grain_contents> grain_state::load(device where) {
   contents.fields = std::move(saved.fields);
   contents.reminders = std::move(saved.reminders);
   if (saved.large_fields.size_bytes != 0) {
-    contents.fields = unwrap(co_await load_large_fields(saved));
+    contents.fields = unwrap(co_await load_bytes(saved.folder, saved.large_fields));
   }
   if (!saved.buffers.empty()) {
     const auto commands = where.queue();
     for (auto& plan : saved.buffers) {
+      if (is_shelved(plan)) {
+        unwrap(co_await restore_shelved(saved, plan));
+        continue;
+      }
       auto memory = unwrap(co_await load_buffer(saved, plan, commands));
       contents.buffers.emplace(plan.name, std::move(memory));
     }
@@ -148,13 +153,13 @@ void grain_state::check_epoch(const net::grain_listing& found) {
   }
 }
 
-task<bytes> grain_state::load_large_fields(const saved_state& saved) {
-  bytes fields;
-  for (std::size_t index = 0; index < saved.large_fields.parts.size(); ++index) {
-    const auto part = unwrap(co_await load_part(saved, saved.large_fields, index));
-    fields.insert(fields.end(), part.span().begin(), part.span().end());
+task<bytes> grain_state::load_bytes(const std::string& folder, const saved_buffer& plan) {
+  bytes content;
+  for (std::size_t index = 0; index < plan.parts.size(); ++index) {
+    const auto part = unwrap(co_await load_part(folder, plan, index));
+    content.insert(content.end(), part.span().begin(), part.span().end());
   }
-  co_return fields;
+  co_return content;
 }
 
 task<any_buffer> grain_state::load_buffer(const saved_state& saved, saved_buffer& plan,
@@ -166,17 +171,17 @@ task<any_buffer> grain_state::load_buffer(const saved_state& saved, saved_buffer
     unwrap(co_await raw.ready());
   }
   for (std::size_t index = 0; index < plan.parts.size(); ++index) {
-    auto part = unwrap(co_await load_part(saved, plan, index));
+    auto part = unwrap(co_await load_part(saved.folder, plan, index));
     const auto place = raw.slice_bytes(index * plan.part_bytes, part.size());
     hosting::enqueue_write(commands, place, std::move(part));
   }
   co_return hosting::retyped(raw, plan.type);
 }
 
-task<shared_bytes> grain_state::load_part(const saved_state& saved, const saved_buffer& plan,
+task<shared_bytes> grain_state::load_part(const std::string& folder, const saved_buffer& plan,
                                           std::size_t index) {
   auto room = unwrap(co_await files_.make_room(size_of_part(plan, index)));
-  auto part = unwrap(co_await files_.read(saved.folder, name_, plan.parts[index]));
+  auto part = unwrap(co_await files_.read(folder, name_, plan.parts[index]));
   if (part.size() != size_of_part(plan, index)) {
     co_return fail(errc::corrupt, "its file " + plan.parts[index] + " has the wrong size");
   }
@@ -212,7 +217,7 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
   }
   saved_state saved;
   saved.reminders = std::move(snapshot.reminders);
-  if (snapshot.fields.size() <= max_inline_field_bytes &&
+  if (snapshot.fields.size() <= max_inline_field_bytes && snapshot.shelf.empty() &&
       std::ranges::all_of(snapshot.buffers,
                           [](const auto& each) { return each.content != nullptr; })) {
     saved.fields = std::move(snapshot.fields);
@@ -237,6 +242,7 @@ task<void> grain_state::try_write(grain_snapshot& snapshot) {
   } else {
     stored_ = std::move(parts);
   }
+  release_shelved();
 }
 
 task<void> grain_state::write_files(grain_snapshot& snapshot, saved_state& saved) {
@@ -245,7 +251,8 @@ task<void> grain_state::write_files(grain_snapshot& snapshot, saved_state& saved
     saved.fields = std::move(snapshot.fields);
   } else {
     const shared_bytes fields(std::move(snapshot.fields));
-    saved.large_fields = unwrap(co_await save_large_fields(fields));
+    auto saving = save_bytes({}, fields, stored_ ? &stored_->large_fields : nullptr);
+    saved.large_fields = unwrap(co_await std::move(saving));
   }
   for (auto& each : snapshot.buffers) {
     if (each.content) {
@@ -261,6 +268,7 @@ task<void> grain_state::write_files(grain_snapshot& snapshot, saved_state& saved
           {errc::unavailable, "the save before has moved its buffer " + each.name, {}});
     }
   }
+  unwrap(co_await write_shelf(snapshot, saved));
 }
 
 std::optional<std::string> grain_state::record_if_needed(const grain_snapshot& snapshot,
@@ -288,12 +296,13 @@ task<void> grain_state::replace_parts(std::unique_ptr<stored_parts> parts) {
   unwrap(co_await sweeping);
 }
 
-task<saved_buffer> grain_state::save_large_fields(shared_bytes fields) {
-  auto plan = plan_parts({}, dtype::u8, fields.size());
+task<saved_buffer> grain_state::save_bytes(std::string name, shared_bytes content,
+                                           const saved_buffer* earlier) {
+  auto plan = plan_parts(std::move(name), dtype::u8, content.size());
   for (std::size_t index = 0; lacks_parts(plan, index); ++index) {
     auto writing = files_.write(name_, epoch_,
-                                fields.slice(index * plan.part_bytes, size_of_part(plan, index)),
-                                earlier_part(stored_ ? &stored_->large_fields : nullptr, index));
+                                content.slice(index * plan.part_bytes, size_of_part(plan, index)),
+                                earlier_part(earlier, index));
     auto part = unwrap(co_await writing);
     plan.parts.push_back(std::move(part));
   }

@@ -54,6 +54,16 @@ public:
   bool take_commit() { return std::exchange(has_committed_, false); }
   task<void> erase();
 
+  // A built-in grain's shelf has data that is saved with it, but not kept in memory. To all else,
+  // each item is a buffer in files. An item is not empty and never changes, and no name comes
+  // twice.
+
+  void shelve(const std::string& name, shared_bytes content);
+  void unshelve(const std::string& name);
+  task<shared_bytes> read_shelved(const std::string& name);
+  /// The content is empty once it is in files.
+  std::vector<std::pair<std::string, shared_bytes>> shelf() const;
+
 private:
   struct stored_buffer {
     saved_buffer plan;
@@ -73,9 +83,13 @@ private:
   future<net::grain_listing> read_listing() const;
   /// Throws if the grain is no longer this activation's.
   void check_epoch(const net::grain_listing& found);
-  task<bytes> load_large_fields(const saved_state& saved);
+  task<bytes> load_bytes(const std::string& folder, const saved_buffer& plan);
+  bool is_shelved(const saved_buffer& plan) const;
+  task<void> restore_shelved(const saved_state& saved, const saved_buffer& plan);
+  task<void> write_shelf(const grain_snapshot& snapshot, saved_state& saved);
+  void release_shelved();
   task<any_buffer> load_buffer(const saved_state& saved, saved_buffer& plan, queue commands);
-  task<shared_bytes> load_part(const saved_state& saved, const saved_buffer& plan,
+  task<shared_bytes> load_part(const std::string& folder, const saved_buffer& plan,
                                std::size_t index);
   task<void> try_write(grain_snapshot& snapshot);
   task<void> write_files(grain_snapshot& snapshot, saved_state& saved);
@@ -84,7 +98,8 @@ private:
   std::vector<std::string> stored_names() const;
   /// Removes the files that the last commit does not name, of the epoch `first` and later.
   future<void> sweep(messages::revision first = 0);
-  task<saved_buffer> save_large_fields(shared_bytes fields);
+  task<saved_buffer> save_bytes(std::string name, shared_bytes content,
+                                const saved_buffer* earlier);
   task<saved_buffer> save_buffer(const captured_buffer& captured, bool is_requested);
   std::string earlier_part(const saved_buffer* earlier, std::size_t index) const;
   /// No record erases the state.
@@ -110,6 +125,8 @@ private:
   change_history history_;
   /// Null where it has no files.
   std::unique_ptr<stored_parts> stored_;
+  /// Null where it is empty.
+  std::unique_ptr<std::map<std::string, shared_bytes>> shelf_;
   /// Of the last commit; none where that is not known.
   digest digest_{};
   /// A commit got no answer, so the store's version may be a later one of this activation's.

@@ -107,7 +107,13 @@ void part_allowance::serve_waiting(std::unique_lock<std::mutex>& lock) {
 }
 
 state_files::state_files(state_folder folder, std::shared_ptr<net::mailbox> disk)
-    : folder_(std::move(folder)), disk_(std::move(disk)), pins_(std::make_shared<pinned_parts>()) {}
+    : first_folder_(std::move(folder)), disk_(std::move(disk)),
+      pins_(std::make_shared<pinned_parts>()) {}
+
+void state_files::take_up(state_folder later) {
+  later_folder_ = std::move(later);
+  has_later_folder_ = true;
+}
 
 future<std::string> state_files::write(const std::string& grain, messages::revision epoch,
                                        shared_bytes content, std::string earlier) {
@@ -145,11 +151,11 @@ future<shared_bytes> state_files::read(const std::string& cluster, const std::st
 }
 
 future<void> state_files::renew_mark() const {
-  if (!folder_.renew_mark) {
+  if (!folder().renew_mark) {
     return future<void>(result<void>());
   }
   const client::promise<void> renewed;
-  folder_.renew_mark(renewed);
+  folder().renew_mark(renewed);
   return renewed.get_future(disk_patience);
 }
 
@@ -196,7 +202,7 @@ void state_files::unpin(std::uint64_t id, const std::string& grain) {
 }
 
 void state_files::find(const std::string& name, std::function<void(result<void>)> done) {
-  disk_->post([root = folder_.root, name, done = std::move(done)] {
+  disk_->post([root = folder().root, name, done = std::move(done)] {
     const fs::path relative(name);
     if (root.empty()) {
       done(fail(errc::unsupported, "it has no state folder"));
@@ -211,7 +217,7 @@ void state_files::find(const std::string& name, std::function<void(result<void>)
 
 template <class T>
 future<T> state_files::on_disk(std::function<result<T>()> work) {
-  if (folder_.root.empty()) {
+  if (folder().root.empty()) {
     return future<T>(
         fail(errc::unsupported,
              "buffers and large fields need a state folder, and the node has no --state-dir"));
@@ -223,7 +229,7 @@ future<T> state_files::on_disk(std::function<result<T>()> work) {
 
 fs::path state_files::folder_of(const std::string& cluster, const std::string& grain) const {
   const auto digest = os::sha256_hex(grain);
-  return folder_.root / cluster / digest.substr(0, 2) / digest;
+  return folder().root / cluster / digest.substr(0, 2) / digest;
 }
 
 } // namespace gpubridge::actors

@@ -60,7 +60,9 @@ public:
   state_files(state_folder folder, std::shared_ptr<net::mailbox> disk);
 
   /// Empty where the node has no state folder.
-  const std::string& cluster() const { return folder_.cluster; }
+  const std::string& cluster() const { return folder().cluster; }
+  /// At most once, on a node that was started without grains.
+  void take_up(state_folder later);
 
   future<part_allowance::grant> make_room(std::uint64_t size_bytes) {
     return allowance_->ask(size_bytes);
@@ -100,7 +102,11 @@ private:
   future<T> on_disk(std::function<result<T>()> work);
   std::filesystem::path folder_of(const std::string& cluster, const std::string& grain) const;
 
-  const state_folder folder_;
+  const state_folder& folder() const { return has_later_folder_ ? later_folder_ : first_folder_; }
+
+  const state_folder first_folder_;
+  state_folder later_folder_;
+  std::atomic<bool> has_later_folder_ = false;
   const std::shared_ptr<net::mailbox> disk_;
   const std::shared_ptr<pinned_parts> pins_;
   const std::shared_ptr<part_allowance> allowance_ = std::make_shared<part_allowance>();

@@ -41,6 +41,7 @@ constexpr std::size_t max_page_bytes = 128 << 10;
 /// So that it stays in the record.
 constexpr std::size_t max_saved_bytes = 256 << 10;
 constexpr std::size_t max_grains = 1000;
+constexpr std::size_t max_sources = 1024;
 /// For all the grains together, since their calls count against the node's limit.
 constexpr std::size_t max_calls = 4096;
 constexpr std::size_t max_call_bytes = std::size_t{16} << 20U;
@@ -54,7 +55,7 @@ constexpr auto recovery_interval = 30s;
 constexpr const char* resume = "resume";
 constexpr const char* after_crash = "may have missed messages, as the topic has lost its node";
 
-// These two are stored, so they grow only at their ends.
+// These are stored, so they grow only at their ends.
 
 struct saved_subscriber {
   std::string grain{};
@@ -64,6 +65,11 @@ struct saved_subscriber {
   std::string gap{};
 };
 
+struct saved_source {
+  std::uint64_t source = 0;
+  std::uint64_t number = 0;
+};
+
 struct saved_topic {
   std::uint64_t run = 0;
   std::vector<saved_subscriber> subscribers{};
@@ -71,6 +77,8 @@ struct saved_topic {
   bool is_final = false;
   std::uint64_t end = 0;
   std::vector<logged_message> tail{};
+  /// Of the latest `numbered_messages`.
+  std::vector<saved_source> sources{};
 };
 
 enum class cbor_kind : std::uint8_t { blob = 0x5a, text = 0x7a };
@@ -178,7 +186,7 @@ public:
                                goes_on ? each.gap : after_crash};
       }
     }
-    saved_ = {saved_.run};
+    saved_ = {.run = saved_.run, .sources = std::move(saved_.sources)};
     list_grains(self);
     deliver_to_all(self);
     co_return;
@@ -227,6 +235,28 @@ public:
     }
     std::exchange(news_, {}).set();
     deliver_to_all(self);
+    co_return;
+  }
+
+  task<void> publish_once(grain_context& self, calls given) {
+    auto numbered = unwrap(messages::decode<protocol::numbered_messages>(given.front().arguments));
+    auto& sources = saved_.sources;
+    auto known = std::ranges::find(sources, numbered.source, &saved_source::source);
+    if (known == sources.end()) {
+      if (sources.size() >= max_sources) {
+        sources.erase(sources.begin(), sources.begin() + (max_sources / 4));
+      }
+      known = sources.insert(sources.end(), {numbered.source, 0});
+    }
+    if (numbered.number > known->number) {
+      known->number = numbered.number;
+      for (auto& message : numbered.messages) {
+        log_.append({std::move(message), false});
+      }
+      std::exchange(news_, {}).set();
+      deliver_to_all(self);
+    }
+    given.front().answer = bytes();
     co_return;
   }
 
@@ -424,6 +454,7 @@ grain_type topic_grain(const node_limits& limits) {
   made.methods = {
       {protocol::publish, true, &run<&topic::publish<false>, calls>, true},
       {protocol::publish_after_loss, true, &run<&topic::publish<true>, calls>, true},
+      {protocol::publish_once, false, &run<&topic::publish_once, calls>, true},
       {protocol::read, false, &run<&topic::read, calls>, true, true},
       {protocol::subscribe, true, &run<&topic::subscribe, calls>},
       {resume, false, &run<&topic::on_reminder, calls>, true},

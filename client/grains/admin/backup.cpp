@@ -7,7 +7,9 @@
 
 #include "client/grains/admin/backup_folder.hpp"
 #include "client/grains/admin/node_asker.hpp"
+#include "client/swarms/backup_steps.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "messages/swarm_names.hpp"
 
 namespace gpubridge {
 
@@ -52,6 +54,7 @@ public:
 
   backup_summary run() {
     have_all_saved();
+    client::swarm_holds swarms(client_, patience_);
     admin::list wanted{.query = {.limit = admin::max_listed}, .with_records = true};
     do {
       node_asker asker(client_, patience_, needs::store);
@@ -59,6 +62,9 @@ public:
       std::ranges::for_each(page.grains, std::bind_front(&backup_run::take, this));
       wanted.query.after = std::move(page.next);
     } while (!wanted.query.after.empty());
+    for (auto& [name, record] : swarms.release()) {
+      add({name, std::move(record), {}, false});
+    }
     summary_.size_bytes = unwrap(out_.commit());
     return std::move(summary_);
   }
@@ -90,6 +96,7 @@ private:
     const auto name = grain.summary.type + "/" + grain.summary.key;
     if (!grain.summary.damage.empty()) {
       leave_out(name, grain.summary.damage);
+    } else if (grain.summary.type == messages::swarm::type) { // It goes in as it was held.
     } else if (grain.has_files) {
       take_with_files(name);
     } else if (grain.summary.is_saved) {
@@ -177,6 +184,17 @@ task<admin::verdict> restore_record(node_asker asker, admin::change wanted, bool
   }
 }
 
+/// A swarm comes after its partitions. Grains with reminders come last, as they wake by themselves
+/// and may call the others.
+enum class turn : std::uint8_t { first, swarms, reminders };
+
+turn turn_of(const backed_up_grain& grain) {
+  if (messages::type_in(grain.name) == messages::swarm::type) {
+    return turn::swarms;
+  }
+  return grain.has_reminders ? turn::reminders : turn::first;
+}
+
 class restore_run {
 public:
   restore_run(const cluster& client, std::chrono::milliseconds patience,
@@ -184,11 +202,11 @@ public:
       : client_(client), patience_(patience), in_(in), options_(options) {}
 
   restore_summary run() {
-    check_all();
+    prepare();
     try {
-      // Those with reminders last, as they wake by themselves and may call the others.
-      restore_all(false);
-      restore_all(true);
+      for (const auto each : {turn::first, turn::swarms, turn::reminders}) {
+        restore_all(each);
+      }
     } catch (const bad_result& thrown) {
       for (auto& [name, verdict] : under_way_) {
         std::ignore = verdict.get(); // So that nothing changes after the failure is reported.
@@ -203,16 +221,21 @@ public:
   }
 
 private:
-  void check_all() const {
+  void prepare() const {
     bool has_files = false;
+    std::vector<std::string> swarms;
     for (std::size_t file = 0; file < in_.grain_files(); ++file) {
       for (const auto& grain : unwrap(in_.grains_in(file))) {
+        if (turn_of(grain) == turn::swarms) {
+          swarms.emplace_back(messages::key_in(grain.name));
+        }
         for (const auto& checksum : grain.parts) {
           unwrap(in_.part(checksum));
           has_files = true;
         }
       }
     }
+    client::prepare_to_restore(client_, swarms, options_.replaces);
     if (std::ranges::none_of(unwrap(client_.nodes().get()), client::has_own_types) && has_files) {
       throw bad_result({errc::unavailable,
                         "the backup has large buffers or fields, which need a node with grain "
@@ -221,10 +244,10 @@ private:
     }
   }
 
-  void restore_all(bool with_reminders) {
+  void restore_all(turn now) {
     for (std::size_t file = 0; file < in_.grain_files(); ++file) {
       for (auto& grain : unwrap(in_.grains_in(file))) {
-        if (grain.has_reminders != with_reminders) {
+        if (turn_of(grain) != now) {
           continue;
         }
         node_asker asker(client_, patience_, needs::state_folder);

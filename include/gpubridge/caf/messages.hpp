@@ -1,7 +1,7 @@
 #pragma once
 
-// A device, the compiler, a grain or a stream as an ordinary actor of the application's own CAF
-// system. docs/messages.md has the rules, and typed.hpp has typed handles.
+// A device, the compiler, a grain, a stream or a swarm as an ordinary actor of the application's
+// own CAF system. docs/messages.md has the rules, and typed.hpp has typed handles.
 
 #include <algorithm>
 #include <cstdint>
@@ -19,6 +19,7 @@
 
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/stream.hpp>
+#include <gpubridge/swarm.hpp>
 
 namespace gpubridge::msg {
 
@@ -188,6 +189,37 @@ struct items {
   std::uint32_t version = protocol_version;
 };
 
+/// To a swarm, with one message for each key, or none at all. It gives `done` once they are on
+/// their way, which waits while the swarm has no room.
+struct tell {
+  std::string handler{};
+  std::vector<std::uint64_t> keys{};
+  data messages{};
+  std::uint32_t version = protocol_version;
+};
+
+/// The same, but it gives the answers as `data`. Their type comes from `value_type_of`.
+struct ask {
+  std::string handler{};
+  std::vector<std::uint64_t> keys{};
+  data messages{};
+  value_type answer{};
+  std::uint32_t version = protocol_version;
+};
+
+/// As `tell`, to every actor.
+struct broadcast {
+  std::string handler{};
+  data message{};
+  std::uint32_t version = protocol_version;
+};
+
+/// To a swarm; gives `done` as `swarm::flush` is ready. It also fails if a request has been refused
+/// since the one before.
+struct flush {
+  std::uint32_t version = protocol_version;
+};
+
 /// Call it before each actor system that carries these messages starts.
 void register_types(caf::actor_system_config& config);
 
@@ -203,6 +235,9 @@ caf::actor spawn_grain(caf::actor_system& system, const any_grain& grain);
 
 /// An actor that feeds a stream with the `items` that it is sent. Empty ones flush it.
 caf::actor spawn_feed(caf::actor_system& system, const any_stream& target);
+
+/// An actor that sends to a swarm through that handle. It ends as that of a device does.
+caf::actor spawn_swarm(caf::actor_system& system, const swarm& target);
 
 namespace detail {
 
@@ -241,7 +276,7 @@ struct wire_form {
 #define GPUBRIDGE_DETAIL_MESSAGES(X) \
   X(done) X(kernel_handle) X(buffer_handle) X(data) X(claim) X(failure) X(compile) X(allocate) \
   X(upload) X(write) X(launch) X(download) X(share) X(adopt) X(release) X(new_queue) X(answer) \
-  X(call) X(items) X(build) X(built)
+  X(call) X(items) X(build) X(built) X(tell) X(ask) X(broadcast) X(flush)
 // clang-format on
 
 #define GPUBRIDGE_ADD_TYPE_ID(name) CAF_ADD_TYPE_ID(gpubridge_messages, (gpubridge::msg::name))

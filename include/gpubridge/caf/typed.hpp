@@ -27,6 +27,8 @@ using device =
 using compiler = caf::typed_actor<gives<build, built>>;
 using grain = caf::typed_actor<gives<call, answer>>;
 using feed = caf::typed_actor<gives<items, done>>;
+using swarm = caf::typed_actor<gives<tell, done>, gives<ask, data>, gives<broadcast, done>,
+                               gives<flush, done>>;
 
 inline device spawn_device(caf::actor_system& system, const cluster& nodes,
                            const device_filter& filter = {}) {
@@ -43,6 +45,10 @@ inline grain spawn_grain(caf::actor_system& system, const any_grain& target) {
 
 inline feed spawn_feed(caf::actor_system& system, const any_stream& target) {
   return caf::actor_cast<feed>(msg::spawn_feed(system, target));
+}
+
+inline swarm spawn_swarm(caf::actor_system& system, const gpubridge::swarm& target) {
+  return caf::actor_cast<swarm>(msg::spawn_swarm(system, target));
 }
 
 /// The request for a method, checked as by `grain<Grain>::call`. Throws `bad_result` for arguments

@@ -78,6 +78,28 @@ TEST_CASE_FIXTURE(typed_across_caf, "each typed handle gives the replies that it
   CHECK(heard == std::vector{8, 9});
 }
 
+TEST_CASE_FIXTURE(typed_across_caf, "a swarm takes plain messages in their order") {
+  const auto swarm = reach(typed::spawn_swarm(server.system, TEMP_open(devices, "s", source{R"(
+    struct total { double value; };
+    __device__ double scale(gpubridge::actor<total>& self, float by) { return self.state.value *= by; }
+    __device__ void bump(gpubridge::actor<total>& self) { ++self.state.value; }
+    GPUBRIDGE_SWARM(total, scale, bump);)"})));
+  client.ask<msg::done>(swarm, msg::tell{"bump", {1, 2, 2}});
+  client.ask<msg::done>(swarm, msg::tell{"scale", {1, 2}, msg::data::of<float>({3, 5})});
+  client.ask<msg::done>(swarm, msg::broadcast{"bump"});
+  client.ask<msg::done>(swarm, msg::flush{});
+  const msg::ask halve{"scale", {2, 1}, msg::data::of<float>({0.5, 0.5}), value_type_of<double>()};
+  CHECK(client.ask<msg::data>(swarm, halve).as<double>() == std::vector{5.5, 2.0});
+
+  const auto flush = [&] {
+    return application::request<msg::done>(client.self, swarm, msg::flush{});
+  };
+  client.ask<msg::done>(swarm, msg::tell{"scale", {1}, msg::data::of<int>({1})});
+  check_error(flush(), errc::argument_mismatch, "takes f32, and was given i32");
+  client.ask<msg::done>(swarm, msg::tell{"scale", {1, 2, 3}, msg::data::of<float>({1, 2})});
+  check_error(flush(), errc::invalid_argument, "3 keys need as many messages");
+}
+
 TEST_CASE_FIXTURE(typed_across_caf, "a typed actor is not reached as one of another type") {
   const auto device = typed::spawn_device(server.system, devices);
   served.push_back(caf::actor_cast<caf::actor>(device));

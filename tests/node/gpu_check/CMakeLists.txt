@@ -1,7 +1,7 @@
 # The bundle of scripts/gpu-check runs gpu_nodes on a real GPU. Here it has the stand-in driver.
 gpubridge_add_test(gpu_nodes
   SOURCES gpu_nodes_test.cpp
-  LINK gpubridge_client gpubridge_test_processes
+  LINK gpubridge_client gpubridge_test_bank gpubridge_test_processes
   NEEDS gpubridge_cli sample_reduction sample_tally)
 # The public API's own tests of answers, with that GPU in place of the CPU device.
 gpubridge_add_test(gpu_api

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <list>
 #include <numeric>
+#include <random>
 #include <thread>
 
 #include <gpubridge/cbor.hpp>
@@ -14,6 +15,7 @@
 
 #include "tests/gpu/cuda/stand_in.hpp"
 #include "tests/gpu/cuda/stand_in_copies.hpp"
+#include "tests/node/swarms/bank.hpp"
 #include "tests/support/processes.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -293,6 +295,33 @@ TEST_CASE_FIXTURE(gpu_nodes, "a client is killed in a long kernel, and nobody el
   CHECK((must(commands.download(kept).get()) == counting(1000)));
   call_tally({"add", "1"});
   CHECK(tally() == 6);
+}
+
+TEST_CASE_FIXTURE(gpu_nodes, "a swarm equals its model, and outlasts handlers that fail" *
+                                 test_suite("swarm")) {
+  start({built_program("gpubridge"), "node", "--data-dir", folder.path() / "data"});
+  const auto client = connect();
+  const bank own(client, {.partitions = 3});
+  ledger model(50'000);
+  std::mt19937_64 random(1);
+  const auto pay = [&] {
+    model.pay(own, 200'000, [&](std::uint64_t bound) { return random() % 2 * (random() % bound); });
+  };
+  pay();
+  own.dictate.send(50'000, {50'001, 20'000});
+  own.flush();
+  CHECK(must(own.history.ask(50'001).get()) == history_of(20'000));
+  const auto process = gpu_process(client);
+
+  own.risk.send(17, 1);
+  pay();
+  check_error(own.all.flush().get(), errc::kernel_fault, "the assertion `how != 1`");
+  CHECK(gpu_process(client) == process);
+
+  own.risk.send(18, 3);
+  model.pay(own, 1000, [&](std::uint64_t bound) { return random() % bound; });
+  check_error(own.all.flush().get(), errc::kernel_fault, "the handler risk of the actor 18");
+  model.check(own);
 }
 
 TEST_CASE_FIXTURE(gpu_nodes, "after an illegal address, the GPU and its grains come back" *

@@ -97,6 +97,28 @@ TEST_CASE_FIXTURE(three_nodes, "waits, copies, sends, loops and claims need no c
   CHECK(must(loop->get()) == 10);
 }
 
+TEST_CASE_FIXTURE(three_nodes, "a wait for another client's event does not pass through a client") {
+  const auto other = lab.connect();
+  std::vector<queue> waiting;
+  std::vector<buffer<int>> copies;
+  for (const std::size_t node : {1, 2}) { // The event's device, and another.
+    const auto& own = waiting.emplace_back(device_on(lab, other, node).queue());
+    copies.emplace_back(other.adopt(queues[node].share(data[node])));
+    must(own.download(copies.back()).get());
+  }
+  without_client([&] {
+    const auto point = queues[1].barrier();
+    const auto last = queues[2].barrier();
+    waiting[1].wait(last);
+    for (std::size_t index = 0; index < 2; ++index) {
+      waiting[index].wait(point);
+      waiting[index].fill(copies[index], 8);
+    }
+  });
+  CHECK(seen_on(1) == 8);
+  CHECK(seen_on(2) == 8);
+}
+
 TEST_CASE_FIXTURE(three_nodes, "a failure goes from node to node, by events and by collectives") {
   const auto trap = code.kernel<>("trap");
   must(trap.warm(queues[0].device()).get());

@@ -11,6 +11,7 @@ gpubridge_add_test(conformance_programs
     matrix_test.cpp
     numerical_test.cpp
     random_test.cpp
+    swarm_test.cpp
     video_test.cpp
     workbench.cpp
   LINK gpubridge_test_back_end gpubridge_source)
@@ -23,6 +24,13 @@ foreach(name IN ITEMS async discrete language library matrix numerical)
   gpubridge_embed_text(conformance_programs_test ${CMAKE_CURRENT_SOURCE_DIR}/${name}_kernels.cu
                        gpubridge::test ${name}_kernels)
 endforeach()
+foreach(file IN ITEMS abi.hpp actor.cuh handler_kernels.cuh members.cuh table_kernels.cu)
+  cmake_path(GET file STEM name)
+  gpubridge_embed_text(conformance_programs_test ${PROJECT_SOURCE_DIR}/actors/swarms/device/${file}
+                       gpubridge::test swarm_${name}_text)
+endforeach()
+gpubridge_embed_text(conformance_programs_test ${PROJECT_SOURCE_DIR}/messages/swarm_hash.hpp
+                     gpubridge::test swarm_hash_text)
 
 add_test(NAME conformance_programs_cuda COMMAND conformance_programs_test)
 set_tests_properties(conformance_programs_cuda PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_BACK_END=cuda)
@@ -33,7 +41,7 @@ add_test(NAME conformance_programs_nvcc
 set_tests_properties(conformance_programs_nvcc PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=nvcc:120)
 # The checks must find nothing in correct programs.
 add_test(NAME conformance_programs_checked
-         COMMAND conformance_programs_test --test-suite=algorithms,copies,matrices)
+         COMMAND conformance_programs_test --test-suite=algorithms,copies,matrices,swarms)
 set_tests_properties(conformance_programs_checked PROPERTIES ENVIRONMENT GPUBRIDGE_TEST_PTX=check)
 # The CPU device translates long kernels in another way.
 add_test(NAME conformance_programs_long
