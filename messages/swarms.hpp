@@ -48,6 +48,15 @@ struct run_id {
 
 struct nothing {};
 
+/// A grain puts its method's name before a failure, which here would mean nothing to the user.
+inline error without_method(error cause) {
+  const auto end = cause.message.find_first_not_of("abcdefghijklmnopqrstuvwxyz_");
+  if (end != std::string::npos && cause.message.compare(end, 2, ": ") == 0) {
+    cause.message.erase(0, end + 2);
+  }
+  return cause;
+}
+
 // What clients ask of the coordinator. Each request has its method's name and its answer's type.
 // An `identity` tells a swarm from an earlier one of the same name.
 

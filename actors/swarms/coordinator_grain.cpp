@@ -130,7 +130,8 @@ public:
     auto projecting = when_all(call_all(each));
     auto claims = co_await projecting;
     unwrap(co_await cut(false, nullptr));
-    co_return protocol::projections{value.type, unwrap(std::move(claims))};
+    co_return protocol::projections{value.type,
+                                    unwrap(std::move(claims).map_error(protocol::without_method))};
   }
 
   task<std::vector<set_aside_message>> serve(protocol::tend wanted) {
@@ -252,6 +253,7 @@ private:
     auto waiting = when_all(std::move(answers));
     auto all = co_await waiting;
     if (!all) {
+      all = fail(protocol::without_method(all.error()));
       if (const auto code = all.error().code; code == errc::io || code == errc::limit_exceeded) {
         note_setback(all.error(), saved.generation);
       }
@@ -345,7 +347,8 @@ private:
         calls.push_back(call(partitions_[index], each));
       }
       auto waiting = when_all(std::move(calls));
-      const auto answers = unwrap(co_await waiting);
+      auto outcome = co_await waiting;
+      const auto answers = unwrap(std::move(outcome).map_error(protocol::without_method));
       if (const auto later = std::ranges::max(answers, {}, &started::later_generation);
           later.later_generation != 0) { // As after a restore.
         saved.generation = later.later_generation;
@@ -400,7 +403,8 @@ private:
 
   task<void> come_to_rest() {
     unwrap(co_await ensure_running());
-    if (!unwrap(co_await drain())) {
+    const bool is_drained = unwrap(co_await drain());
+    if (!is_drained) {
       throw bad_result(
           {errc::overloaded, "the swarm's actors are still sending each other messages", {}});
     }

@@ -15,6 +15,7 @@ std::string_view abi_text();
 std::string_view hash_text();
 std::string_view members_text();
 std::string_view actor_text();
+std::string_view runner_text();
 std::string_view table_kernels_text();
 std::string_view handler_kernels_text();
 std::string_view query_kernels_text();
@@ -36,6 +37,7 @@ program compile(const workplace& where, source code) {
                                    {"gpubridge/swarm_hash.hpp", hash_text()},
                                    {"gpubridge/swarm_members.cuh", members_text()},
                                    {"gpubridge/swarm_actor.cuh", actor_text()},
+                                   {"gpubridge/swarm_runner.cuh", runner_text()},
                                    {"gpubridge/swarm_handlers.cuh", handler_kernels_text()},
                                    {"gpubridge/swarm_query.cuh", query_kernels_text()}}) {
     code.options.headers.push_back({name, std::string(text)});
@@ -49,7 +51,7 @@ program compile(const workplace& where, source code) {
 source with_handler_kernels(source code, std::string_view before, std::string_view after) {
   std::string_view text = code.text;
   consume(text, "\xef\xbb\xbf"); // A byte order mark counts only at the start.
-  code.text = fmt::format("{}#include \"gpubridge/swarm_actor.cuh\"\n#line 1\n{}\n\n"
+  code.text = fmt::format("{}#include \"gpubridge/swarm_runner.cuh\"\n#line 1\n{}\n\n"
                           "#include \"gpubridge/swarm_handlers.cuh\"\n{}",
                           before, text, after);
   return code;

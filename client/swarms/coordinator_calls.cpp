@@ -29,11 +29,7 @@ task<bytes> try_once(cluster client, std::string name, const char* method, bytes
   }
   auto calling = client.grain(protocol::type, name).call_by_name(method, std::move(request));
   auto answer = co_await calling;
-  // The coordinator's methods mean nothing to the user.
-  if (const auto prefix = std::string(method) + ": "; !answer && answer.error().message.starts_with(prefix)) {
-    answer.error().message.erase(0, prefix.size());
-  }
-  co_return answer;
+  co_return std::move(answer).map_error(protocol::without_method);
 }
 
 } // namespace

@@ -142,7 +142,7 @@ void swarm_sender::on_receipt(std::uint32_t partition, protocol::run_id run, res
   }
   own.is_pending = receipt && receipt->what == verdict::pending;
   if (!receipt) {
-    pause_lane(partition, receipt.error());
+    pause_lane(partition, protocol::without_method(receipt.error()));
   } else {
     own.setbacks = 0;
     is_broken_ |= receipt->what == verdict::broken;

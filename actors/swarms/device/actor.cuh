@@ -290,9 +290,9 @@ private:
 
 /// Names the state and the handlers. It stands once, in the global namespace, after them all.
 #define GPUBRIDGE_SWARM(state, ...)                                                                \
+  using gpubridge_handlers = gpubridge::swarm_detail::handler_list<state, __VA_ARGS__>;            \
   template <>                                                                                      \
-  struct gpubridge::swarm_detail::listing<0>                                                       \
-      : gpubridge::swarm_detail::handler_list<state, __VA_ARGS__> {                                \
+  struct gpubridge::swarm_detail::listing<0> : gpubridge_handlers {                                \
     __device__ static const char* text() {                                                         \
       return #state "," #__VA_ARGS__;                                                              \
     }                                                                                              \

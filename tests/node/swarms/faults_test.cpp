@@ -27,7 +27,7 @@ unsigned seed_count(unsigned usual) {
 
 /// A client that pays, takes notes in order, and counts by asking, until `is_over`.
 void keep_paying(testing::cluster& lab, std::uint64_t number, ledger& model, const bool& is_over) {
-  const bank own(lab.connect(lab.random(lab.size()), patient), {.partitions = 6});
+  const bank own(lab.connect(number, patient), {.partitions = 6});
   const auto private_key = accounts + number;
   std::uint32_t notes = 0;
   std::int64_t asks = 0;

@@ -149,6 +149,7 @@ TEST_CASE("states, messages and answers may be any plain structs") {
   const auto own = TEMP_open(lab.connect(), "shapes", source{R"(
     #include <array>
     #include <cuda_fp16.h>
+    #define T 256
     namespace ns {
     enum class tone : short { low, high };
     struct state { float4 last; int seen[300]; std::array<char, 3> tag; __half h; bool flag; tone t; };

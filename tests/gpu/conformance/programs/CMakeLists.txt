@@ -24,7 +24,7 @@ foreach(name IN ITEMS async discrete language library matrix numerical)
   gpubridge_embed_text(conformance_programs_test ${CMAKE_CURRENT_SOURCE_DIR}/${name}_kernels.cu
                        gpubridge::test ${name}_kernels)
 endforeach()
-foreach(file IN ITEMS abi.hpp actor.cuh handler_kernels.cuh members.cuh table_kernels.cu)
+foreach(file IN ITEMS abi.hpp actor.cuh handler_kernels.cuh members.cuh runner.cuh table_kernels.cu)
   cmake_path(GET file STEM name)
   gpubridge_embed_text(conformance_programs_test ${PROJECT_SOURCE_DIR}/actors/swarms/device/${file}
                        gpubridge::test swarm_${name}_text)

@@ -13,6 +13,7 @@ std::string_view swarm_abi_text();
 std::string_view swarm_hash_text();
 std::string_view swarm_members_text();
 std::string_view swarm_actor_text();
+std::string_view swarm_runner_text();
 std::string_view swarm_handler_kernels_text();
 std::string_view swarm_table_kernels_text();
 
@@ -43,7 +44,8 @@ std::string whole_source() {
   std::string text;
   for (const std::string_view part :
        {swarm_abi_text(), swarm_hash_text(), swarm_members_text(), swarm_actor_text(),
-        std::string_view(handlers), swarm_handler_kernels_text(), swarm_table_kernels_text()}) {
+        swarm_runner_text(), std::string_view(handlers), swarm_handler_kernels_text(),
+        swarm_table_kernels_text()}) {
     text += part;
   }
   return std::regex_replace(text, std::regex("#include \".*|#pragma once"), "");
