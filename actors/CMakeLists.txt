@@ -64,11 +64,12 @@ gpubridge_add_library(actors
     transfer/exchange_end.cpp
     transfer/exchange_table.cpp
     transfer/file_agent.cpp
+    transfer/file_draft.cpp
     transfer/file_load.cpp
+    transfer/file_save.cpp
     transfer/nccl/communicators.cpp
     transfer/nccl/nccl_calls.cpp
     transfer/nccl/nccl_exchange.cpp
-    transfer/npy_file.cpp
     transfer/peer_links.cpp
     transfer/routes.cpp
   PUBLIC gpubridge_client gpubridge_compiler_cache gpubridge_coordination

@@ -4,16 +4,31 @@ gpubridge_add_library(client
   SOURCES
     arrays/array_kernels.cpp
     arrays/array_state.cpp
+    arrays/files.cpp
     arrays/folding.cpp
+    arrays/joint_job.cpp
+    arrays/loan.cpp
     arrays/making.cpp
+    arrays/moving.cpp
+    arrays/npy.cpp
     arrays/partition.cpp
     arrays/reduction/partial.cpp
     arrays/reduction/reducer.cpp
     arrays/reduction/scalar.cpp
     arrays/reduction/tile_pass.cpp
     arrays/replica_set.cpp
+    arrays/scanner.cpp
     arrays/selection.cpp
     arrays/sharded.cpp
+    arrays/statistics/filtering.cpp
+    arrays/statistics/formula_code.cpp
+    arrays/statistics/grouping.cpp
+    arrays/statistics/ranking.cpp
+    arrays/statistics/record_sorter.cpp
+    arrays/statistics/statistics.cpp
+    arrays/statistics/streamed_summary.cpp
+    arrays/statistics/summary.cpp
+    arrays/statistics/wanted.cpp
     async/coroutine_frames.cpp
     async/forked.cpp
     async/future.cpp
@@ -79,5 +94,8 @@ gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reducti
                      gpubridge::client tile_kernel_text)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reduction/subtree_kernel.cu
                      gpubridge::client subtree_kernel_text)
-gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/array_kernels.cu
-                     gpubridge::client array_kernels_text)
+foreach(name IN ITEMS access counting filtering folding grouping ranking scanning sorting states
+                      summaries)
+  gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/kernels/${name}.cu
+                       gpubridge::client ${name}_text)
+endforeach()

@@ -1,6 +1,7 @@
 gpubridge_add_library(messages
   SOURCES
     argument_check.cpp
+    array_file.cpp
     chunk_memory.cpp
     codec.cpp
     compiled_code.cpp
@@ -16,5 +17,6 @@ gpubridge_add_library(messages
     npy_header.cpp
     pinned.cpp
     protocol.cpp
+    safetensors.cpp
     tiling.cpp
   PUBLIC gpubridge_os)

@@ -21,6 +21,7 @@
 #include <gpubridge/launch.hpp>
 #include <gpubridge/shared_buffer.hpp>
 
+#include "messages/arrays.hpp"
 #include "messages/compile_job.hpp"
 
 namespace gpubridge::messages {
@@ -144,19 +145,38 @@ struct assign_step {
   std::vector<launch_argument> target_types{};
 };
 
-/// Fills a buffer from a .npy file. Its checksum comes back like the data of a read.
+/// Fills a buffer from an array file. Its checksum comes back like the data of a read.
 struct load_step {
   buffer_range to;
   std::string path;
-  /// As in `file_facts`.
+  /// As in `file_facts`. Empty where the checksum alone decides.
   std::string fingerprint;
   std::uint64_t first_row = 0;
   /// What an earlier load of these rows gave.
   std::optional<std::uint64_t> checksum{};
-  /// Where the client puts it.
+  file_format format{};
+  /// Where the client puts the checksum.
   std::shared_ptr<std::uint64_t> found_checksum{};
 
-  static constexpr std::size_t sent_members = 5;
+  static constexpr std::size_t sent_members = 6;
+};
+
+/// A part in the writing of a file by several devices. One queue begins a hidden draft, each writes
+/// its share, and one commits it. The draft is removed when any of those queues closes.
+struct save_step {
+  enum class phase : std::uint8_t { begin, write, commit };
+
+  phase does = phase::write;
+  std::string path;
+  /// The same for all the steps of one file, and not to be guessed.
+  std::uint64_t draft = 0;
+  /// To begin, the size of the file. To write, the place of `from` in it.
+  std::uint64_t offset = 0;
+  /// To begin, the file's first bytes. With none, the queue only takes on the draft's removal.
+  std::string header{};
+  /// To write, the data, and 8 bytes that get the checksum which a load of it will have.
+  buffer_range from{};
+  buffer_range checksum{};
 };
 
 /// A device in one run of a node.
@@ -207,7 +227,7 @@ struct repeat_step {
 
 using queue_step = std::variant<write_step, read_step, copy_step, launch_step, mark_step, fill_step,
                                 replay_step, native_step, assign_step, load_step, signal_step,
-                                wait_step, exchange_step, repeat_step, call_step>;
+                                wait_step, exchange_step, repeat_step, call_step, save_step>;
 
 /// Whether it involves other queues. Such steps have windows and limits of their own, so that those
 /// that wait leave room for the work that they wait for.

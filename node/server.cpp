@@ -109,7 +109,7 @@ public:
         grains_(*machine_, view_, recorder_ ? *recorder_ : *store_, traces_,
                 std::move(given.grains)),
         losses_(std::move(given.devices.losses)),
-        files_(machine_->spawn(), options.read_dir, given.self.address),
+        files_(machine_->spawn(), options.read_dir, options.write_dir, given.self.address),
         lent_(std::make_shared<lent_parts>(lent_parts{grains_, given.admitted.own_store})) {
     services node{view_.self(),
                   options.resources.limits,

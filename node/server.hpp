@@ -51,6 +51,8 @@ struct server_options {
   std::chrono::milliseconds drain_time = default_drain_time;
   /// The files that clients in other processes may have it read; empty for none.
   std::filesystem::path read_dir;
+  /// The folder in which they may have it write arrays, and read them again; empty for none.
+  std::filesystem::path write_dir;
   /// How long a peer may stay silent before it counts as lost.
   std::chrono::milliseconds node_timeout = client_options{}.node_timeout;
   /// Called on some thread of the node when a device can do no more work in this process.

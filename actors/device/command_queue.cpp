@@ -119,8 +119,9 @@ void command_queue::push(messages::queue_step step) {
   }
   const auto* replay = std::get_if<messages::replay_step>(&step);
   auto list = replay != nullptr ? context_.resources.find<list_record>(replay->list) : nullptr;
-  const bool has_state =
-      weight.joint_steps != 0 || std::holds_alternative<messages::load_step>(step);
+  const bool has_state = weight.joint_steps != 0 ||
+                         std::holds_alternative<messages::load_step>(step) ||
+                         std::holds_alternative<messages::save_step>(step);
   waiting_step arrived{bind_step(std::move(step), context_.resources), weight, false,
                        std::move(list)};
   if (auto joined = has_state ? join(arrived) : result<void>(); !joined) {

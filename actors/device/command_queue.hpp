@@ -157,6 +157,8 @@ private:
   std::uint64_t reported_promptly_ = 0;
   /// Steps that a failure has dropped, and that others hear of once the work before them has ended.
   std::vector<waiting_step> dropped_;
+  /// Removes the draft of the file that it has last helped to save, unless that was committed.
+  std::shared_ptr<void> draft_;
   std::optional<error> failure_;
   bool failure_reported_ = false;
   bool failure_counted_ = false;

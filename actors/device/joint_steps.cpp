@@ -3,6 +3,7 @@
 #include "actors/device/command_queue.hpp"
 #include "actors/transfer/exchange.hpp"
 #include "actors/transfer/file_load.hpp"
+#include "actors/transfer/file_save.hpp"
 #include "actors/transfer/routes.hpp"
 
 namespace gpubridge::actors {
@@ -210,9 +211,13 @@ bool command_queue::run(waiting_step& next) {
 }
 
 std::unique_ptr<lasting_step> command_queue::start(const waiting_step& next, memories memory) {
+  const auto who =
+      context_.client.in_process() ? file_agent::asker::in_process : file_agent::asker::remote;
+  if (const auto* save = std::get_if<messages::save_step>(&next.bound.step)) {
+    return std::make_unique<file_save>(*save, who, std::move(memory), context_.device.files, *this,
+                                       draft_);
+  }
   if (const auto* load = std::get_if<messages::load_step>(&next.bound.step)) {
-    const auto who =
-        context_.client.in_process() ? file_agent::asker::in_process : file_agent::asker::remote;
     return std::make_unique<file_load>(*load, who, std::move(memory[0]), context_.device.files,
                                        *this);
   }

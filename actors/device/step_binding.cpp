@@ -57,6 +57,10 @@ void for_each_range(const queue_step& step, Visit visit) {
     std::ranges::for_each(assign->pointers, std::ref(visit), &pointer_use::target);
   } else if (const auto* load = std::get_if<load_step>(&step)) {
     visit(load->to);
+  } else if (const auto* save = std::get_if<messages::save_step>(&step);
+             save != nullptr && save->does == messages::save_step::phase::write) {
+    visit(save->from);
+    visit(save->checksum);
   } else if (const auto* own = exchange_in(step); own != nullptr && own->part) {
     std::ranges::for_each(own->part->ranges, std::ref(visit));
   }

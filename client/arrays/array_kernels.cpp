@@ -11,13 +11,11 @@
 
 namespace gpubridge::client {
 
-std::string_view array_kernels_text();
-
 namespace {
 
 using detail::element;
 
-// As in array_kernels.cu.
+// As in the kernels.
 constexpr std::uint32_t warp_lanes = 32;
 constexpr std::uint32_t block_threads = 256;
 constexpr std::uint32_t fold_threads = 128;
@@ -26,13 +24,6 @@ constexpr std::size_t max_slice_bytes = 240;
 constexpr std::size_t element_run = 30;
 constexpr std::size_t result_run = 8;
 constexpr std::uint64_t moments_span = 8192;
-
-/// At least one block.
-launch_shape blocks_for(std::uint64_t count, std::uint32_t threads, std::uint64_t per_thread) {
-  const auto per_block = threads * per_thread;
-  const auto blocks = std::max<std::uint64_t>((count + per_block - 1) / per_block, 1);
-  return {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {threads}};
-}
 
 launch_shape fold_shape(std::size_t least_run, std::size_t element_bytes, std::uint64_t count) {
   const auto group_bytes = std::lcm<std::size_t>(element_bytes, 16);
@@ -45,10 +36,6 @@ launch_shape fold_shape(std::size_t least_run, std::size_t element_bytes, std::u
 
 std::size_t pack_length(std::size_t element_bytes) {
   return 16 % element_bytes == 0 ? 16 / element_bytes : 1;
-}
-
-std::string_view stored_name(const element& type) {
-  return type.name != nullptr ? type.name : stored_type(type.type);
 }
 
 /// Names `in` and `out` as they are stored, and `seen(stored)` as an expression sees it.
@@ -91,13 +78,23 @@ std::string map_text(const std::string& expression) {
 constexpr const char* mapping = "[](const in& each) { return gpubridge_map(seen(each)); }";
 constexpr const char* keeping = "[](const out& each) { return each; }";
 
+} // namespace
+
+launch_shape blocks_for(std::uint64_t count, std::uint32_t threads, std::uint64_t per_thread) {
+  const auto per_block = threads * per_thread;
+  const auto blocks = std::max<std::uint64_t>((count + per_block - 1) / per_block, 1);
+  return {.grid = {static_cast<std::uint32_t>(blocks)}, .block = {threads}};
+}
+
+std::string_view stored_name(const element& type) {
+  return type.name != nullptr ? type.name : stored_type(type.type);
+}
+
 std::string entry_text(std::string_view signature, std::string_view body) {
   return fmt::format(
       "namespace gpubridge::entries {{ extern \"C\" __global__ void {} {{ {} }} }}\n", signature,
       body);
 }
-
-} // namespace
 
 result<void> check_known(const element& type) {
   if (type.type == dtype::opaque && type.name == nullptr) {
@@ -107,8 +104,10 @@ result<void> check_known(const element& type) {
   return {};
 }
 
-kernel_family::kernel_family(const cluster& owner, std::string own_text)
-    : owner_(handle_access::state(owner)), text_(std::move(own_text)) {}
+kernel_family::kernel_family(const cluster& owner, std::vector<std::string_view> templates,
+                             std::string own_text)
+    : owner_(handle_access::state(owner)), templates_(std::move(templates)),
+      text_(std::move(own_text)) {}
 
 any_kernel kernel_family::operator[](const std::string& entry) const {
   return any_kernel(
@@ -116,12 +115,17 @@ any_kernel kernel_family::operator[](const std::string& entry) const {
 }
 
 source kernel_family::code() const {
-  return library_source(std::string(array_kernels_text()) + text_);
+  std::string text(access_text());
+  for (const auto each : templates_) {
+    text += each;
+  }
+  return library_source(text + text_);
 }
 
 kernel_family map_kernels(const cluster& owner, const element& in, const element& out,
                           const std::string& function) {
   return {owner,
+          {},
           types_text(in, out) + map_text(function) +
               entry_text(
                   "map_elements(void* __restrict__ to, u64 count, const void* __restrict__ from)",
@@ -138,17 +142,20 @@ kernel_family fold_kernels(const cluster& owner, const element& in, const elemen
                     "value_of(b)); }});",
                     run, stored, mapped));
   };
-  return {owner, types_text(in, out) + map_text(map) +
-                     function_text(
-                         "combine",
-                         "const decltype(gpubridge::value_of(gpubridge::out{})) a, decltype(a) b",
-                         combine) +
-                     entry("fold_elements", "element_run", "in", mapping) +
-                     entry("fold_results", "result_run", "out", keeping)};
+  return {
+      owner,
+      {folding_text()},
+      types_text(in, out) + map_text(map) +
+          function_text("combine",
+                        "const decltype(gpubridge::value_of(gpubridge::out{})) a, decltype(a) b",
+                        combine) +
+          entry("fold_elements", "element_run", "in", mapping) +
+          entry("fold_results", "result_run", "out", keeping)};
 }
 
 kernel_family variance_kernels(const cluster& owner, const element& in, const std::string& map) {
   return {owner,
+          {folding_text()},
           types_text(in, {dtype::opaque, sizeof(moments), "gpubridge::moments"}) +
               map_text("gpubridge::moments_of(" + map + "\n)") +
               entry_text("moments_of_elements(const void* data, u64 count, void* to)",
@@ -163,26 +170,31 @@ kernel_family variance_kernels(const cluster& owner, const element& in, const st
 kernel_family scan_kernels(const cluster& owner, dtype in, dtype sums) {
   // Unsigned sums wrap without harm, and have the bits of signed ones.
   auto text = types_text({in}, {sums == dtype::i64 ? dtype::u64 : sums});
+  text += entry_text("sum_totals(const void* totals, u64 count, void* start)",
+                     "gpubridge::sum_totals((const out*)totals, count, (out*)start);");
   if (!is_floating(part_of(in))) {
-    text += entry_text(
-        "find_overflow(const void* sums, u64 count, u64 start, void* found)",
-        fmt::format("gpubridge::find_overflow<{0}>((const {0}*)sums, count, start, (u64*)found);",
-                    stored_type(sums)));
+    text += entry_text("find_overflow(const void* sums, u64 count, const void* start, void* found)",
+                       fmt::format("gpubridge::find_overflow<{0}>((const {0}*)sums, count, "
+                                   "start_at<{0}>(start), (u64*)found);",
+                                   stored_type(sums)));
   }
   for (const auto& [name, stored] : {std::pair("elements", "in"), std::pair("sums", "out")}) {
     text += entry_text(fmt::format("sum_{}(const void* data, u64 count, void* sums)", name),
                        fmt::format("sum_spans((const {}*)data, count, (out*)sums);", stored));
     text += entry_text(
-        fmt::format("scan_{}(const void* data, u64 count, const void* ends, out start, void* to)",
+        fmt::format("scan_{}(const void* data, u64 count, const void* ends, const void* start, "
+                    "void* to)",
                     name),
-        fmt::format("scan_spans((const {}*)data, count, (const out*)ends, start, (out*)to);",
+        fmt::format("scan_spans((const {}*)data, count, (const out*)ends, start_at<out>(start), "
+                    "(out*)to);",
                     stored));
   }
-  return {owner, std::move(text)};
+  return {owner, {scanning_text()}, std::move(text)};
 }
 
 kernel_family histogram_kernels(const cluster& owner, dtype in) {
   return {owner,
+          {counting_text()},
           types_text({in}) +
               entry_text("count_bins(const void* data, u64 count, void* counts, u64 bins, double "
                          "low, double high)",
@@ -192,6 +204,7 @@ kernel_family histogram_kernels(const cluster& owner, dtype in) {
 kernel_family selection_kernels(const cluster& owner, dtype in) {
   return {
       owner,
+      {counting_text()},
       types_text({in}) +
           entry_text("count_digits(const void* data, u64 count, void* state, unsigned pass)",
                      "gpubridge::count_digits((const in*)data, count, (selection*)state, pass);") +

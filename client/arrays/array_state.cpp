@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include "client/arrays/loan.hpp"
 #include "client/async/relay.hpp"
 #include "client/queues/event_state.hpp"
 #include "client/queues/step_builder.hpp"
@@ -16,63 +17,13 @@ namespace {
 /// A loop that maps an array again and again would otherwise keep all its past.
 constexpr unsigned max_recipe_depth = 64;
 
-/// Puts what `user` is given while this lasts in order with the work on some shards. A shard that
-/// may have been half written fails for good.
-class loan {
-public:
-  loan(const queue& user, std::span<const shard> parts, std::span<const array_use> uses = {})
-      : user_(*handle_access::state(user)) {
-    // At one moment, or two threads could each wait for the other's loan.
-    std::vector<std::shared_ptr<event_state>> starts;
-    std::vector<queue_state> owners;
-    std::vector<queued_step> holds;
-    for (std::size_t index = 0; index < parts.size(); ++index) {
-      const auto& owner = owners.emplace_back(*handle_access::state(parts[index].queue));
-      const bool is_written = index < uses.size() && uses[index].is_written;
-      holds.push_back(step_to_await(owner, end_,
-                                    is_written ? messages::wait_rule::unknown_outcome
-                                               : messages::wait_rule::no_failure));
-      starts.push_back(std::make_shared<event_state>(owner.device));
-      buffers.push_back(parts[index].data);
-    }
-    change_together(owners, [&] {
-      for (std::size_t index = 0; index < owners.size(); ++index) {
-        starts[index]->follow(owners[index].flow);
-      }
-      for (std::size_t index = 0; index < owners.size(); ++index) {
-        owners[index].flow->push(std::move(holds[index]));
-        // A loss during the loan is the user's to report, so this queue needs no warning of its
-        // own.
-        owners[index].flow->pass_on_when_done([](const result<void>&) {});
-      }
-    });
-    for (const auto& start : starts) {
-      user_.push(step_to_await(user_, start));
-    }
-  }
-
-  loan(const loan&) = delete;
-  loan& operator=(const loan&) = delete;
-
-  ~loan() {
-    if (!buffers.empty()) {
-      user_.append([this](queue_flow&) { end_->follow(user_.flow); });
-    }
-  }
-
-  std::vector<any_buffer> buffers;
-
-private:
-  const queue_state& user_;
-  const std::shared_ptr<event_state> end_ = std::make_shared<event_state>(user_.device);
-};
-
 error lost_shard(const partition::slot& place, const error& cause) {
   return {
       errc::shard_lost,
       fmt::format(
-          "rows {} to {} of an array are lost, as they were scattered or may have been written: {}",
-          place.first_row, place.first_row + place.rows - 1, to_string(cause)),
+          "rows {} to {} of an array are lost, as they were scattered or may have been written{}",
+          place.first_row, place.first_row + place.rows - 1,
+          cause.message.empty() ? "" : ": " + to_string(cause)),
       {},
       outcome::unknown};
 }
@@ -89,12 +40,12 @@ void attempt(const std::shared_ptr<const shard_job>& job, std::size_t index,
              const shard_relay& done, unsigned moves) {
   const auto& layout = job->uses.front().array->layout;
   const auto place = layout->at(index);
-  std::vector<shard> parts;
+  std::vector<loan::item> parts;
   for (const auto& use : job->uses) {
-    parts.push_back(use.array->piece_at(index, place));
+    parts.push_back({use.array->piece_at(index, place), 0, use.is_written});
   }
   const auto beside = place.where.queue();
-  auto downloads = job->work({beside, index, place, loan(beside, parts, job->uses).buffers});
+  auto downloads = job->work({beside, index, place, loan({&beside, 1}, parts).buffers});
   if (downloads.empty()) {
     downloads.push_back(beside.flush().transform([] { return bytes(); }));
   }
@@ -117,40 +68,65 @@ void attempt(const std::shared_ptr<const shard_job>& job, std::size_t index,
 
 } // namespace
 
-struct array_state::recipe {
-  struct input {
-    std::weak_ptr<array_state> resident;
-    std::uint64_t version = 0;
-    std::shared_ptr<const recipe> origin;
-  };
+std::string shape_text(std::span<const std::uint64_t> axes) {
+  return fmt::format("({}{})", fmt::join(axes, ", "), axes.size() == 1 ? "," : "");
+}
 
-  array_shape shape;
-  std::vector<input> inputs;
-  shard_maker make;
-  coverage writes = coverage::unknown;
+std::vector<std::uint64_t> array_shape::axes_for(std::uint64_t rows) const {
+  return axes ? *axes : row_length == 1 ? std::vector{rows} : std::vector{rows, row_length};
+}
+
+array_shape array_shape::of(detail::element element, std::vector<std::uint64_t> axes) {
+  std::uint64_t row_length = 1;
+  for (std::size_t axis = 1; axis < axes.size(); ++axis) {
+    row_length = saturating_product(row_length, axes[axis]);
+  }
+  return {element, row_length, std::move(axes)};
+}
+
+unsigned array_recipe::depth_after(std::span<const array_snapshot> inputs) {
   unsigned depth = 0;
-};
+  for (const auto& each : inputs) {
+    depth = std::max(depth, each.origin ? each.origin->depth + 1 : 0);
+  }
+  return depth;
+}
+
+void borrowed_arrays::add(const array_ptr& array) {
+  const std::scoped_lock lock(mutex_);
+  arrays_.push_back(array);
+}
+
+bool borrowed_arrays::are_unwritten() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::all_of(arrays_, [](const auto& each) { return each->version() == 0; });
+}
+
+array_state::piece::piece(shard made, unsigned slot_moves)
+    : part(std::move(made)), moves(slot_moves), filled(part.queue.barrier()) {}
 
 array_state::array_state(const cluster& client, std::shared_ptr<partition> slots, array_shape form)
-    : owner(handle_access::with_anchor(client)), layout(std::move(slots)), shape(form) {}
+    : owner(handle_access::with_anchor(client)), layout(std::move(slots)), shape(std::move(form)) {}
 
-std::shared_ptr<array_state>
-array_state::create(const cluster& owner, std::shared_ptr<partition> layout, array_shape shape,
-                    const std::vector<std::shared_ptr<array_state>>& inputs, shard_maker make,
-                    bool is_repeatable, coverage writes) {
-  const auto steps = std::make_shared<recipe>(recipe{shape, {}, std::move(make), writes});
-  for (const auto& each : inputs) {
-    const std::scoped_lock lock(each->mutex_);
-    steps->inputs.push_back({each, each->version_, each->origin_});
-    steps->depth = std::max(steps->depth, each->origin_ ? each->origin_->depth + 1 : 0);
-  }
-  auto made = std::make_shared<array_state>(owner, std::move(layout), shape);
-  made->origin_ = is_repeatable && steps->depth < max_recipe_depth ? steps : nullptr;
+array_ptr array_state::create(const cluster& owner, std::shared_ptr<partition> layout,
+                              const array_shape& shape, const array_list& inputs, shard_maker make,
+                              bool is_repeatable, coverage writes) {
+  array_recipe steps{shape, snapshots_of(inputs), std::move(make), writes};
+  steps.depth = array_recipe::depth_after(steps.inputs);
+  return create(owner, std::move(layout), std::move(steps), is_repeatable);
+}
+
+array_ptr array_state::create(const cluster& owner, std::shared_ptr<partition> layout,
+                              array_recipe steps, bool is_repeatable) {
+  auto made = std::make_shared<array_state>(owner, std::move(layout), steps.shape);
   std::vector<event> filled;
   for (std::size_t index = 0; index < made->layout->size(); ++index) {
     const auto place = made->layout->at(index);
-    made->pieces_.push_back({build(*steps, place.where.queue(), index, place), place.moves});
-    filled.push_back(made->pieces_.back().part.queue.barrier());
+    filled.push_back(
+        made->pieces_.emplace_back(build(steps, index, place, nullptr), place.moves).filled);
+  }
+  if (is_repeatable) {
+    made->set_origin(std::move(steps));
   }
   for (const auto& point : filled) {
     handle_access::state(point)->when_reached(
@@ -164,36 +140,95 @@ array_state::create(const cluster& owner, std::shared_ptr<partition> layout, arr
   return made;
 }
 
-std::shared_ptr<array_state> array_state::failed(const cluster& owner, array_shape shape,
-                                                 std::uint64_t rows, const error& cause) {
-  auto made = std::make_shared<array_state>(owner, partition::failed(owner, rows, cause), shape);
-  made->pieces_.push_back({made->failed_piece(made->layout->at(0), cause)});
+array_ptr array_state::adopt(const cluster& owner, std::shared_ptr<partition> layout,
+                             const array_shape& shape,
+                             const std::vector<std::pair<shard, partition::slot>>& parts) {
+  auto made = std::make_shared<array_state>(owner, std::move(layout), shape);
+  for (const auto& [part, place] : parts) {
+    made->pieces_.emplace_back(shard{part.queue, part.data, place.first_row * shape.row_length},
+                               place.moves);
+  }
   return made;
 }
 
-shard array_state::build(const recipe& steps, const queue& commands, std::size_t index,
-                         const partition::slot& place) {
-  const auto& [element, row_length] = steps.shape;
-  const auto size_bytes =
-      saturating_product(saturating_product(place.rows, row_length), element.size_bytes);
+array_ptr array_state::revive(const cluster& owner, const array_snapshot& earlier,
+                              std::shared_ptr<borrowed_arrays> borrowed) {
+  auto made = std::make_shared<array_state>(owner, earlier.layout, earlier.shape);
+  made->origin_ = earlier.origin;
+  made->borrowed_ = std::move(borrowed);
+  for (std::size_t index = 0; index < made->layout->size(); ++index) {
+    const auto place = made->layout->at(index);
+    auto found = find(earlier, index, place, made->borrowed_.get());
+    made->pieces_.emplace_back(found ? std::move(*found)
+                                     : made->failed_piece(place, lost_shard(place, place.cause)),
+                               place.moves);
+  }
+  return made;
+}
+
+array_ptr array_state::failed(const cluster& owner, const array_shape& shape, std::uint64_t rows,
+                              const error& cause) {
+  auto made = std::make_shared<array_state>(owner, partition::failed(owner, rows, cause), shape);
+  made->pieces_.emplace_back(made->failed_piece(made->layout->at(0), cause), 0);
+  made->refusal = cause;
+  return made;
+}
+
+shard array_state::build(const array_recipe& steps, std::size_t index, const partition::slot& place,
+                         borrowed_arrays* borrowed) {
+  const auto& element = steps.shape.element;
+  const auto size_bytes = saturating_product(saturating_product(place.rows, steps.shape.row_length),
+                                             element.size_bytes);
   const auto count = size_bytes / size_of(element.type);
-  const auto into = steps.writes == coverage::whole
-                        ? allocate_for_overwrite(commands, element.type, count)
-                        : commands.allocate(element.type, count);
-  std::vector<shard> parts;
+  const auto commands = place.where.queue();
+  shard made{commands,
+             steps.writes == coverage::whole ? allocate_for_overwrite(commands, element.type, count)
+                                             : commands.allocate(element.type, count),
+             place.first_row * steps.shape.row_length};
+  std::vector<loan::item> parts;
   for (const auto& input : steps.inputs) {
-    if (const auto resident = input.resident.lock();
-        resident && resident->version() == input.version) {
-      parts.push_back(resident->piece_at(index, place));
-    } else if (input.origin) {
-      parts.push_back(build(*input.origin, place.where.queue(), index, place));
-    } else {
+    auto found = find(input, index, place, borrowed);
+    if (!found) {
       handle_access::state(commands)->refuse(lost_shard(place, place.cause));
-      return {commands, into, place.first_row * row_length};
+      return made;
+    }
+    parts.push_back({std::move(*found)});
+  }
+  steps.make({commands, index, place, loan({&commands, 1}, parts).buffers}, made.data);
+  return made;
+}
+
+std::optional<shard> array_state::find(const array_snapshot& earlier, std::size_t index,
+                                       const partition::slot& place, borrowed_arrays* borrowed) {
+  if (const auto resident = earlier.resident.lock();
+      resident && resident->version() == earlier.version) {
+    if (borrowed == nullptr) {
+      return resident->piece_at(index, place);
+    }
+    if (auto lent = resident->lend_out_of_turn(index, place)) {
+      borrowed->add(resident);
+      return lent;
+    }
+    // It may have been saved meanwhile.
+    if (const auto now = resident->snapshot(); now.origin && now.version == earlier.version) {
+      return build(*now.origin, index, place, borrowed);
     }
   }
-  steps.make({commands, index, place, loan(commands, parts).buffers}, into);
-  return {commands, into, place.first_row * row_length};
+  return earlier.origin ? std::optional(build(*earlier.origin, index, place, borrowed))
+                        : std::nullopt;
+}
+
+std::optional<shard> array_state::lend_out_of_turn(std::size_t index,
+                                                   const partition::slot& place) {
+  std::unique_lock lock(mutex_);
+  if (version_ != 0 || pieces_[index].moves < place.moves) {
+    return std::nullopt;
+  }
+  auto own = pieces_[index];
+  lock.unlock();
+  own.part.queue = place.where.queue();
+  own.part.queue.wait(own.filled);
+  return own.part;
 }
 
 shard array_state::piece_at(std::size_t index, const partition::slot& place) {
@@ -203,9 +238,9 @@ shard array_state::piece_at(std::size_t index, const partition::slot& place) {
   }
   const auto origin = origin_;
   lock.unlock();
-  auto rebuilt = origin ? build(*origin, place.where.queue(), index, place)
+  auto rebuilt = origin ? build(*origin, index, place, borrowed_.get())
                         : failed_piece(place, lost_shard(place, place.cause));
-  piece replaced{rebuilt, place.moves};
+  piece replaced(rebuilt, place.moves);
   lock.lock();
   if (pieces_[index].moves < place.moves) {
     std::swap(pieces_[index], replaced);
@@ -227,8 +262,8 @@ void array_state::give_up(const error& cause) {
   std::vector<piece> dropped;
   dropped.reserve(layout->size());
   for (std::size_t index = 0; index < layout->size(); ++index) {
-    dropped.push_back(
-        {failed_piece(layout->at(index), cause), std::numeric_limits<unsigned>::max()});
+    dropped.emplace_back(failed_piece(layout->at(index), cause),
+                         std::numeric_limits<unsigned>::max());
   }
   const std::scoped_lock lock(mutex_);
   pieces_.swap(dropped);
@@ -240,10 +275,53 @@ std::uint64_t array_state::version() const {
 }
 
 void array_state::mark_written() {
-  std::shared_ptr<const recipe> forgotten; // Destroyed outside the lock.
+  std::shared_ptr<const array_recipe> forgotten; // Destroyed outside the lock.
   const std::scoped_lock lock(mutex_);
   forgotten.swap(origin_);
   ++version_;
+}
+
+array_snapshot array_state::snapshot() {
+  const std::scoped_lock lock(mutex_);
+  return {weak_from_this(), version_, origin_, layout, shape};
+}
+
+void array_state::set_origin(array_recipe steps, std::uint64_t version) {
+  auto origin = std::make_shared<const array_recipe>(std::move(steps));
+  const std::scoped_lock lock(mutex_);
+  if (version_ == version && origin->depth < max_recipe_depth) {
+    origin_.swap(origin);
+  }
+}
+
+std::shared_ptr<partition> layout_of(const any_sharded* array) {
+  return array != nullptr ? handle_access::state(*array)->layout : nullptr;
+}
+
+result<std::shared_ptr<partition>> lay_out(const cluster& owner, const sharding& how,
+                                           std::shared_ptr<partition> like, std::uint64_t rows,
+                                           std::size_t element_bytes, bool favours_spread) {
+  if (how.row_length == 0) {
+    return fail(errc::invalid_argument, "a row has at least one element");
+  }
+  if (!like) {
+    return partition::plan(owner, how, rows, element_bytes, favours_spread);
+  }
+  if (like->rows() != rows) {
+    return fail(errc::argument_mismatch,
+                fmt::format("an array of {} rows cannot take the partition of one with {}", rows,
+                            like->rows()));
+  }
+  return like;
+}
+
+std::vector<array_snapshot> snapshots_of(const array_list& arrays) {
+  std::vector<array_snapshot> all;
+  all.reserve(arrays.size());
+  for (const auto& each : arrays) {
+    all.push_back(each->snapshot());
+  }
+  return all;
 }
 
 future<shard_results> on_shards(std::vector<array_use> uses, shard_work work) {

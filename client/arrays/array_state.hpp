@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,9 +18,18 @@
 
 namespace gpubridge::client {
 
+/// "(3, 4)", as NumPy shows a shape.
+std::string shape_text(std::span<const std::uint64_t> axes);
+
 struct array_shape {
+  /// The axes of an array of so many rows.
+  std::vector<std::uint64_t> axes_for(std::uint64_t rows) const;
+  static array_shape of(detail::element element, std::vector<std::uint64_t> axes);
+
   detail::element element;
   std::uint64_t row_length = 1;
+  /// All of them. Without, there are one or two.
+  std::optional<std::vector<std::uint64_t>> axes{};
 };
 
 /// What some work has of one shard.
@@ -37,18 +47,69 @@ using shard_maker = std::function<void(const shard_view& inputs, const any_buffe
 /// Whether a maker's first kernel writes every element, so that nothing need be cleared for it.
 enum class coverage : std::uint8_t { unknown, whole };
 
+using array_ptr = std::shared_ptr<array_state>;
+using array_list = std::vector<array_ptr>;
+
+struct array_recipe;
+
+/// An array as it was at one moment. It keeps none of its memory.
+struct array_snapshot {
+  std::weak_ptr<array_state> resident;
+  std::uint64_t version = 0;
+  /// Null if it cannot be made again.
+  std::shared_ptr<const array_recipe> origin;
+  std::shared_ptr<partition> layout;
+  array_shape shape;
+};
+
+struct array_recipe {
+  /// The number of recipes behind one with these inputs.
+  static unsigned depth_after(std::span<const array_snapshot> inputs);
+
+  array_shape shape;
+  /// They have the array's partition.
+  std::vector<array_snapshot> inputs;
+  shard_maker make;
+  coverage writes = coverage::unknown;
+  unsigned depth = 0;
+};
+
+/// The arrays whose memory is being read out of turn. Safe to use from any thread.
+class borrowed_arrays {
+public:
+  void add(const array_ptr& array);
+  /// If not, what was computed from them is void.
+  bool are_unwritten() const;
+
+private:
+  mutable std::mutex mutex_;
+  array_list arrays_;
+};
+
 /// Safe to use from any thread. It holds no anchor.
 class array_state : public std::enable_shared_from_this<array_state> {
 public:
   /// `inputs` have the same partition. Unless it `is_repeatable`, `make` runs once for each shard.
-  static std::shared_ptr<array_state>
-  create(const cluster& owner, std::shared_ptr<partition> layout, array_shape shape,
-         const std::vector<std::shared_ptr<array_state>>& inputs, shard_maker make,
-         bool is_repeatable, coverage writes = coverage::unknown);
-  static std::shared_ptr<array_state> failed(const cluster& owner, array_shape shape,
-                                             std::uint64_t rows, const error& cause);
+  static array_ptr create(const cluster& owner, std::shared_ptr<partition> layout,
+                          const array_shape& shape, const array_list& inputs, shard_maker make,
+                          bool is_repeatable, coverage writes = coverage::unknown);
+  static array_ptr create(const cluster& owner, std::shared_ptr<partition> layout,
+                          array_recipe steps, bool is_repeatable = true);
+  /// Of shards that exist, each with the slot as it was when the shard was made. It has no recipe.
+  static array_ptr adopt(const cluster& owner, std::shared_ptr<partition> layout,
+                         const array_shape& shape,
+                         const std::vector<std::pair<shard, partition::slot>>& parts);
+  /// Has the elements of `earlier`, and waits for no work that was asked of any array after that
+  /// was made, since such work may itself be waiting for a recovery.
+  static array_ptr revive(const cluster& owner, const array_snapshot& earlier,
+                          std::shared_ptr<borrowed_arrays> borrowed);
+  static array_ptr failed(const cluster& owner, const array_shape& shape, std::uint64_t rows,
+                          const error& cause);
 
   array_state(const cluster& client, std::shared_ptr<partition> slots, array_shape form);
+
+  std::uint64_t size() const { return layout->rows() * shape.row_length; }
+  std::vector<std::uint64_t> axes() const { return shape.axes_for(layout->rows()); }
 
   /// One that is lost has a queue that has failed.
   shard piece_at(std::size_t index, const partition::slot& place);
@@ -56,29 +117,51 @@ public:
   /// Changes with each write.
   std::uint64_t version() const;
   void mark_written();
+  array_snapshot snapshot();
+  /// Does nothing if the array has been written since it had that version.
+  void set_origin(array_recipe steps, std::uint64_t version = 0);
 
   const cluster owner;
   const std::shared_ptr<partition> layout;
   const array_shape shape;
+  /// Why it could not be made at all. Set before it has a handle.
+  std::optional<error> refusal;
 
 private:
-  struct recipe;
-
   struct piece {
+    piece(shard made, unsigned slot_moves);
+
     shard part;
     unsigned moves = 0;
+    event filled;
   };
 
-  static shard build(const recipe& steps, const queue& commands, std::size_t index,
-                     const partition::slot& place);
+  /// With `borrowed`, these two do as `revive` says.
+  static shard build(const array_recipe& steps, std::size_t index, const partition::slot& place,
+                     borrowed_arrays* borrowed);
+  static std::optional<shard> find(const array_snapshot& earlier, std::size_t index,
+                                   const partition::slot& place, borrowed_arrays* borrowed);
+  std::optional<shard> lend_out_of_turn(std::size_t index, const partition::slot& place);
   shard failed_piece(const partition::slot& place, const error& cause) const;
   void give_up(const error& cause);
 
   mutable std::mutex mutex_;
   std::vector<piece> pieces_;
-  std::shared_ptr<const recipe> origin_;
+  std::shared_ptr<const array_recipe> origin_;
   std::uint64_t version_ = 0;
+  /// Set for one that was revived.
+  std::shared_ptr<borrowed_arrays> borrowed_;
 };
+
+/// Null for null.
+std::shared_ptr<partition> layout_of(const any_sharded* array);
+
+/// The partition `like`, or without one a new one.
+result<std::shared_ptr<partition>> lay_out(const cluster& owner, const sharding& how,
+                                           std::shared_ptr<partition> like, std::uint64_t rows,
+                                           std::size_t element_bytes, bool favours_spread);
+
+std::vector<array_snapshot> snapshots_of(const array_list& arrays);
 
 struct array_use {
   std::shared_ptr<array_state> array;

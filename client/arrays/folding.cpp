@@ -1,19 +1,15 @@
-// Folds, variances and prefix sums.
+// Folds and variances.
 
-#include <algorithm>
-#include <complex>
-#include <functional>
 #include <optional>
 
 #include <fmt/core.h>
 
+#include <gpubridge/collective.hpp>
+
 #include "client/arrays/array_kernels.hpp"
-#include "client/arrays/array_state.hpp"
-#include "client/arrays/reduction/tile_pass.hpp"
-#include "client/async/relay.hpp"
+#include "client/arrays/joint_job.hpp"
 #include "client/queues/step_builder.hpp"
-#include "client/session/cluster_state.hpp"
-#include "client/streams/job_balancer.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
@@ -22,25 +18,14 @@ namespace {
 using client::handle_access;
 using client::kernel_family;
 using client::moments;
-using client::scan_span;
 using client::shard_results;
 using client::shard_view;
 
 constexpr std::size_t max_fold_bytes = 256;
 
-std::uint64_t groups_of(std::uint64_t count, std::uint64_t each) {
-  return std::max<std::uint64_t>((count + each - 1) / each, 1);
-}
-
-std::vector<future<bytes>> alone(future<bytes> download) {
-  std::vector<future<bytes>> all;
-  all.push_back(std::move(download));
-  return all;
-}
-
 /// `data` has the array's elements, or with no `element_bytes` results.
-future<bytes> fold_buffer(const kernel_family& kernels, const queue& on, any_buffer data,
-                          std::optional<std::size_t> element_bytes, const bytes& identity) {
+any_buffer fold_buffer(const kernel_family& kernels, const queue& on, any_buffer data,
+                       std::optional<std::size_t> element_bytes, const bytes& identity) {
   const auto neutral = on.upload(identity);
   const auto fold = [&](const char* entry, std::size_t each_bytes, auto shape_for) {
     const std::uint64_t count = data.size_bytes() / each_bytes;
@@ -56,7 +41,7 @@ future<bytes> fold_buffer(const kernel_family& kernels, const queue& on, any_buf
   while (data.size_bytes() > identity.size()) {
     fold("fold_results", identity.size(), client::fold_results_shape);
   }
-  return on.download(buffer<std::byte>(data));
+  return data;
 }
 
 future<bytes> moments_of(const kernel_family& kernels, const queue& on, any_buffer data,
@@ -75,7 +60,7 @@ future<bytes> moments_of(const kernel_family& kernels, const queue& on, any_buff
   return on.download(buffer<std::byte>(data));
 }
 
-/// As `merging` of array_kernels.cu, for two that are not empty.
+/// As `merging` of kernels/folding.cu, for two that are not empty.
 moments merged(const moments& a, const moments& b) {
   const double count = a.count + b.count;
   const double gap = (b.origin - a.origin) + (b.mean - a.mean);
@@ -97,131 +82,6 @@ double variance_of(const shard_results& shards) {
   return total;
 }
 
-dtype sum_type_of(dtype element) {
-  if (is_floating(part_of(element))) {
-    return is_complex(element) ? dtype::c128 : dtype::f64;
-  }
-  return is_signed_integer(element) || element == dtype::boolean ? dtype::i64 : dtype::u64;
-}
-
-/// The steps of a prefix sum on one device.
-struct scanner {
-  any_buffer sum_spans(const std::string& of, const queue& on, const any_buffer& data,
-                       std::uint64_t count) const {
-    auto sums = client::allocate_for_overwrite(on, sum_type, groups_of(count, scan_span));
-    on.launch_with(kernels["sum_" + of], client::scan_shape(count),
-                   std::array<argument, 3>{data, count, sums});
-    return sums;
-  }
-
-  future<bytes> total(const queue& on, const any_buffer& data, std::uint64_t count) const {
-    auto sums = sum_spans("elements", on, data, count);
-    while (sums.size_bytes() > size_of(sum_type)) {
-      sums = sum_spans("sums", on, sums, sums.size_bytes() / size_of(sum_type));
-    }
-    return on.download(buffer<std::byte>(sums));
-  }
-
-  void scan(const std::string& of, const queue& on, const any_buffer& data, std::uint64_t count,
-            const bytes& start, const any_buffer& into) const {
-    const auto spans = groups_of(count, scan_span);
-    auto ends = into;
-    if (spans > 1) {
-      ends = sum_spans(of, on, data, count);
-      scan("sums", on, ends, spans, start, ends);
-    }
-    on.launch_with(kernels["scan_" + of], client::scan_shape(count),
-                   std::array<argument, 5>{data, count, ends, as_argument(start), into});
-  }
-
-  argument as_argument(const bytes& sum) const {
-    return {sum_type == dtype::i64 ? dtype::u64 : sum_type, sum};
-  }
-
-  kernel_family kernels;
-  dtype sum_type;
-};
-
-/// The sum of all shards before each.
-template <class Sum>
-std::vector<bytes> starts_of(const shard_results& totals) {
-  std::vector<bytes> starts;
-  Sum so_far{};
-  for (const auto& each : totals) {
-    starts.push_back(detail::bytes_of(so_far));
-    so_far += detail::values_in<Sum>(each[0]).front();
-  }
-  return starts;
-}
-
-std::vector<bytes> starts_of(const shard_results& totals, dtype sum_type) {
-  switch (sum_type) {
-  case dtype::f64: return starts_of<double>(totals);
-  case dtype::c128: return starts_of<std::complex<double>>(totals);
-  default: return starts_of<std::uint64_t>(totals);
-  }
-}
-
-using shared_array = std::shared_ptr<client::array_state>;
-
-/// The scan of `elements`, once it is made and none of its sums has wrapped. `starts` has the sum
-/// before each shard.
-future<shared_array> scan_from(const scanner& steps, const shared_array& elements,
-                               const std::vector<bytes>& starts) {
-  const auto type = elements->shape.element.type;
-  const auto length = elements->shape.row_length;
-  auto sums = client::array_state::create(
-      elements->owner, elements->layout, {{steps.sum_type, size_of(steps.sum_type)}, length},
-      {elements},
-      [=](const shard_view& view, const any_buffer& into) {
-        steps.scan("elements", view.commands, view.buffers[0], view.place.rows * length,
-                   starts[view.index], into);
-      },
-      true, client::coverage::whole);
-  const bool are_few_and_narrow =
-      size_of(type) <= 4 && elements->layout->rows() * length >> 32U == 0;
-  if (is_floating(part_of(type)) || are_few_and_narrow) {
-    return any_sharded({sums, nullptr}).ready().transform([sums] { return sums; });
-  }
-  const auto search = [=](const shard_view& view) {
-    const std::uint64_t count = view.place.rows * length;
-    const auto found = view.commands.allocate<std::uint64_t>(1);
-    view.commands.launch_with(steps.kernels["find_overflow"], over(count),
-                              std::array<argument, 4>{view.buffers[0], count,
-                                                      steps.as_argument(starts[view.index]),
-                                                      found});
-    return alone(view.commands.download(buffer<std::byte>(found)));
-  };
-  return client::on_shards({{sums}}, search)
-      .transform([sums](const shard_results& found) -> result<shared_array> {
-        if (std::ranges::all_of(found, [](const auto& each) { return each[0] == bytes(8); })) {
-          return sums;
-        }
-        return fail(errc::out_of_range,
-                    fmt::format("a sum of the scan does not fit {}; map to double for rounded ones",
-                                to_string(sums->shape.element.type)));
-      });
-}
-
-/// The shards' totals come to the client, which needs them to make a lost shard again by itself.
-future<shared_array> scan_across_shards(const scanner& steps, const shared_array& elements) {
-  // The sums are made from this, which no write can change meanwhile.
-  const auto copy = client::array_state::create(
-      elements->owner, elements->layout, elements->shape, {elements},
-      [](const shard_view& view, const any_buffer& into) {
-        view.commands.copy(view.buffers[0], into);
-      },
-      true);
-  auto totals = client::on_shards(
-      {{copy}}, [steps, length = elements->shape.row_length](const shard_view& view) {
-        return alone(steps.total(view.commands, view.buffers[0], view.place.rows * length));
-      });
-  return client::followed_by(std::move(totals), handle_access::state(copy->owner)->timeout(),
-                             [steps, copy](const shard_results& found) {
-                               return scan_from(steps, copy, starts_of(found, steps.sum_type));
-                             });
-}
-
 } // namespace
 
 future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
@@ -239,28 +99,24 @@ future<bytes> any_sharded::fold_elements(detail::element result, bytes identity,
     return future<bytes>(fail(sound.error()));
   }
   const auto kernels = client::fold_kernels(array.owner, array.shape.element, result, combine, map);
-  auto shards = client::on_shards(
-      {{state()}},
-      [kernels, identity, each_bytes = array.shape.element.size_bytes](const shard_view& view) {
-        return alone(fold_buffer(kernels, view.commands, view.buffers[0], each_bytes, identity));
-      });
-  // Only a device can run `combine`.
-  auto whole = client::followed_by(
-      std::move(shards), handle_access::state(array.owner)->timeout(),
-      [owner = array.owner, kernels, identity = std::move(identity)](const shard_results& found) {
-        bytes joined;
-        for (const auto& each : found) {
-          joined.insert(joined.end(), each[0].begin(), each[0].end());
-        }
-        if (found.size() == 1) {
-          return future<bytes>(std::move(joined));
-        }
-        return client::job_balancer::open(owner, {})->submit({[=](client::job_slot& free) {
-          return fold_buffer(kernels, free.commands, free.commands.upload(joined), std::nullopt,
-                             identity);
-        }});
-      });
-  return handle_access::anchored(std::move(whole), keep());
+  const auto fold = [kernels, identity = std::move(identity),
+                     each_bytes = array.shape.element.size_bytes](const client::joint_view& view) {
+    std::vector<member> totals;
+    totals.reserve(view.places.size());
+    for (const auto& part : view.rows.parts) {
+      totals.push_back({part.commands, fold_buffer(kernels, part.commands, part.buffers[0],
+                                                   each_bytes, identity)});
+    }
+    if (totals.size() == 1) {
+      return view.read({totals.front().data});
+    }
+    const auto& root = totals.front().queue;
+    const auto joined = root.allocate<std::byte>(totals.size() * identity.size());
+    gpubridge::gather(totals, joined);
+    return view.read({fold_buffer(kernels, root, joined, std::nullopt, identity)});
+  };
+  return handle_access::anchored(client::across_shards({state()}, fold), keep())
+      .transform([](client::joint_result found) { return std::move(found.data.front()); });
 }
 
 future<double> any_sharded::variance(const expression<double>& map) const {
@@ -285,21 +141,6 @@ future<double> any_sharded::variance(const expression<double>& map) const {
         return found;
       });
   return handle_access::anchored(std::move(shards), keep()).transform(variance_of);
-}
-
-future<any_sharded> any_sharded::scan_elements() const {
-  const auto& array = *state();
-  if (const auto sound = client::check_whole_elements(type(), 0); !sound) {
-    return future<any_sharded>(fail(sound.error()));
-  }
-  const auto sum_type = sum_type_of(type());
-  const scanner steps{client::scan_kernels(array.owner, type(), sum_type), sum_type};
-  auto sums = array.layout->size() == 1 ? scan_from(steps, state(), {bytes(size_of(sum_type))})
-                                        : scan_across_shards(steps, state());
-  return handle_access::anchored(std::move(sums), keep())
-      .transform([alive = std::weak_ptr(keep())](const shared_array& made) {
-        return any_sharded({made, alive.lock()});
-      });
 }
 
 } // namespace gpubridge

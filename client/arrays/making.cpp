@@ -1,17 +1,15 @@
 // The ways to make a sharded array, and to launch on one.
 
-#include <filesystem>
-#include <map>
-#include <mutex>
+#include <algorithm>
 
 #include <fmt/core.h>
 
 #include "client/arrays/array_kernels.hpp"
+#include "client/arrays/moving.hpp"
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/arrays/replica_set.hpp"
-#include "client/async/relay.hpp"
-#include "client/queues/step_builder.hpp"
 #include "client/session/cluster_state.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
@@ -22,103 +20,65 @@ using client::handle_access;
 using client::partition;
 using client::shard_view;
 using layout_ptr = std::shared_ptr<partition>;
-using array_ptr = std::shared_ptr<array_state>;
+using client::array_ptr;
+using client::lay_out;
+using client::layout_of;
 
-layout_ptr layout_of(const any_sharded* array) {
-  return array != nullptr ? handle_access::state(*array)->layout : nullptr;
-}
-
-result<layout_ptr> lay_out(const cluster& owner, const sharding& how, layout_ptr like,
-                           std::uint64_t rows, std::size_t element_bytes, bool favours_spread) {
-  if (how.row_length == 0) {
-    return fail(errc::invalid_argument, "a row has at least one element");
-  }
-  if (!like) {
-    return partition::plan(owner, how, rows, element_bytes, favours_spread);
-  }
-  if (like->rows() != rows) {
-    return fail(errc::argument_mismatch,
-                fmt::format("an array of {} rows cannot take the partition of one with {}", rows,
-                            like->rows()));
-  }
-  return like;
-}
-
-result<void> check_partition(std::span<const client::array_use> uses, const layout_ptr& layout) {
+/// Has the arrays that are only read moved to `layout`.
+result<void> fit(std::vector<client::array_use>& uses, const layout_ptr& layout) {
   for (const auto& use : uses) {
-    if (use.array->layout != layout) {
+    if (use.array->layout->rows() != layout->rows()) {
       return fail(errc::argument_mismatch,
-                  "the arrays have different partitions; make one with `like` set to the other");
+                  fmt::format("the arrays have {} and {} rows, but need as many", layout->rows(),
+                              use.array->layout->rows()));
     }
+    if (use.is_written && use.array->layout != layout) {
+      return fail(errc::argument_mismatch, "the arrays that are written have different partitions; "
+                                           "make one with `like` set to the other");
+    }
+  }
+  for (auto& use : uses) {
+    use.array = client::fitted({use.array}, layout).front();
   }
   return {};
 }
 
-array_ptr or_failed(result<array_ptr> made, const cluster& owner, client::array_shape shape,
+array_ptr or_failed(result<array_ptr> made, const cluster& owner, const client::array_shape& shape,
                     std::uint64_t rows) {
   return made ? std::move(*made) : array_state::failed(owner, shape, rows, made.error());
 }
 
-/// What each shard of a file held when it was first read, and so must hold whenever it is again.
-class shard_checksums {
-public:
-  std::optional<std::uint64_t> of(std::size_t shard) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = first_.find(shard);
-    return found != first_.end() ? std::optional(found->second) : std::nullopt;
+result<void> check_parts(const cluster& owner, const std::vector<shard>& parts,
+                         const client::array_shape& shape) {
+  const auto row_bytes = client::saturating_product(shape.row_length, shape.element.size_bytes);
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const auto& data = parts[index].data;
+    const auto& where = *handle_access::state(parts[index].queue)->device;
+    const auto refused = [&](errc code, const std::string& why) {
+      return fail(code, fmt::format("part {} of an array {}", index, why));
+    };
+    if (auto cause = where.node->closed_by()) {
+      return fail(std::move(*cause));
+    }
+    if (data.is_null() || !handle_access::state(data)->is_on(where) ||
+        where.client.lock() != handle_access::state(owner)) {
+      return refused(errc::invalid_argument,
+                     "needs a queue of this client, and a buffer on that queue's device");
+    }
+    if (data.type() != shape.element.type ||
+        handle_access::element_bytes(data) != shape.element.size_bytes) {
+      return refused(errc::argument_mismatch, "has another type than part 0");
+    }
+    if (row_bytes == 0 || data.size_bytes() % row_bytes != 0) {
+      return refused(errc::invalid_argument,
+                     fmt::format("has {} bytes, which are no whole number of rows of {} elements",
+                                 data.size_bytes(), shape.row_length));
+    }
+    if (handle_access::offset(data) % 16 != 0) {
+      return refused(errc::invalid_argument, "is a slice that starts at no multiple of 16 bytes");
+    }
   }
-
-  void note(std::size_t shard, std::uint64_t checksum) {
-    const std::scoped_lock lock(mutex_);
-    first_.try_emplace(shard, checksum);
-  }
-
-private:
-  std::mutex mutex_;
-  std::map<std::size_t, std::uint64_t> first_;
-};
-
-result<array_ptr> load_from(const cluster& owner, const std::string& path, sharding how,
-                            layout_ptr like, const messages::file_facts& facts) {
-  if (facts.row_length == 0) {
-    return fail(errc::invalid_argument,
-                fmt::format("{} has {} rows of no elements, since a later axis of its shape is 0; "
-                            "the rows of an array need at least one",
-                            path, facts.rows));
-  }
-  // In a flat file, the caller may say what a row is.
-  const bool is_recut =
-      facts.row_length == 1 && how.row_length != 0 && facts.rows % how.row_length == 0;
-  if (!is_recut && how.row_length != 1 && how.row_length != facts.row_length) {
-    return fail(errc::argument_mismatch,
-                fmt::format("{} has {} rows of {} elements, which make no rows of {}", path,
-                            facts.rows, facts.row_length, how.row_length));
-  }
-  const auto rows_in_row = is_recut ? how.row_length : 1;
-  how.row_length = facts.row_length * rows_in_row;
-  const client::array_shape shape{{facts.type, size_of(facts.type)}, how.row_length};
-  return lay_out(owner, how, std::move(like), facts.rows / rows_in_row, shape.element.size_bytes,
-                 false)
-      .map([&](layout_ptr layout) {
-        const auto read = [path, rows_in_row, fingerprint = facts.fingerprint,
-                           checksums = std::make_shared<shard_checksums>()](
-                              const shard_view& view, const any_buffer& into) {
-          const auto& commands = *handle_access::state(view.commands);
-          const auto found = std::make_shared<std::uint64_t>();
-          client::step_builder step(*commands.device);
-          step.enqueue(commands, messages::load_step{step.range_of(into), path, fingerprint,
-                                                     view.place.first_row * rows_in_row,
-                                                     checksums->of(view.index), found});
-          commands.update([&](client::queue_flow& flow) {
-            flow.pass_on_when_done([checksums, found, shard = view.index](const auto& outcome) {
-              if (outcome) {
-                checksums->note(shard, *found);
-              }
-            });
-          });
-        };
-        return array_state::create(owner, std::move(layout), shape, {}, read, true);
-      });
+  return {};
 }
 
 } // namespace
@@ -157,21 +117,21 @@ any_sharded cluster::scatter_elements(detail::element element, const shared_byte
 any_sharded cluster::generate_elements(detail::element element, const any_kernel& code,
                                        std::uint64_t rows, const sharding& how,
                                        std::vector<detail::shard_argument> arguments) const {
-  const auto uses = client::take_arrays(arguments);
+  auto uses = client::take_arrays(arguments);
   const client::array_shape shape{element, how.row_length};
   const auto like =
       how.like == nullptr && !uses.empty() ? uses.front().array->layout : layout_of(how.like);
   auto made = lay_out(*this, how, like, rows, element.size_bytes, true)
                   .and_then([&](const layout_ptr& layout) -> result<array_ptr> {
-                    std::vector<array_ptr> inputs;
                     for (const auto& use : uses) {
                       if (use.is_written) {
                         return fail(errc::invalid_argument,
                                     "a generator takes other arrays by pointers to const");
                       }
-                      inputs.push_back(use.array);
                     }
-                    return check_partition(uses, layout).map([&] {
+                    return fit(uses, layout).map([&] {
+                      client::array_list inputs(uses.size());
+                      std::ranges::transform(uses, inputs.begin(), &client::array_use::array);
                       const auto fill = [kernel = handle_access::with_anchor(code), arguments](
                                             const shard_view& view, const any_buffer& into) {
                         client::launch_on_shard(
@@ -183,35 +143,42 @@ any_sharded cluster::generate_elements(detail::element element, const any_kernel
   return any_sharded({or_failed(std::move(made), *this, shape, rows), keep()});
 }
 
-future<any_sharded> cluster::load(const std::string& path, const sharding& how) const {
-  std::error_code ignored;
-  const std::string absolute = std::filesystem::absolute(path, ignored);
-  const auto first = client::device_choice(*this, how.devices).current().front();
-  auto described = handle_access::state(first)->node->ask_for<messages::file_facts>(
-      messages::describe_file{absolute});
-  // Not ready before the shards are read, or a change to the file right after could reach some.
-  auto loaded = client::followed_by(
-      std::move(described), state()->timeout(),
-      [owner = handle_access::with_anchor(*this), absolute, how,
-       like = layout_of(how.like)](const messages::file_facts& facts) {
-        auto made = load_from(owner, absolute, how, like, facts);
-        if (!made) {
-          return future<array_ptr>(std::move(made));
-        }
-        return any_sharded({*made, nullptr}).ready().transform([array = *made] { return array; });
-      });
-  return handle_access::anchored(std::move(loaded), keep())
-      .transform([alive = std::weak_ptr(keep())](array_ptr made) {
-        return any_sharded({std::move(made), alive.lock()});
-      });
+any_sharded cluster::assemble(const std::vector<shard>& parts, std::uint64_t row_length) const {
+  if (parts.empty()) {
+    const error cause{errc::invalid_argument, "an array needs at least one part", {}};
+    return any_sharded({array_state::failed(*this, {}, 0, cause), keep()});
+  }
+  const auto& model = parts.front().data;
+  client::array_shape shape{{model.type(), handle_access::element_bytes(model)}, row_length};
+  if (const auto sound = check_parts(*this, parts, shape); !sound) {
+    return any_sharded({array_state::failed(*this, {shape.element}, 0, sound.error()), keep()});
+  }
+  const bool is_empty =
+      std::ranges::all_of(parts, [](const shard& each) { return each.data.size_bytes() == 0; });
+  std::vector<std::pair<shard, partition::slot>> pieces;
+  std::vector<partition::slot> slots;
+  for (std::uint64_t first = 0; const auto& each : parts) {
+    const auto rows = each.data.size_bytes() / shape.element.size_bytes / row_length;
+    if (rows != 0 || (is_empty && slots.empty())) {
+      const auto commands = handle_access::with_anchor(each.queue);
+      slots.push_back({first, rows, commands.device()});
+      pieces.emplace_back(shard{commands, handle_access::with_anchor(each.data)}, slots.back());
+    }
+    first += rows;
+  }
+  auto made = array_state::adopt(*this, partition::of(*this, {}, std::move(slots)), shape, pieces);
+  made->mark_written();
+  return any_sharded({std::move(made), keep()});
 }
 
 future<void> cluster::launch_on_shards(const any_kernel& code,
                                        std::vector<detail::shard_argument> arguments) const {
   auto uses = client::take_arrays(arguments);
+  const auto written = std::ranges::find_if(uses, &client::array_use::is_written);
   const auto sound =
-      uses.empty() ? fail(errc::invalid_argument, "a launch on every shard needs a sharded array")
-                   : check_partition(uses, uses.front().array->layout);
+      uses.empty()
+          ? fail(errc::invalid_argument, "a launch on every shard needs a sharded array")
+          : fit(uses, layout_ptr((written != uses.end() ? *written : uses.front()).array->layout));
   if (!sound) {
     return future<void>(sound);
   }
@@ -226,7 +193,7 @@ future<void> cluster::launch_on_shards(const any_kernel& code,
 
 any_sharded any_sharded::map_elements(detail::element result, const std::string& function) const {
   const auto& from = *state();
-  const client::array_shape shape{result, from.shape.row_length};
+  const client::array_shape shape{result, from.shape.row_length, from.shape.axes};
   auto made =
       client::check_known(from.shape.element)
           .and_then([&] { return client::check_known(result); })

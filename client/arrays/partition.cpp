@@ -1,6 +1,7 @@
 #include "client/arrays/partition.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -71,8 +72,7 @@ result<std::vector<std::uint64_t>> deal_rows(std::span<const device_info> device
 result<std::shared_ptr<partition>> partition::plan(const cluster& owner, const sharding& how,
                                                    std::uint64_t rows, std::size_t element_bytes,
                                                    bool favours_spread) {
-  device_choice choice(owner, how.devices);
-  const auto devices = choice.current();
+  const auto devices = device_choice(owner, how.devices).current();
   if (auto cause = handle_access::state(devices.front())->node->closed_by();
       cause && devices.front().info().name.empty()) {
     return fail(std::move(*cause));
@@ -94,14 +94,49 @@ result<std::shared_ptr<partition>> partition::plan(const cluster& owner, const s
             slots.push_back({first, dealt[index], devices[index]});
           }
         }
-        return std::make_shared<partition>(std::move(choice), std::move(slots));
+        return of(owner, how.devices, std::move(slots));
       });
+}
+
+std::shared_ptr<partition> partition::of(const cluster& owner, const device_filter& devices,
+                                         std::vector<slot> slots) {
+  static std::mutex guard;
+  static std::multimap<std::uint64_t, std::weak_ptr<partition>> by_rows;
+  static std::size_t tidy_at = 0;
+  std::vector<std::shared_ptr<partition>> others; // Destroyed outside the lock.
+  const std::scoped_lock lock(guard);
+  const auto rows = slots.back().first_row + slots.back().rows;
+  for (auto [each, end] = by_rows.equal_range(rows); each != end; ++each) {
+    if (const auto& other = others.emplace_back(each->second.lock());
+        other && other->is_like(devices, slots)) {
+      return other;
+    }
+  }
+  if (by_rows.size() >= tidy_at) {
+    std::erase_if(by_rows, [](const auto& each) { return each.second.expired(); });
+    tidy_at = 2 * (by_rows.size() + 8);
+  }
+  auto made = std::make_shared<partition>(owner, devices, std::move(slots));
+  by_rows.emplace(rows, made);
+  return made;
+}
+
+bool partition::is_like(const device_filter& devices, std::span<const slot> slots) {
+  const auto fields = [](const device_filter& of) {
+    return std::tie(of.name, of.node, of.min_memory_bytes, of.speaks);
+  };
+  const std::scoped_lock lock(mutex_);
+  return fields(devices) == fields(filter_) &&
+         std::ranges::equal(slots_, slots, [](const slot& own, const slot& other) {
+           return own.moves == 0 && own.rows == other.rows &&
+                  handle_access::state(own.where) == handle_access::state(other.where);
+         });
 }
 
 std::shared_ptr<partition> partition::failed(const cluster& owner, std::uint64_t rows,
                                              const error& cause) {
   return std::make_shared<partition>(
-      device_choice(owner, {}),
+      owner, device_filter{},
       std::vector<slot>{{0, rows, device({device_state::failed(cause), nullptr})}});
 }
 

@@ -32,12 +32,18 @@ public:
   static result<std::shared_ptr<partition>> plan(const cluster& owner, const sharding& how,
                                                  std::uint64_t rows, std::size_t element_bytes,
                                                  bool favours_spread);
+  /// One with these slots, which move among the devices that match. While an equal one is in use
+  /// that has not moved, it is that one, so that arrays which are cut alike also move together.
+  static std::shared_ptr<partition> of(const cluster& owner, const device_filter& devices,
+                                       std::vector<slot> slots);
   /// One shard, whose work fails with `cause`.
   static std::shared_ptr<partition> failed(const cluster& owner, std::uint64_t rows,
                                            const error& cause);
 
-  partition(device_choice choice, std::vector<slot> slots)
-      : choice_(std::move(choice)), slots_(std::move(slots)) {}
+  partition(const cluster& owner, device_filter devices, std::vector<slot> slots)
+      : filter_(std::move(devices)), choice_(owner, filter_), slots_(std::move(slots)) {}
+
+  const device_filter& filter() const { return filter_; }
 
   std::size_t size() const { return slots_.size(); }
   std::uint64_t rows() const { return slots_.back().first_row + slots_.back().rows; }
@@ -50,7 +56,9 @@ public:
 
 private:
   void move(slot& lost, const error& cause);
+  bool is_like(const device_filter& devices, std::span<const slot> slots);
 
+  const device_filter filter_;
   std::mutex mutex_;
   device_choice choice_;
   std::vector<slot> slots_;

@@ -20,7 +20,7 @@ using client::shard_results;
 using client::shard_view;
 
 constexpr std::size_t max_bins = std::size_t{1} << 24U;
-/// Those of `selection` in array_kernels.cu.
+/// Those of `selection` in kernels/counting.cu.
 constexpr std::size_t selection_words = 261;
 /// The bytes of a key and an index.
 constexpr std::uint32_t selection_passes = 16;

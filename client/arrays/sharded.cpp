@@ -2,11 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "client/arrays/array_state.hpp"
+#include "client/arrays/moving.hpp"
 #include "client/arrays/reduction/tile_pass.hpp"
-#include "client/async/relay.hpp"
-#include "client/session/cluster_state.hpp"
-#include "client/streams/job_balancer.hpp"
+#include "client/session/handle_access.hpp"
 
 namespace gpubridge {
 
@@ -17,54 +15,48 @@ using client::shard_results;
 using client::shard_view;
 using client::tile_bytes;
 
-/// A shard's bytes before its first whole tile, the subtrees of its tiles, and its bytes after
-/// them.
-std::vector<future<bytes>> reduce_shard(const client::tile_pass& pass, const shard_view& view,
-                                        std::uint64_t row_bytes, bool is_last) {
-  const auto& data = view.buffers[0];
-  const auto head =
-      std::min((tile_bytes - (view.place.first_row * row_bytes % tile_bytes)) % tile_bytes,
-               data.size_bytes());
-  const auto tail = is_last ? 0 : (data.size_bytes() - head) % tile_bytes;
-  const auto body = data.size_bytes() - head - tail;
-  const auto fetch = [&](std::uint64_t offset, std::uint64_t count) {
-    return count != 0 ? view.commands.download(buffer<std::byte>(data.slice_bytes(offset, count)))
-                      : future<bytes>(bytes());
-  };
-  std::vector<future<bytes>> parts;
-  parts.push_back(fetch(0, head));
-  parts.push_back(
-      body != 0 || data.size_bytes() == 0
-          ? pass.run_and_combine(view.commands, data.slice_bytes(head, body),
-                                 ((view.place.first_row * row_bytes) + head) / tile_bytes)
-          : future<bytes>(bytes()));
-  parts.push_back(fetch(head + body, tail));
-  return parts;
+/// The subtrees of the tiles, in their order. A shard that ends within a tile gets the rest of it
+/// from the next.
+future<client::joint_result> reduce_split_tiles(const client::tile_pass& pass,
+                                                const client::joint_view& view) {
+  const auto elements = view.by_elements();
+  const auto per_tile = tile_bytes / elements.unit_bytes[0];
+  std::vector<future<bytes>> subtrees;
+  for (const auto& owned : elements.in_groups(per_tile)) {
+    for (const auto& each : owned) {
+      subtrees.push_back(
+          pass.run_and_combine(each.commands, each.buffers[0], each.first / per_tile));
+    }
+  }
+  subtrees.push_back(view.read({}).transform([](const client::joint_result&) { return bytes(); }));
+  return when_all(std::move(subtrees)).transform([](std::vector<bytes> found) {
+    return client::joint_result{std::move(found)};
+  });
 }
 
-/// An array's partials in order, with gaps for the tiles that lie on several shards.
-struct tile_list {
-  explicit tile_list(const shard_results& shards) {
-    for (const auto& parts : shards) {
-      add_fragment(parts[0]);
-      const auto own = detail::values_in<client::subtree>(parts[1]);
-      partials.insert(partials.end(), own.begin(), own.end());
-      add_fragment(parts[2]);
+future<std::vector<bytes>> reduce_tiles(const client::tile_pass& pass,
+                                        const client::array_ptr& array) {
+  const auto row_bytes = array->shape.row_length * array->shape.element.size_bytes;
+  for (std::size_t index = 1; index < array->layout->size(); ++index) {
+    if (array->layout->at(index).first_row * row_bytes % tile_bytes != 0) {
+      return client::across_shards({array}, std::bind_front(reduce_split_tiles, pass))
+          .transform([](client::joint_result found) { return std::move(found.data); });
     }
   }
-
-  void add_fragment(const bytes& fragment) {
-    if (!fragment.empty() && split_tiles.size() % tile_bytes == 0) {
-      gaps.push_back(partials.size());
-      partials.emplace_back();
+  const auto reduce_shard = [pass, row_bytes](const shard_view& view) {
+    std::vector<future<bytes>> own;
+    own.push_back(pass.run_and_combine(view.commands, view.buffers[0],
+                                       view.place.first_row * row_bytes / tile_bytes));
+    return own;
+  };
+  return client::on_shards({{array}}, reduce_shard).transform([](shard_results shards) {
+    std::vector<bytes> found;
+    for (auto& each : shards) {
+      found.push_back(std::move(each[0]));
     }
-    split_tiles.insert(split_tiles.end(), fragment.begin(), fragment.end());
-  }
-
-  std::vector<client::subtree> partials;
-  std::vector<std::size_t> gaps;
-  bytes split_tiles;
-};
+    return found;
+  });
+}
 
 std::string name_of(const detail::element& element) {
   return element.type == dtype::opaque ? fmt::format("a struct of {} bytes", element.size_bytes)
@@ -73,12 +65,12 @@ std::string name_of(const detail::element& element) {
 
 std::shared_ptr<client::array_state> as_elements(const std::shared_ptr<client::array_state>& array,
                                                  const detail::element& wanted) {
-  const auto& [own, row_length] = array->shape;
+  const auto& [own, row_length, axes] = array->shape;
   if (own.type == wanted.type && own.size_bytes == wanted.size_bytes) {
     return array;
   }
   return client::array_state::failed(
-      array->owner, {wanted, row_length}, array->layout->rows(),
+      array->owner, {wanted, row_length, axes}, array->layout->rows(),
       {errc::argument_mismatch,
        fmt::format("an array of {} was taken for one of {}; map converts", name_of(own),
                    name_of(wanted)),
@@ -104,6 +96,14 @@ std::uint64_t any_sharded::rows() const {
 
 std::uint64_t any_sharded::row_length() const {
   return state()->shape.row_length;
+}
+
+std::vector<std::uint64_t> any_sharded::shape() const {
+  return state()->axes();
+}
+
+any_sharded any_sharded::reshape(std::vector<std::uint64_t> lengths) const {
+  return any_sharded({client::reshaped(state(), std::move(lengths)), keep()});
 }
 
 std::vector<shard> any_sharded::shards() const {
@@ -155,35 +155,17 @@ future<scalar> any_sharded::reduce(reduce_op op, const std::string& map) const {
   if (const auto sound = client::check_reduction(type(), op, map); !sound) {
     return future<scalar>(fail(sound.error()));
   }
-  const auto& owner = state()->owner;
-  const client::tile_pass pass(owner, type(), op, map);
-  auto shards =
-      client::on_shards({{state()}}, [pass, row_bytes = row_length() * size_of(type()),
-                                      last = state()->layout->size() - 1](const shard_view& view) {
-        return reduce_shard(pass, view, row_bytes, view.index == last);
+  const client::tile_pass pass(state()->owner, type(), op, map);
+  return handle_access::anchored(reduce_tiles(pass, state()), keep())
+      .transform([combiner = client::tile_combiner(type(), op, !map.empty()),
+                  count = size()](const std::vector<bytes>& found) mutable {
+        for (const auto& run : found) {
+          for (const auto& each : detail::values_in<client::subtree>(run)) {
+            combiner.add(each);
+          }
+        }
+        return combiner.finish(count);
       });
-  const client::tile_combiner fresh(type(), op, !map.empty());
-  auto whole = client::followed_by(
-      std::move(shards), handle_access::state(owner)->timeout(),
-      [owner, pass, fresh, type = type(), count = size()](const shard_results& found) {
-        tile_list tiles(found);
-        auto rest = tiles.gaps.empty()
-                        ? future<bytes>(bytes())
-                        : client::job_balancer::open(owner, {})->submit(client::reducing(
-                              pass, type, shared_bytes(std::move(tiles.split_tiles))));
-        return std::move(rest).transform(
-            [tiles = std::move(tiles), combiner = fresh, count](const bytes& joined) mutable {
-              for (auto gap = tiles.gaps.begin();
-                   const auto& each : detail::values_in<client::partial>(joined)) {
-                tiles.partials[*gap++].combined = each;
-              }
-              for (const auto& each : tiles.partials) {
-                combiner.add(each);
-              }
-              return combiner.finish(count);
-            });
-      });
-  return handle_access::anchored(std::move(whole), keep());
 }
 
 } // namespace gpubridge

@@ -107,6 +107,19 @@ public:
   /// file at this path, within their --read-dir. It is ready when they have read it.
   future<any_sharded> load(const std::string& path, const sharding& how = {}) const;
 
+  /// The same for a file of plain values in this machine's byte order, from `offset_bytes` on.
+  future<any_sharded> load_raw(const std::string& path, dtype type, const sharding& how = {},
+                               std::uint64_t offset_bytes = 0) const;
+
+  /// The same for one tensor of a safetensors file. A file's only tensor needs no name.
+  future<any_sharded> load_tensor(const std::string& path, const std::string& name = {},
+                                  const sharding& how = {}) const;
+
+  /// An array of the application's own buffers, back to back, which have one type and whole rows.
+  /// They are shared, not copied, and work on the array is in order with their queues. Their
+  /// `first_element` is ignored.
+  any_sharded assemble(const std::vector<shard>& parts, std::uint64_t row_length = 1) const;
+
   /// A copy of `values` on each device that `scatter` would use.
   template <device_value T>
   replicated<T> replicate(std::vector<T> values, const device_filter& devices = {}) const {
@@ -114,7 +127,7 @@ public:
   }
 
   /// Launches on every shard, with a thread for each of its rows. A pointer takes a sharded array,
-  /// all of one partition, and a pointer to const also a replicated one. A `std::size_t` may take
+  /// all with as many rows, and a pointer to const also a replicated one. A `std::size_t` may take
   /// `shard_rows` or `shard_first_row`. An array that is given for a pointer to non-const counts as
   /// written.
   template <class... Parameters>

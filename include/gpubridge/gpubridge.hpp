@@ -17,7 +17,9 @@
 #include <gpubridge/grain.hpp>
 #include <gpubridge/grain_set.hpp>
 #include <gpubridge/node.hpp>
+#include <gpubridge/npy.hpp>
 #include <gpubridge/promise.hpp>
+#include <gpubridge/statistics.hpp>
 #include <gpubridge/stream.hpp>
 #include <gpubridge/topic.hpp>
 #include <gpubridge/trace.hpp>

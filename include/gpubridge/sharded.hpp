@@ -66,9 +66,11 @@ class sharded;
 
 /// An array cut into consecutive shards of whole rows. Work on it runs in the order asked.
 ///
-/// When a device is lost, a shard that came from a file, a generator or a map of those is made
+/// When a device is lost, a shard that came from a file, a generator or any work on those is made
 /// again on another, and the work goes on. Any other, and any that may have been written, gives
-/// `errc::shard_lost`.
+/// `errc::shard_lost` unless it has been saved since.
+///
+/// <gpubridge/statistics.hpp> has the work on several arrays, along an axis and by key.
 class any_sharded : public detail::handle<client::array_state> {
 public:
   explicit any_sharded(handle base) : handle(std::move(base)) {}
@@ -79,6 +81,11 @@ public:
   std::uint64_t size() const;
   std::uint64_t rows() const;
   std::uint64_t row_length() const;
+  /// The length of each axis, of which the first counts the rows. A single value has none.
+  std::vector<std::uint64_t> shape() const;
+
+  /// A new array with the same elements in C order. Rows that end up in another shard are moved.
+  any_sharded reshape(std::vector<std::uint64_t> lengths) const;
 
   /// Where they are now. From here on the array counts as written.
   std::vector<shard> shards() const;
@@ -87,6 +94,13 @@ public:
 
   /// Ready when the work so far is done, and the shards that were lost are made again.
   future<void> ready() const;
+
+  /// All the elements on the host, whatever their type.
+  future<bytes> gather_bytes() const;
+
+  /// Has the nodes write a .npy file, each its own part. They share the folder, which is within
+  /// their --write-dir. The file appears whole or not at all, and lost shards then come from it.
+  future<void> save(const std::string& path) const;
 
   /// Reduces the elements, or the values that the CUDA C++ expression `map` gives for each
   /// element `x`. There, integers have 64 bits, and `f16` and `bf16` are `float`.
@@ -117,7 +131,6 @@ public:
 protected:
   any_sharded(const any_sharded& untyped, detail::element wanted);
 
-  future<bytes> gather_bytes() const;
   future<any_sharded> scan_elements() const;
   future<std::vector<ranked<scalar>>> top_elements(std::size_t count) const;
 
@@ -134,6 +147,10 @@ public:
   /// If `T` is not the array's own type, all work on this handle fails with
   /// `errc::argument_mismatch`. `map<T>("x")` converts.
   explicit sharded(const any_sharded& untyped) : any_sharded(untyped, detail::element_of<T>()) {}
+
+  sharded reshape(std::vector<std::uint64_t> lengths) const {
+    return sharded(any_sharded::reshape(std::move(lengths)));
+  }
 
   using any_sharded::reduce;
 

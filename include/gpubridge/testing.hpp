@@ -38,6 +38,8 @@ struct options {
   /// The virtual time after which a wait of the application's that has no deadline counts as a
   /// hang, which ends the program.
   std::chrono::milliseconds hang_time = std::chrono::hours(24);
+  /// The real folder in which the nodes may save arrays, as `--write-dir`.
+  std::filesystem::path write_dir{};
   /// What clients may `call` on every node, beside `gemm`.
   std::vector<native_function> functions{};
 };

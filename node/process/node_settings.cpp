@@ -103,6 +103,8 @@ void add_node_settings(command_line& line, node_settings& settings) {
 
   line.setting("--read-dir DIR", path_setting(settings.read_dir),
                "The files that clients may have the node load (default: none)");
+  line.setting("--write-dir DIR", path_setting(settings.write_dir),
+               "Where clients may have the node save arrays, and load them (default: nowhere)");
   line.setting("--plugin LIBRARY.so", path_list(settings.resources.plugins),
                "Native functions that clients may call; repeat it for more");
   line.setting(

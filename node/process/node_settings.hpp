@@ -33,6 +33,7 @@ struct node_settings {
   std::chrono::milliseconds join_time = std::chrono::seconds(5);
   std::chrono::milliseconds drain_time = default_drain_time;
   std::filesystem::path read_dir{};
+  std::filesystem::path write_dir{};
   embedded_options resources{};
   /// HOST:PORT; empty for none.
   std::string http{};

@@ -25,6 +25,7 @@ server_options to_server_options(const node_settings& settings) {
   options.join_time = settings.join_time;
   options.drain_time = settings.drain_time;
   options.read_dir = settings.read_dir;
+  options.write_dir = settings.write_dir;
   options.node_timeout = settings.node_timeout;
   return options;
 }

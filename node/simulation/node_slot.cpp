@@ -143,6 +143,7 @@ private:
     wanted.join = slot.index_ == 0 ? "" : address_of(0);
     wanted.join_time = node::node_settings{}.join_time;
     wanted.read_dir = slot.shared_.chosen.read_dir;
+    wanted.write_dir = slot.shared_.chosen.write_dir;
     return wanted;
   }
 

@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "actors/transfer/npy_file.hpp"
 #include "cli/arrays/array_reader.hpp"
 #include "cli/kernel_argument.hpp"
 #include "cluster/transport/sockets.hpp"
+#include "messages/array_file.hpp"
 #include "node/process/binding.hpp"
 #include "tests/fuzz/parser.hpp"
 
@@ -36,7 +36,7 @@ result<std::string> read_as_command(const std::string& path, const cli::reorder_
 
 /// In two parts, as two shards would.
 result<std::string> read_as_node(const std::string& path) {
-  return actors::npy_file::open(path).map([](const actors::npy_file& file) {
+  return array_file::open(path).map([](const array_file& file) {
     const auto& facts = file.facts();
     const auto count = facts.rows * facts.row_length;
     bytes data(count * size_of(facts.type));

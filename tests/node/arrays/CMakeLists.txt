@@ -4,6 +4,14 @@ gpubridge_add_test(array
 gpubridge_add_test(array_kernels
   SOURCES access_test.cpp folding_test.cpp
   LINK gpubridge_test_nodes)
+gpubridge_add_test(array_statistics
+  SOURCES files_test.cpp statistics_test.cpp
+  LINK gpubridge_test_nodes)
+gpubridge_add_test(array_numpy
+  SOURCES numpy_test.cpp
+  LINK gpubridge_test_nodes gpubridge_test_workspace)
+target_compile_definitions(array_numpy_test PRIVATE
+  GPUBRIDGE_NUMPY_CASES="${CMAKE_CURRENT_SOURCE_DIR}/numpy_cases.py")
 gpubridge_add_test(applications
   SOURCES applications_test.cpp
   LINK gpubridge_client gpubridge_test_processes

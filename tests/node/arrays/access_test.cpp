@@ -154,7 +154,8 @@ struct probe {
   }
 
   template <class Element, class Sum>
-  void check_scan(const argument& start) const {
+  void check_scan() const {
+    const auto start = zeros(sizeof(Sum));
     INFO(to_string(dtype_of<Element>));
     const auto code = client::scan_kernels(client, dtype_of<Element>, dtype_of<Sum>).code();
     const auto data = zeros(count * sizeof(Element));
@@ -232,9 +233,9 @@ TEST_CASE_FIXTURE(probe, "a map coalesces, whatever the widths of its numbers") 
 }
 
 TEST_CASE_FIXTURE(probe, "a scan coalesces") {
-  check_scan<float, double>(0.0);
-  check_scan<std::int8_t, std::int64_t>(u64{0});
-  check_scan<std::complex<float>, std::complex<double>>(std::complex<double>());
+  check_scan<float, double>();
+  check_scan<std::int8_t, std::int64_t>();
+  check_scan<std::complex<float>, std::complex<double>>();
 }
 
 TEST_CASE_FIXTURE(probe, "a sum, a variance, a histogram and a selection coalesce") {

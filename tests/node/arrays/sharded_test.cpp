@@ -93,8 +93,10 @@ TEST_CASE_FIXTURE(
   for (size_t row = 0; row < 1000; ++row) {
     REQUIRE(weighed[row] == (9.5 * static_cast<double>(row)) + 4);
   }
-  check_error(client.launch(kernel, client.scatter(weighed), in, weights, shard_rows, 0, 0).get(),
-              errc::argument_mismatch, "different partitions");
+  const auto whole = client.scatter(std::vector<float>(1000));
+  REQUIRE(whole.read_shards().size() == 1);
+  must(client.launch(kernel, whole, in, weights, shard_rows, shard_first_row, 0.5).get());
+  CHECK(must(whole.gather().get()) == weighed);
 }
 
 TEST_CASE_FIXTURE(array_nodes, "maps and folds, of numbers and of the application's own type") {

@@ -7,6 +7,8 @@ gpubridge_add_test(interleavings
 gpubridge_add_test(simulated_grains
   SOURCES beside_test.cpp grain_set_test.cpp reminders_test.cpp topics_test.cpp
   LINK gpubridge_node)
+gpubridge_add_test(simulated_arrays SOURCES arrays_test.cpp LINK gpubridge_node)
+set_tests_properties(simulated_arrays PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
 gpubridge_add_test(simulated_admin SOURCES admin_test.cpp LINK gpubridge_node)
 gpubridge_add_test(simulated_moves SOURCES moves_test.cpp sent_buffers_test.cpp LINK gpubridge_node)
 set_tests_properties(simulated_grains simulated_moves simulated_admin PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)

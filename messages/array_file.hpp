@@ -8,12 +8,14 @@
 #include "messages/npy_header.hpp"
 #include "os/unique_fd.hpp"
 
-namespace gpubridge::actors {
+namespace gpubridge {
 
-/// A .npy file whose rows are read in any order. Its calls block, and its errors name it.
-class npy_file {
+/// A .npy, raw or safetensors file whose rows are read in any order. Its calls block, and its
+/// errors name it.
+class array_file {
 public:
-  static result<npy_file> open(const std::filesystem::path& path);
+  static result<array_file> open(const std::filesystem::path& path,
+                                 const messages::file_format& format = {});
 
   const messages::file_facts& facts() const { return facts_; }
 
@@ -24,7 +26,10 @@ public:
   result<void> check_unchanged() const;
 
 private:
-  result<void> read_header();
+  result<void> locate(const messages::file_format& format, std::uint64_t file_bytes);
+  result<void> locate_npy();
+  result<void> locate_raw(const messages::file_format& format, std::uint64_t file_bytes);
+  result<void> locate_tensor(const std::string& tensor, std::uint64_t file_bytes);
   result<void> take_fingerprint(std::uint64_t file_bytes);
   result<void> read_fortran(std::uint64_t first, std::span<std::byte> to) const;
   result<void> read_at(std::uint64_t offset, std::span<std::byte> to) const;
@@ -37,4 +42,4 @@ private:
   messages::file_facts facts_;
 };
 
-} // namespace gpubridge::actors
+} // namespace gpubridge
