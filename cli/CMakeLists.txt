@@ -8,6 +8,9 @@ gpubridge_add_library(cli_input
   PUBLIC gpubridge_messages)
 
 add_executable(gpubridge_cli
+  arrays/array_output.cpp
+  arrays/file_reduction.cpp
+  arrays/file_set.cpp
   commands/backup.cpp
   commands/cache.cpp
   commands/call.cpp

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "messages/safetensors.hpp"
+
 namespace gpubridge::cli {
 
 namespace {
@@ -101,14 +103,18 @@ result<npy_header> read_header(input_file& file) {
 } // namespace
 
 result<array_reader> array_reader::open(const std::filesystem::path& path,
-                                        std::optional<dtype> type, const reorder_limits& limits) {
+                                        std::optional<dtype> type, const reorder_limits& limits,
+                                        const std::string& tensor) {
   const std::string name = path == "-" ? "standard input" : path.string();
   auto file = input_file::open(path);
   if (!file) {
     return fail(in_file(name, file.error()));
   }
   array_reader reader(name, std::move(*file));
-  if (auto started = reader.start(path, type, limits); !started) {
+  if (auto started = !tensor.empty() || path.extension() == safetensors_extension
+                         ? reader.start_tensor(type, tensor)
+                         : reader.start(path, type, limits);
+      !started) {
     return fail(in_file(name, started.error()));
   }
   return reader;
@@ -137,7 +143,39 @@ result<void> array_reader::start(const std::filesystem::path& path, std::optiona
   return refusal;
 }
 
+result<void> array_reader::check_type(std::optional<dtype> type) const {
+  if (type && *type != header_.type) {
+    return fail(errc::invalid_argument, fmt::format("it holds {} values, but --dtype says {}",
+                                                    to_string(header_.type), to_string(*type)));
+  }
+  return {};
+}
+
+result<void> array_reader::start_tensor(std::optional<dtype> type, const std::string& tensor) {
+  auto& file = std::get<input_file>(data_);
+  const auto found = find_tensor([&](std::size_t count) { return file.read_text(count); }, tensor,
+                                 file.remaining());
+  if (!found) {
+    return fail(found.error());
+  }
+  header_ = found->header;
+  size_bytes_ = volume(header_.shape) * size_of(header_.type);
+  if (file.remaining()) {
+    file.seek(file.position() + found->skipped_bytes);
+    return check_type(type);
+  }
+  for (auto left = found->skipped_bytes; left != 0;) {
+    const auto skipped = file.read_text(std::min<std::uint64_t>(left, piece_bytes));
+    if (!skipped || skipped->empty()) {
+      return skipped ? cut_off(*size_bytes_, 0) : fail(skipped.error());
+    }
+    left -= skipped->size();
+  }
+  return check_type(type);
+}
+
 result<void> array_reader::start_raw(dtype type) {
+  has_shape_ = false;
   header_.type = type;
   size_bytes_ = std::get<input_file>(data_).remaining();
   return check_whole_elements(size_bytes_.value_or(0), type);
@@ -150,9 +188,8 @@ result<void> array_reader::start_npy(std::optional<dtype> type, const reorder_li
     return fail(header.error());
   }
   header_ = std::move(*header);
-  if (type && *type != header_.type) {
-    return fail(errc::invalid_argument, fmt::format("it holds {} values, but --dtype says {}",
-                                                    to_string(header_.type), to_string(*type)));
+  if (auto agrees = check_type(type); !agrees) {
+    return agrees;
   }
   size_bytes_ = volume(header_.shape) * size_of(header_.type);
   const auto present_bytes = file.remaining().value_or(*size_bytes_);

@@ -133,6 +133,135 @@ TEST_CASE_FIXTURE(workspace, "a map, raw data and standard input") {
                 "--map 'y*y' does not compile as CUDA C++: identifier \"y\" is undefined\n");
 }
 
+TEST_CASE_FIXTURE(workspace, "several files, and the further operations") {
+  const served_node node;
+  python(R"(
+    random = np.random.default_rng(5)
+    a = random.normal(size=(1100, 1001))
+    np.save('a.npy', a)
+    np.save('b.npy', np.asfortranarray(random.integers(-9, 9, a.shape, 'i2')))
+    a[3, 4] = np.nan
+    np.save('holed.npy', a))");
+  const auto check = [&](const std::string& arguments, const std::string& expected) {
+    python("a, b, holed = map(np.load, ['a.npy', 'b.npy', 'holed.npy']); assert np.isclose(float("
+           "sys.argv[1]), " +
+               expected + ", 1e-11, 0, True), sys.argv",
+           {output_of(split("reduce " + arguments) + node.flag())});
+  };
+  check("a.npy b.npy --op sum --map x*y", "(a * b).sum()");
+  check("a.npy b.npy holed.npy --op nanargmax --map x*y-z", "np.nanargmax(a * b - holed)");
+  check("a.npy --op variance", "a.var()");
+  check("b.npy --op count --map x>3", "(b > 3).sum()");
+  check("a.npy --op median", "np.median(a)");
+  check("holed.npy --op median", "np.nan");
+  check("holed.npy --op nanquantile --q 0.99", "np.nanquantile(holed, 0.99)");
+  // The same additions, in the same order.
+  CHECK(output_of(split("reduce a.npy b.npy --op sum --map x") + node.flag()) ==
+        output_of(split("reduce a.npy --op sum") + node.flag()));
+}
+
+TEST_CASE_FIXTURE(workspace, "along an axis, to a file or shown") {
+  const served_node node;
+  python(R"(
+    np.save('a.npy', np.random.default_rng(6).normal(size=(3000, 70, 11)).astype('f4'))
+    np.save('small.npy', np.arange(12).reshape(2, 2, 3))
+    np.save('none.npy', np.zeros((4, 0, 2), 'f4')))");
+  const auto reduced = [&](const std::string& arguments) {
+    return output_of(split("reduce " + arguments) + node.flag());
+  };
+  for (const std::string each : {"a sum 0", "a argmax 0", "a mean 1", "a max -1", "a median 1",
+                                 "none sum 1", "none min 0", "none median 1"}) {
+    const auto parts = split(each);
+    CHECK(reduced(parts[0] + ".npy --output out.npy --op " + parts[1] + " --axis " + parts[2])
+              .empty());
+    python(R"(
+    array, function, axis = np.load(sys.argv[1] + '.npy'), getattr(np, sys.argv[2]), int(sys.argv[3])
+    found, expected = np.load('out.npy'), function(array, axis)
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), sys.argv
+    assert np.allclose(found, function(array.astype('f8'), axis), 1e-6, 0, True), sys.argv)",
+           parts);
+  }
+  CHECK(reduced("small.npy --op sum --axis 1") == "3 5 7\n15 17 19\n");
+  check_json(reduced("small.npy --op mean --axis 2 --json"),
+             "assert (found['values'], found['shape'], found['dtype']) == ([[1, 4], [7, 10]], [2, "
+             "2], 'f64')");
+  CHECK(reduced("small.npy --op max --output out.npy") == "11\n");
+  python("assert np.load('out.npy').shape == () and np.load('out.npy') == 11");
+}
+
+TEST_CASE_FIXTURE(workspace, "by key, in batches and on any nodes") {
+  python(R"(
+    random = np.random.default_rng(7)
+    np.save('a.npy', random.normal(size=5_000_001) * 10.0 ** random.integers(-9, 9, 5_000_001))
+    np.save('k.npy', (random.random(5_000_001) ** 60 * 400_000).astype('i8') - 5)
+    np.save('small.npy', np.array([1, 2, 4, 8], 'f4'))
+    np.save('shops.npy', np.array([7, -1, 7, 7], 'i1')))");
+  const auto sums = split("reduce a.npy --op sum --by k.npy --devices cpu --output-keys keys.npy");
+  CHECK(output_of(sums + split("--output one.npy")).empty());
+  CHECK(output_of(sums + split("--output three.npy --nodes 3")).empty());
+  CHECK((read("one.npy") == read("three.npy")));
+  python(R"(
+    keys, groups = np.unique(np.load('k.npy'), return_inverse=True)
+    assert np.array_equal(np.load('keys.npy'), keys)
+    error = abs(np.load('one.npy') - np.bincount(groups, np.load('a.npy')))
+    assert (error <= 1e-12 * np.bincount(groups, abs(np.load('a.npy')))).all())");
+  CHECK(output_of(split("reduce small.npy --op median --by shops.npy")) == "-1 2\n7 4\n");
+  check_json(output_of(split("reduce small.npy --op sum --by shops.npy --json")),
+             "assert (found['keys'], found['values']) == ([-1, 7], [2, 13])");
+}
+
+TEST_CASE_FIXTURE(workspace, "files that fit no device are streamed, but for a quantile") {
+  const served_node node(split("--client-memory-bytes 100MiB"));
+  python(R"(
+    np.save('a.npy', np.ones((30_000, 1000), 'f4'))
+    np.save('k.npy', np.tile(np.arange(2, dtype='u1'), (30_000, 500))))");
+  const auto reduced = [&](const std::string& arguments) {
+    return output_of(split("reduce a.npy " + arguments) + node.flag());
+  };
+  CHECK(reduced("k.npy --op sum --map x*y") == "15000000\n");
+  CHECK(reduced("--op count --axis 0").starts_with("30000\n30000\n"));
+  CHECK(reduced("--op count --axis 1").size() == 30'000 * 5);
+  CHECK(reduced("--op size --by k.npy") == "0 15000000\n1 15000000\n");
+  check_failure(split("reduce a.npy --op median") + node.flag(), 1, "quota");
+}
+
+TEST_CASE_FIXTURE(workspace, "a tensor of a safetensors file") {
+  python(R"(
+    header = json.dumps({'w': {'dtype': 'F32', 'shape': [2, 2], 'data_offsets': [4, 20]},
+                         'b': {'dtype': 'I8', 'shape': [2, 2], 'data_offsets': [0, 4]}}).encode()
+    whole = len(header).to_bytes(8, 'little') + header + b'\1\2\3\4' + np.arange(4, dtype='f4').tobytes()
+    open('m.safetensors', 'wb').write(whole)
+    open('cut.safetensors', 'wb').write(whole[:-1]))");
+  CHECK(output_of(split("reduce m.safetensors --tensor w --op sum --axis 0")) == "2\n4\n");
+  CHECK(output_of(
+            split("reduce m.safetensors m.safetensors --tensor w --tensor b --op sum --map x*y")) ==
+        "20\n");
+  check_failure(split("reduce m.safetensors --op sum"), 1, R"(it has 2 tensors: "b", "w")");
+  check_failure(split("reduce cut.safetensors --tensor b --op sum"), 1,
+                "cut.safetensors: it is cut off");
+}
+
+TEST_CASE_FIXTURE(workspace, "a reduction that is refused or fails writes no file") {
+  python(R"(
+    np.save('a.npy', np.ones((3, 4), 'f4'))
+    np.save('b.npy', np.ones((4, 3), 'f4'))
+    np.save('huge.npy', np.full((2, 2), 2 ** 62)))");
+  const auto check = [](const std::string& arguments, int status, std::string_view cause) {
+    check_failure(split("reduce --output out.npy " + arguments), status, cause);
+  };
+  check("a.npy --op sum --axis 2", 1, "the shape (3, 4) has no axis 2");
+  check("a.npy b.npy --op sum --map x*y", 1, "(3, 4) for a.npy, and (4, 3) for b.npy");
+  check("a.npy --op sum --by b.npy", 1, "the shapes differ");
+  check("huge.npy --op sum --axis 0", 1, "does not fit 64 bits");
+  check("a.npy --op sum --axis 0 --map q", 1, "--map 'q' does not compile");
+  check("a.npy a.npy --op sum", 2, "need a --map");
+  check("a.npy --op quantile", 2, "needs --q");
+  check("a.npy --op quantile --q 99", 2, "from 0 to 1");
+  check("a.npy --op sum --q 0.5", 2, "--q is only for");
+  check("a.npy --op sum --axis 0 --by a.npy", 2, "exclude each other");
+  check_failure(split("reduce a.npy --op sum --axis 0 --output /dev/full"), 1, "No space left");
+}
+
 TEST_CASE_FIXTURE(workspace, "files that cannot be reduced") {
   python(R"(
     np.save('a.npy', np.ones(100, 'f4'))

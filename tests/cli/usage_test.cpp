@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(workspace, "misuse ends with status 2") {
            {"cache purge", "list or clear"},
            {"compile k.cu -O4", "from 0 to 3"},
            {"reduce a.npy", "--op is required"},
-           {"reduce a.npy --op median", "argmin or argmax"},
+           {"reduce a.npy --op mode", "median or quantile"},
            {"reduce a.bin --op sum --dtype float", "f64, c64 and c128"},
            {"run k.cu --grid 1 --block 1", "--entry is required"},
            {"run k.cu --entry k --grid 0 --block 1", "X[,Y[,Z]]"},
@@ -63,7 +63,7 @@ TEST_CASE_FIXTURE(workspace, "misuse ends with status 2") {
 }
 
 TEST_CASE_FIXTURE(workspace, "failures are JSON too, whatever bytes they quote") {
-  const auto misuse = program_run(split("reduce --op median a.npy --json")).finish();
+  const auto misuse = program_run(split("reduce --op mode a.npy --json")).finish();
   CHECK(misuse.status.code == 2);
   check_json(misuse.out, "assert found['error']['code'] == 'invalid_argument'");
 
