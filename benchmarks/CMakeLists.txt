@@ -25,6 +25,11 @@ if(GPUBRIDGE_WITH_CPU)
     add_dependencies(bench_gemm gpubridge_cli)
   endif()
   gpubridge_add_benchmark(scale scale.cpp)
+  if(GPUBRIDGE_NUMPY_PYTHON) # Found with the tests.
+    gpubridge_add_benchmark(statistics statistics/main.cpp)
+    target_compile_definitions(bench_statistics PRIVATE GPUBRIDGE_PYTHON="${GPUBRIDGE_NUMPY_PYTHON}"
+      GPUBRIDGE_PEER_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/statistics/peer.py")
+  endif()
   gpubridge_add_benchmark(stream stream.cpp)
   add_dependencies(bench_stream gpubridge_cli)
   gpubridge_add_library(bench_peers

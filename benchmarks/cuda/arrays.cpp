@@ -1,4 +1,4 @@
-// Sums, variances, scans and maps of resident arrays, beside CUB.
+// Sums, variances, scans and maps of resident arrays, and sums by row and by key, beside CUB.
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +11,8 @@
 #include <dlfcn.h>
 
 #include <fmt/core.h>
+
+#include <gpubridge/statistics.hpp>
 
 #include "benchmarks/cuda/cub_baseline.hpp"
 #include "benchmarks/cuda/testbed.hpp"
@@ -28,7 +30,8 @@ using cub_function = decltype(&enqueue_cub_sum);
 
 result<cub_function> load_cub(std::string_view operation) {
   const auto file = os::own_executable().parent_path() / "cub_baseline.so";
-  const auto symbol = fmt::format("enqueue_cub_{}", operation);
+  auto symbol = fmt::format("enqueue_cub_{}", operation);
+  std::ranges::replace(symbol, ' ', '_');
   void* library = ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* found = library != nullptr ? ::dlsym(library, symbol.c_str()) : nullptr;
   if (found == nullptr) {
@@ -74,20 +77,31 @@ public:
       : on_(on), values_(sparse_ones(on.scaled(std::size_t{64} << 20U))) {
     const shared_bytes data{std::vector(values_)};
     while (arrays_.size() < arrays_in_flight) {
-      must(arrays_.emplace_back(on.ours().scatter(dtype::f32, data)).ready().get());
+      must(arrays_.emplace_back(on.ours().scatter(dtype::f32, data, {.row_length = cub_row_length}))
+               .ready()
+               .get());
     }
-    constexpr std::size_t scratch_bytes = std::size_t{16} << 20U;
+    std::ranges::generate(keys_, [random = std::mt19937()]() mutable {
+      return static_cast<int>(random() % cub_key_count);
+    });
+    // A sort needs room for the keys and the values.
+    const std::size_t scratch_bytes = (std::size_t{64} << 20U) + (2 * data.size());
     job_ = {.values = on.bare().allocate(data.size()),
             .count = static_cast<int>(values_.size()),
             .out = on.bare().allocate(values_.size() * sizeof(double)),
             .scratch = on.bare().allocate(scratch_bytes),
             .scratch_bytes = scratch_bytes,
-            .stream = on.bare().stream()};
+            .stream = on.bare().stream(),
+            .keys = on.bare().allocate(data.size()),
+            .sorted = on.bare().allocate(2 * data.size())};
+    on.bare().write(job_.keys, std::as_bytes(std::span(keys_)));
     on.bare().write(job_.values, data.span());
     on.bare().wait();
   }
 
   const std::vector<float>& values() const { return values_; }
+  const std::vector<int>& keys() const { return keys_; }
+  const cluster& ours() const { return on_.ours(); }
 
   /// For work that gives a number. CUB also has to bring each of its `Result`s to the host.
   template <class Result, class Start, class NumberOf>
@@ -206,6 +220,7 @@ private:
 
   const testbed& on_;
   std::vector<float> values_;
+  std::vector<int> keys_ = std::vector<int>(values_.size());
   std::vector<sharded<float>> arrays_;
   cub_job job_;
 };
@@ -254,12 +269,46 @@ bool compare_maps(const array_bench& bench) {
                               });
 }
 
+bool compare_row_sums(const array_bench& bench) {
+  std::vector<float> sums(bench.values().size() / cub_row_length);
+  for (std::size_t index = 0; index < bench.values().size(); ++index) {
+    sums[index / cub_row_length] += bench.values()[index];
+  }
+  return bench.compare_arrays(
+      {.name = "row sums", .least_share = 0.7, .most_launches = 1, .depth = arrays_in_flight}, sums,
+      [](const sharded<float>& array) {
+        return reduce_along(array, 1, sum).transform([](const any_sharded& made) {
+          return sharded<float>(made);
+        });
+      });
+}
+
+bool compare_sums_by_key(const array_bench& bench) {
+  std::vector<float> sums(cub_key_count);
+  for (std::size_t index = 0; index < bench.values().size(); ++index) {
+    sums[bench.keys()[index]] += bench.values()[index];
+  }
+  const auto keys = bench.ours().scatter(bench.keys(), {.row_length = cub_row_length});
+  return bench.compare_arrays(
+      {.name = "sums by key",
+       .least_share = 0.7,
+       .most_launches = 11,
+       .element_bytes = sizeof(int) + sizeof(float),
+       .depth = arrays_in_flight},
+      sums, [&](const sharded<float>& array) {
+        return reduce_by_key(keys, array, sum).transform([](const auto& groups) {
+          return sharded<float>(groups.values);
+        });
+      });
+}
+
 } // namespace
 
 bool compare_arrays(const testbed& on) {
   const array_bench bench(on);
   bool are_measured = true;
-  for (const auto each : {compare_sums, compare_variances, compare_scans, compare_maps}) {
+  for (const auto each : {compare_sums, compare_variances, compare_scans, compare_maps,
+                          compare_row_sums, compare_sums_by_key}) {
     are_measured = each(bench) && are_measured;
   }
   return are_measured;

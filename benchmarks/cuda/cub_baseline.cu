@@ -1,7 +1,10 @@
 #include "benchmarks/cuda/cub_baseline.hpp"
 
+#include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_reduce.cuh>
+#include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
 #if __has_include(<cub/device/device_transform.cuh>)
@@ -30,6 +33,14 @@ struct adding_pairs {
 
 struct stretching {
   __host__ __device__ float operator()(float x) const { return 2 * x + 1; }
+};
+
+struct row_start {
+  __host__ __device__ int operator()(int row) const { return row * cub_row_length; }
+};
+
+struct adding {
+  __host__ __device__ float operator()(float a, float b) const { return a + b; }
 };
 
 template <class T>
@@ -73,4 +84,28 @@ const char* enqueue_cub_map(cub_job job) {
                     as<float>(job.out), stretching{});
   return failure_of(cudaGetLastError());
 #endif
+}
+
+const char* enqueue_cub_row_sums(cub_job job) {
+  const auto starts =
+      thrust::make_transform_iterator(thrust::make_counting_iterator(0), row_start{});
+  return failure_of(cub::DeviceSegmentedReduce::Sum(
+      as<void>(job.scratch), job.scratch_bytes, as<const float>(job.values), as<float>(job.out),
+      job.count / cub_row_length, starts, starts + 1, job.stream));
+}
+
+const char* enqueue_cub_sums_by_key(cub_job job) {
+  constexpr int key_bits = 10;
+  static_assert(cub_key_count <= 1 << key_bits);
+  auto* const keys = as<unsigned>(job.sorted);
+  auto* const values = as<float>(job.sorted) + job.count;
+  auto* const unique = as<unsigned>(job.out) + cub_key_count;
+  if (const char* failure = failure_of(cub::DeviceRadixSort::SortPairs(
+          as<void>(job.scratch), job.scratch_bytes, as<const unsigned>(job.keys), keys,
+          as<const float>(job.values), values, job.count, 0, key_bits, job.stream))) {
+    return failure;
+  }
+  return failure_of(cub::DeviceReduce::ReduceByKey(
+      as<void>(job.scratch), job.scratch_bytes, keys, unique, values, as<float>(job.out),
+      unique + cub_key_count, adding{}, job.count, job.stream));
 }
