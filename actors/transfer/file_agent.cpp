@@ -34,7 +34,11 @@ bool is_under(const fs::path& real, const fs::path& folder) {
 /// Empty if that cannot be told.
 fs::path without_links(const std::string& path) {
   std::error_code failure;
-  return path.find('\0') == std::string::npos ? fs::weakly_canonical(path, failure) : fs::path();
+  if (path.find('\0') != std::string::npos) {
+    return {};
+  }
+  // After a folder that is absent and "..", the first pass follows no more links.
+  return fs::weakly_canonical(fs::weakly_canonical(path, failure), failure);
 }
 
 } // namespace

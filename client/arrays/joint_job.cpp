@@ -20,6 +20,11 @@ future<bytes> download(const queue& from, const any_buffer& data) {
   return from.download(data.is_null() ? from.allocate<std::byte>(0) : buffer<std::byte>(data));
 }
 
+/// A node that hears of a loss removes the draft of a save, which another may miss before it hears.
+bool may_follow_a_loss(const error& cause) {
+  return is_loss(cause.code) || cause.code == errc::io;
+}
+
 class joint_job : public std::enable_shared_from_this<joint_job> {
 public:
   joint_job(array_list arrays, joint_steps_of work, const joint_options& options)
@@ -74,7 +79,7 @@ private:
     if (outcome && !borrowed_->are_unwritten()) {
       done(fail(written_during_recovery()));
     } else if (outcome || tries_++ == max_moves ||
-               !(is_loss(outcome.error().code) || has_moved())) {
+               !(may_follow_a_loss(outcome.error()) || has_moved())) {
       done(std::move(outcome));
     } else {
       done.await(move_lost_slots(), [self = shared_from_this(), cause = outcome.error()](
@@ -106,7 +111,7 @@ private:
   }
 
   void try_again(const error& cause) {
-    if (!has_moved() && tries_in_place_++ == max_tries_in_place) {
+    if (!has_moved() && (!is_loss(cause.code) || tries_in_place_++ == max_tries_in_place)) {
       done(fail(cause));
       return;
     }

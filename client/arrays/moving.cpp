@@ -146,6 +146,9 @@ array_list fitted(array_list arrays, const std::shared_ptr<partition>& layout) {
 }
 
 array_ptr reshaped(const array_ptr& from, std::vector<std::uint64_t> axes) {
+  if (from->refusal) {
+    return from;
+  }
   const std::uint64_t rows = axes.empty() ? 1 : axes.front();
   const auto text = shape_text(axes);
   const bool has_too_many = axes.size() > max_dimensions;

@@ -63,11 +63,26 @@ std::string name_of(const detail::element& element) {
                                        : std::string(to_string(element.type));
 }
 
+/// The same buffers and queues. An array of the application's own buffers knows only the size of
+/// their struct.
+client::array_ptr with_named_struct(client::array_state& array, const detail::element& named) {
+  std::vector<std::pair<shard, client::partition::slot>> parts;
+  for (std::size_t index = 0; index < array.layout->size(); ++index) {
+    const auto place = array.layout->at(index);
+    parts.emplace_back(array.piece_at(index, place), place);
+  }
+  auto same = client::array_state::adopt(array.owner, array.layout,
+                                         {named, array.shape.row_length, array.shape.axes}, parts);
+  same->mark_written();
+  return same;
+}
+
 std::shared_ptr<client::array_state> as_elements(const std::shared_ptr<client::array_state>& array,
                                                  const detail::element& wanted) {
   const auto& [own, row_length, axes] = array->shape;
   if (own.type == wanted.type && own.size_bytes == wanted.size_bytes) {
-    return array;
+    const bool gains_name = own.name == nullptr && wanted.name != nullptr && array->version() != 0;
+    return gains_name ? with_named_struct(*array, wanted) : array;
   }
   return client::array_state::failed(
       array->owner, {wanted, row_length, axes}, array->layout->rows(),

@@ -50,7 +50,7 @@ struct summarising {
     const u64 start = warp_first + lane_index() * each;
     State own{};
     if (warp_first + per_warp <= count) {
-#pragma unroll 2
+#pragma unroll 4
       for (unsigned turn = 0; turn < per_warp; turn += per_turn) {
         const auto loaded = values.template packed<each>(start + turn);
 #pragma unroll
@@ -114,14 +114,56 @@ struct summarising {
     return own;
   }
 
-  /// A warp takes neighbouring columns of one leaf.
-  template <class Formula>
+  /// A warp takes neighbouring columns of one leaf, `Each` for each lane.
+  template <unsigned Each, class Formula>
   __device__ void wide(const Formula& values, const slabs& of) const {
-    const u64 warps = (of.width + warp_lanes - 1) / warp_lanes;
+    constexpr unsigned per_warp = Each * warp_lanes;
+    const u64 warps = (of.width + per_warp - 1) / per_warp;
     const u64 leaf = warp_index() / warps;
-    const u64 column = warp_index() % warps * warp_lanes + lane_index();
-    if (leaf < of.outer * of.leaves() && column < of.width) {
-      give(take_column(values, of, leaf, column), leaf * of.width + column);
+    const u64 warp_column = warp_index() % warps * per_warp;
+    const u64 skipped = leaf % of.leaves() * leaf_rows * of.width;
+    if (leaf >= of.outer * of.leaves()) {
+      return;
+    }
+    if (Each == 1 || warp_column + per_warp > of.width ||
+        skipped + leaf_rows * of.width > of.count) {
+#pragma unroll 1
+      for (unsigned turn = 0; turn < per_warp; turn += warp_lanes) {
+        if (const u64 column = warp_column + turn + lane_index(); column < of.width) {
+          give(take_column(values, of, leaf, column), leaf * of.width + column);
+        }
+      }
+      return;
+    }
+    const u64 column = warp_column + lane_index();
+    const u64 step = of.width / of.inner;
+    u64 at = leaf / of.leaves() * of.count + skipped + column;
+    State own[Each]{};
+#pragma unroll 1
+    for (unsigned row = 0; row < leaf_rows; ++row, at += of.width) {
+#pragma unroll
+      for (unsigned turn = 0; turn < Each; ++turn) {
+        own[turn].add(values.at(at + turn * warp_lanes),
+                      of.first + (skipped + column + turn * warp_lanes) / of.inner + row * step);
+      }
+    }
+#pragma unroll
+    for (unsigned turn = 0; turn < Each; ++turn) {
+      give(own[turn], leaf * of.width + column + turn * warp_lanes);
+    }
+  }
+
+  /// For a last axis so short that a thread loads it whole.
+  template <unsigned Length, class Formula>
+  __device__ void short_rows(const Formula& values, const slabs& of) const {
+    if (const u64 row = thread_index(); row < of.outer) {
+      const auto loaded = values.template packed<Length>(row * Length);
+      State own{};
+#pragma unroll
+      for (unsigned item = 0; item < Length; ++item) {
+        own.add(loaded.items[item], item);
+      }
+      give(own, row);
     }
   }
 

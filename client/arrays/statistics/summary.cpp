@@ -1,6 +1,7 @@
 #include "client/arrays/statistics/summary.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include <fmt/core.h>
 
@@ -19,6 +20,10 @@ constexpr std::uint32_t block_threads = 256;
 
 /// A shorter last axis gets a thread for each result, and not a warp.
 constexpr std::uint64_t min_warp_length = 64;
+/// Each length up to this has a kernel of its own.
+constexpr std::uint64_t max_short_length = 16;
+/// The states of one thread, where it takes several columns.
+constexpr std::uint64_t max_thread_bytes = 128;
 
 std::string entries_for(const formula_code& values, std::string_view leaves,
                         std::uint64_t state_bytes) {
@@ -55,25 +60,39 @@ result<axis_split> axis_split::of(std::vector<std::uint64_t> axes, int axis) {
 
 summary::summary(const cluster& owner, formula_code values, std::span<const statistic> wanted,
                  const std::optional<axis_split>& along)
-    : values_(std::move(values)), wanted_(values_, wanted, !along), plan_(plan_for(values_, along)),
+    : values_(std::move(values)), wanted_(values_, wanted, !along),
+      plan_(plan_for(values_, wanted_.state_bytes, along)),
       kernels_(owner, {states_text(), summaries_text()},
                values_.definition() + wanted_.definition +
                    entries_for(values_, plan_.leaves, wanted_.state_bytes)) {}
 
-summary::plan summary::plan_for(const formula_code& values,
+summary::plan summary::plan_for(const formula_code& values, std::uint64_t state_bytes,
                                 const std::optional<axis_split>& along) {
   if (!along || (along->is_first && along->inner == 1)) {
-    return {.leaves = "tiles", .leaf_elements = tile_bytes / 16 * values.per_load()};
+    return {"tiles", block_threads, 1, 1, 1, tile_bytes / 16 * values.per_load()};
   }
   const auto inner = along->inner;
   if (inner == 1 && along->length >= min_warp_length) {
-    return {.leaves = "lanes", .width = warp_lanes, .leaf_elements = leaf_rows * warp_lanes};
+    return {"lanes", warp_lanes, 1, warp_lanes, 1, leaf_rows * warp_lanes};
+  }
+  if (inner == 1 && along->length <= max_short_length) {
+    return {fmt::format("short_rows<{}>", along->length), 1, 1, 1, 1, leaf_rows};
   }
   // Several short rows count as one, so that a warp's loads are neighbours.
   const auto joined =
       std::min(groups_of(block_threads, inner), groups_of(along->length, leaf_rows));
   const auto width = joined * inner;
-  return {width < warp_lanes ? "narrow" : "wide", inner, width, width, leaf_rows * width};
+  if (width < warp_lanes) {
+    return {"narrow", width, inner, width, width, leaf_rows * width};
+  }
+  const auto each = std::bit_floor(
+      std::clamp<std::uint64_t>(max_thread_bytes / state_bytes, 1, width / warp_lanes));
+  return {fmt::format("wide<{}>", each),
+          groups_of(width, each * warp_lanes) * warp_lanes,
+          inner,
+          width,
+          width,
+          leaf_rows * width};
 }
 
 result_sink summary::sink_for(const queue& on, std::uint64_t slabs, bool is_read_whole) const {
@@ -112,10 +131,6 @@ std::optional<spread> summary::step(const spread& units, std::uint64_t group, st
 
 std::optional<spread> summary::take_leaves(const spread& elements, std::uint64_t slabs,
                                            const result_sink* to, std::uint64_t first) const {
-  const auto threads_a_leaf = plan_.leaves == "tiles" ? block_threads
-                              : plan_.leaves == "narrow"
-                                  ? plan_.width
-                                  : groups_of(plan_.width, warp_lanes) * warp_lanes;
   const auto kernel = kernels_["take_leaves"];
   return step(elements, plan_.leaf_elements, plan_.state_width, slabs,
               has_last_row() ? to : nullptr,
@@ -128,7 +143,7 @@ std::optional<spread> summary::take_leaves(const spread& elements, std::uint64_t
                 arguments.insert(arguments.end(), sink.begin(), sink.end());
                 const auto leaves = slabs * groups_of(own.count, plan_.leaf_elements);
                 own.commands.launch_with(
-                    kernel, blocks_for(leaves * threads_a_leaf, block_threads, 1), arguments);
+                    kernel, blocks_for(leaves * plan_.threads_a_leaf, block_threads, 1), arguments);
               });
 }
 

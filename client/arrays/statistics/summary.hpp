@@ -46,7 +46,8 @@ public:
 private:
   struct plan {
     /// A function of `summarising`.
-    std::string_view leaves;
+    std::string leaves;
+    std::uint64_t threads_a_leaf = 1;
     std::uint64_t inner = 1;
     /// The values in a row of a leaf, and the states that it gives.
     std::uint64_t width = 1;
@@ -57,7 +58,8 @@ private:
   /// Launches on some units, and gets the last arguments.
   using launcher = std::function<void(const stretch&, std::span<const argument> sink)>;
 
-  static plan plan_for(const formula_code& values, const std::optional<axis_split>& along);
+  static plan plan_for(const formula_code& values, std::uint64_t state_bytes,
+                       const std::optional<axis_split>& along);
 
   /// Turns each `group` of units into a row of `width` states for each slab. Where that leaves one
   /// row and there is a sink, the results go there instead.

@@ -10,6 +10,7 @@
 
 #include "client/arrays/array_kernels.hpp"
 #include "client/arrays/reduction/tile_pass.hpp"
+#include "client/arrays/statistics/summary.hpp"
 #include "tests/node/api/nodes.hpp"
 #include "tests/node/arrays/records.hpp"
 
@@ -236,6 +237,28 @@ TEST_CASE_FIXTURE(probe, "a scan coalesces") {
   check_scan<float, double>();
   check_scan<std::int8_t, std::int64_t>();
   check_scan<std::complex<float>, std::complex<double>>();
+}
+
+TEST_CASE_FIXTURE(probe, "a reduction of two arrays coalesces, whole and along either axis") {
+  constexpr u64 rows = 256;
+  constexpr u64 columns = 1024;
+  const auto code = must(client::formula_code::make(
+      "formula", "x * y", {{"x", element_of<float>()}, {"y", element_of<float>()}}));
+  const statistic wanted = sum;
+  const auto data = zeros(rows * columns * sizeof(float));
+  const auto check = [&](const std::optional<client::axis_split>& along, u64 slabs, u64 width) {
+    const u64 inner = along ? along->inner : 1;
+    // Threads beyond the last leaf do nothing, but a block for all values takes a tile.
+    const launch_shape shape{.grid = {along ? 32U : 4U}, .block = {256}};
+    check_coalesces(client::summary(client, code, {&wanted, 1}, along).kernels().code(),
+                    "take_leaves", shape,
+                    {data, data, slabs, rows * columns / slabs, width, inner, u64{0},
+                     zeros(2 * columns * 16), u64{0}, nullptr},
+                    2 * data.size_bytes());
+  };
+  check(std::nullopt, 1, 1);
+  check(must(client::axis_split::of({rows, columns}, 0)), 1, columns);
+  check(must(client::axis_split::of({rows, columns}, 1)), rows, 32);
 }
 
 TEST_CASE_FIXTURE(probe, "a sum, a variance, a histogram and a selection coalesce") {

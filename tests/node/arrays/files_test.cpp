@@ -114,12 +114,15 @@ TEST_CASE_FIXTURE(writing_nodes, "a node writes only under its --write-dir") {
   const auto kept = elsewhere.write("kept.npy", "kept");
   std::filesystem::create_symlink(kept, at("link.npy"));
   std::filesystem::create_directory_symlink(elsewhere.path(), at("folder"));
-  for (const std::string& outside : {kept.string(), at("link.npy"), at("folder/new.npy"),
-                                     at("../new.npy"), files.path().string()}) {
+  for (const std::string& outside :
+       {kept.string(), at("link.npy"), at("folder/new.npy"), at("absent/../folder/new.npy"),
+        at("../new.npy"), files.path().string()}) {
     check_error(array.save(outside).get(), errc::invalid_argument,
                 "not under the node's --write-dir");
   }
   CHECK(std::filesystem::file_size(kept) == 4);
+  check_error(client.load_raw(at("absent/../link.npy"), dtype::u8).get(), errc::invalid_argument,
+              "not under");
   const test_nodes reading(1,
                            [&](node::server_options& wanted) { wanted.read_dir = files.path(); });
   check_error(reading.connect().scatter(rising(3)).save(at("a.npy")).get(), errc::invalid_argument,

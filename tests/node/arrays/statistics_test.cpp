@@ -9,6 +9,7 @@
 #include <gpubridge/statistics.hpp>
 
 #include "client/arrays/statistics/grouping.hpp"
+#include "client/arrays/statistics/streamed_summary.hpp"
 #include "client/session/handle_access.hpp"
 #include "tests/node/arrays/array_nodes.hpp"
 
@@ -115,7 +116,7 @@ TEST_CASE_FIXTURE(array_nodes, "a sum of a formula has the bits of the array's o
   CHECK(found[2].as<std::uint64_t>() == must(array.reduce(argmax).get()));
 }
 
-TEST_CASE_FIXTURE(array_nodes, "a changed parameter costs no compile") {
+TEST_CASE("a changed parameter costs no compile" * doctest::skip(runs_on_gpu())) {
   const scratch_dir cache;
   const auto alone = embedded({.devices = {"cpu"}, .cache_dir = cache.path()});
   const auto x = alone.scatter(rising<float>(1000));
@@ -200,7 +201,7 @@ TEST_CASE_FIXTURE(array_nodes, "mistakes in a statistic are named") {
   CHECK(must(flat.reduce(sum).get()) == 66);
 }
 
-TEST_CASE("more keys than one device holds are spread over all") {
+TEST_CASE("more keys than one device holds are spread over all" * doctest::skip(runs_on_gpu())) {
   constexpr std::size_t count = 2'400'000;
   // The keys and sums alone take 16 bytes each.
   const test_nodes nodes(8, [](node::server_options& wanted) {
@@ -243,6 +244,52 @@ TEST_CASE_FIXTURE(array_nodes, "a GPU's warps give the bits by key that the CPU'
   }
 }
 
+TEST_CASE_FIXTURE(array_nodes, "values that come in pieces give the bits of resident ones") {
+  constexpr std::uint64_t columns = 5;
+  const shared_bytes data(ragged(columns * 1'900'001));
+  const auto table = client.scatter(dtype::f64, data, {.row_length = columns});
+  const auto code = must(client::bind(table)).code;
+  const statistic wanted = sum;
+
+  bytes streamed;
+  client::streamed_summary along(client, code, {sizeof(double)}, wanted,
+                                 must(client::axis_split::of(table.shape(), 0)),
+                                 [&](dtype, std::span<const std::byte> piece) {
+                                   streamed.assign(piece.begin(), piece.end());
+                                   return result<void>();
+                                 });
+  const auto chunk_bytes = along.chunk_elements() * sizeof(double);
+  REQUIRE(data.size() > 16 * chunk_bytes);
+  for (std::uint64_t offset = 0; offset < data.size(); offset += chunk_bytes) {
+    must(along.feed({data.slice(offset, std::min(chunk_bytes, data.size() - offset))}));
+  }
+  must(along.finish());
+  CHECK(streamed == must(must(reduce_along(table, 0, sum).get()).gather_bytes().get()));
+
+  constexpr auto batch_bytes = 2 * client::keyed_leaf * sizeof(double);
+  const auto keys_of = [](const any_sharded& array) {
+    return formula("(long long)fabs(x * 1e6) % 5000", {{"x", array}});
+  };
+  client::grouping_options options{.gathered_bytes = 0, .gives_records = true};
+  const auto take_batch = [&](std::uint64_t offset) {
+    const auto batch = client.scatter(dtype::f64, data.slice(offset, batch_bytes));
+    const auto by = must(client::bind(keys_of(batch), "keys"));
+    return must(
+        client::reduce_groups({by.arrays[0], by.arrays[0]}, by.code, code, {&wanted, 1}, options)
+            .get());
+  };
+  bytes records;
+  for (const auto& part : take_batch(0).data) {
+    records.insert(records.end(), part.begin(), part.end());
+  }
+  options.earlier = shared_bytes(std::move(records));
+  options.gives_records = false;
+  const any_sharded batched({take_batch(batch_bytes).arrays[1], nullptr});
+  const auto both = client.scatter(dtype::f64, data.slice(0, 2 * batch_bytes));
+  CHECK((elements_of<double>(batched) ==
+         elements_of<double>(must(reduce_by_key(keys_of(both), both, sum).get()).values)));
+}
+
 TEST_CASE_FIXTURE(array_nodes, "an array of the application's own buffers shares them") {
   std::vector<shard> parts;
   for (const auto& each : client.devices()) {
@@ -254,6 +301,10 @@ TEST_CASE_FIXTURE(array_nodes, "an array of the application's own buffers shares
   CHECK(must(array.reduce(sum).get()) == 12);
   parts[1].queue.fill(buffer<int>(parts[1].data), 5);
   CHECK(must(array.reduce(sum).get()) == 28);
+
+  const auto sales = parts[0].queue.upload<sale>({{1.5, 2, 17}, {4, 1, 3}});
+  const sharded<sale> of_structs(client.assemble({{parts[0].queue, sales}}));
+  CHECK(must(reduce({"s.shop", {{"s", of_structs}}}, sum).get()).as<int>() == 20);
 
   const auto refused = [&](const std::vector<shard>& given, std::uint64_t row, const char* cause) {
     const auto outcome = client.assemble(given, row).ready().get();

@@ -11,6 +11,7 @@ gpubridge_add_test(gpu_api
     ../arrays/folding_test.cpp
     ../arrays/numbers_test.cpp
     ../arrays/sharded_test.cpp
+    ../arrays/statistics_test.cpp
   LINK gpubridge_test_nodes)
 # cuBLAS and CUB need a real driver, so this is no test of CTest's.
 add_executable(gpu_libraries_test ../libraries/gemm_test.cpp ../libraries/sort_test.cpp)

@@ -1,7 +1,6 @@
 // Work on sharded arrays that passes between nodes: without the client, and through losses.
 
-#include <cmath>
-#include <numeric>
+#include <algorithm>
 
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/npy.hpp>
@@ -61,21 +60,32 @@ formula keys_of(const any_sharded& table, int count) {
 /// Whether the result comes although, from the call on, no node hears more from the client.
 template <class Start>
 bool needs_no_client(Start start) {
-  testing::cluster lab({.nodes = 3, .seed = 1});
+  testing::cluster lab({.nodes = 4, .seed = 1});
+  must(lab.stop(3));
   const auto client = lab.connect();
   const auto table = table_on(client);
   REQUIRE(table.read_shards().size() == 3);
   must(start(table).get()); // The kernels are compiled.
+  must(lab.restart(3));
+  must(client.nodes().get());
+  const auto gate = client.device({.node = lab.address(3)}).queue();
+  const auto cell = gate.allocate<int>(1);
+  must(cell.ready().get());
 
-  // The commands wait in the nodes' sockets, and the answers later in the client's.
-  const auto for_all = [&](auto act) { std::ranges::for_each(std::array{0U, 1U, 2U}, act); };
-  for_all([&](std::size_t node) { lab.pause(node); });
+  // A paused node holds the work back until the client is cut off.
+  lab.pause(3);
+  gate.fill(cell, 1);
+  for (const auto& part : table.read_shards()) {
+    part.queue.wait(gate.barrier());
+  }
   auto outcome = start(table);
   lab.advance(100ms);
   lab.partition(client, {0, 1, 2});
-  for_all([&](std::size_t node) { lab.resume(node); });
+  lab.resume(3);
   lab.advance(1s);
   REQUIRE(!outcome.is_ready());
+  // What the nodes have answered meanwhile arrives, but they do no more.
+  const auto for_all = [&](auto act) { std::ranges::for_each(std::array{0U, 1U, 2U}, act); };
   for_all([&](std::size_t node) { lab.pause(node); });
   lab.heal();
   lab.advance(500ms);
@@ -190,7 +200,7 @@ TEST_CASE("a save outlasts a loss, and a client that dies leaves the whole file 
     const auto table = table_on(client);
     const auto expected = content_of(table);
     const auto began = lab.now();
-    must(table.save(path).get());
+    must(table_on(client).save(path).get());
     const auto took = lab.now() - began;
     std::filesystem::remove(path);
 
