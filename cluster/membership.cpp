@@ -14,6 +14,12 @@ namespace {
 
 constexpr std::chrono::milliseconds retry_interval{250};
 
+/// No lease removes these notes, so nodes share a few keys.
+std::string drain_key_of(std::uint64_t incarnation) {
+  constexpr std::uint64_t drain_keys = 256;
+  return "drained/" + std::to_string(incarnation % drain_keys);
+}
+
 } // namespace
 
 membership::membership(actor_ref<membership> self, peers& view, store& shared,
@@ -34,7 +40,12 @@ void membership::join(store::handler<void> done) {
 }
 
 void membership::amend(const std::function<void(node_info&)>& change) {
+  const bool was_draining = own_.is_draining;
   change(own_);
+  if (own_.is_draining && !was_draining && has_joined_ && !own_.holds_store) {
+    store_.run({.changes = {{drain_key_of(own_.incarnation), std::to_string(own_.incarnation)}}},
+               [](const result<messages::store_view>&) {});
+  }
   publish(view_.members());
   if (has_joined_) {
     announce();
@@ -118,7 +129,7 @@ void membership::adopt(messages::store_view view) {
   if (view.at < seen_) {
     return;
   }
-  seen_ = view.at;
+  const bool is_after_break = std::exchange(seen_, view.at) == 0;
   std::ranges::sort(view.entries, {},
                     [](const auto& entry) { return std::tie(entry.created, entry.key); });
   std::vector<node_info> members;
@@ -127,8 +138,30 @@ void membership::adopt(messages::store_view view) {
       members.push_back(std::move(*member));
     }
   }
-  is_listed_ = std::ranges::count(members, own_) > 0;
+  const bool was_listed = std::exchange(is_listed_, std::ranges::count(members, own_) > 0);
+  // Otherwise this node has been out of touch, and may have missed the others' drains.
+  if (was_listed && is_listed_ && !is_after_break && !own_.is_draining) {
+    for (const auto& member : view_.members()) {
+      if (!member.is_draining && !member.holds_store &&
+          std::ranges::count(members, member.incarnation, &node_info::incarnation) == 0) {
+        start_timer(retry_interval, self_.callback(&membership::log_if_lost, member));
+      }
+    }
+  }
   publish(std::move(members));
+}
+
+void membership::log_if_lost(const node_info& gone) {
+  store_.run(
+      {.reads = {drain_key_of(gone.incarnation)}},
+      [address = gone.address,
+       note = std::to_string(gone.incarnation)](const result<messages::store_view>& view) {
+        if (view && (view->entries.empty() || view->entries.front().value != note)) {
+          os::log_warning(
+              address +
+              " has left the cluster without a drain; it was killed, has frozen or is cut off");
+        }
+      });
 }
 
 void membership::publish(std::vector<node_info> members) {

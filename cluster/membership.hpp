@@ -5,6 +5,10 @@
 // Each node keeps its own entry in the cluster store, under its lease, and watches them all. It
 // pushes each change to the clients that asked it. A node that loses the store keeps serving with
 // the list that it has, and puts its entry back when it can.
+//
+// The others log a node that goes without a drain. A drain can be over between two of their looks
+// at the list, so the node also leaves its incarnation under "drained/", where it outlasts the
+// lease.
 
 #include <functional>
 #include <map>
@@ -48,6 +52,7 @@ private:
   void on_watched(const result<messages::store_view>& view);
   void on_listed(const responder& respond, const result<messages::store_view>& view);
   void adopt(messages::store_view view);
+  void log_if_lost(const node_info& gone);
   void publish(std::vector<node_info> members);
   messages::member_list current_list() const;
 
