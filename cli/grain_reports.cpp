@@ -1,9 +1,13 @@
 #include "cli/grain_reports.hpp"
 
+#include <charconv>
+
 #include <fmt/chrono.h>
 
 #include <gpubridge/cbor.hpp>
 
+#include "actors/grains/topics/topic_grain.hpp"
+#include "cli/console.hpp"
 #include "cli/text_report.hpp"
 #include "os/log.hpp"
 #include "os/text.hpp"
@@ -102,6 +106,17 @@ std::string to_text(const grain_details& grain, const nlohmann::json& fields,
   return text;
 }
 
+/// A topic saves them in an encoding of its own.
+result<nlohmann::json> fields_of_topic(std::span<const std::byte> saved) {
+  return actors::summarise_topic(saved).map([](const actors::topic_summary& topic) {
+    auto subscribers = nlohmann::json::array();
+    for (const auto& each : topic.subscribers) {
+      subscribers.push_back({{"grain", shown(each.grain)}, {"method", each.method}});
+    }
+    return nlohmann::json{{"subscribers", subscribers}, {"saved_messages", topic.saved_messages}};
+  });
+}
+
 std::string grains_counted(std::uint64_t count) {
   return fmt::format("{} grain{}", count, count == 1 ? "" : "s");
 }
@@ -112,6 +127,29 @@ error printable(error failure) {
   failure.message = os::printable(failure.message);
   failure.origin = os::printable(failure.origin);
   return failure;
+}
+
+std::string unescaped(std::string_view text) {
+  std::string name;
+  while (!text.empty()) {
+    std::uint8_t code = 0;
+    const bool is_code = text.size() >= 4 && text.starts_with("\\x") &&
+                         std::from_chars(&text[2], &text[2] + 2, code, 16).ptr == &text[2] + 2;
+    name += is_code ? static_cast<char>(code) : text.front();
+    text.remove_prefix(is_code ? 4 : 1 + static_cast<std::size_t>(text.starts_with("\\\\")));
+  }
+  return name;
+}
+
+std::string name_as_meant(const std::string& text, bool is_escaped) {
+  auto name = unescaped(text);
+  if (is_escaped || name == text) {
+    return name;
+  }
+  print_warning(fmt::format("the backslashes in '{}' stand for themselves; for a name as "
+                            "`gpubridge grains` prints it, add --escaped",
+                            os::printable(text)));
+  return text;
 }
 
 std::string list_heading() {
@@ -133,7 +171,9 @@ worded_report describe(const grain_details& grain) {
   auto damage = grain.summary.damage;
   nlohmann::json fields;
   if (!grain.fields.empty()) {
-    auto read = from_cbor<nlohmann::json>(grain.fields);
+    auto read = grain.summary.type == messages::topic::type
+                    ? fields_of_topic(grain.fields)
+                    : from_cbor<nlohmann::json>(grain.fields);
     if (read) {
       fields = std::move(*read);
     } else if (damage.empty()) {

@@ -11,6 +11,11 @@ namespace gpubridge::cli {
 /// `failure`, with its message made safe in the same way.
 error printable(error failure);
 
+/// The reverse of how a name is printed. Any other backslash stands for itself.
+std::string unescaped(std::string_view text);
+/// For the commands that have `--escaped`. It warns where the lack of that makes a difference.
+std::string name_as_meant(const std::string& text, bool is_escaped);
+
 /// The line above those of `to_line`.
 std::string list_heading();
 std::string to_line(const grain_summary& grain);

@@ -1,6 +1,7 @@
 #include <gpubridge/cbor.hpp>
 
 #include "cli/commands/command.hpp"
+#include "cli/grain_reports.hpp"
 #include "client/hosting/hosting.hpp"
 #include "client/hosting/unwanted_answers.hpp"
 
@@ -26,6 +27,7 @@ public:
                     node::binding(std::bind_front(&call_command::add_argument, this), {},
                                   node::binding::arity::many),
                     "Its arguments; a string needs its own quotes, as in '\"text\"'");
+    line.option("--escaped", is_escaped_, "Read the key as `gpubridge grains` prints it");
     line.setting("--timeout DURATION", timeout_, "How long to wait for the answer");
     line.footer("Example:\n  gpubridge call tally/daily add 2.5 --cluster 127.0.0.1:7400");
   }
@@ -36,6 +38,7 @@ public:
       return fail(packed.error());
     }
     work.use_no_gpu();
+    name_ = name_as_meant(name_, is_escaped_);
     const auto slash = name_.find('/');
     return work.connect()
         .and_then([&](const cluster& nodes) {
@@ -75,6 +78,7 @@ private:
   }
 
   std::string name_;
+  bool is_escaped_ = false;
   std::string method_;
   json arguments_ = json::array();
   std::chrono::milliseconds timeout_ = client_options{}.timeout;

@@ -1,5 +1,4 @@
 #include <array>
-#include <charconv>
 #include <cstdio>
 
 #include "cli/commands/command.hpp"
@@ -29,19 +28,6 @@ result<grain_order> parse_order(std::string_view text) {
     return fail(errc::invalid_argument, "expected load or size");
   }
   return text == "load" ? grain_order::busiest : grain_order::largest;
-}
-
-/// The reverse of how a name is printed. Any other backslash stands for itself.
-std::string unescaped(std::string_view text) {
-  std::string name;
-  while (!text.empty()) {
-    std::uint8_t code = 0;
-    const bool is_code = text.size() >= 4 && text.starts_with("\\x") &&
-                         std::from_chars(&text[2], &text[2] + 2, code, 16).ptr == &text[2] + 2;
-    name += is_code ? static_cast<char>(code) : text.front();
-    text.remove_prefix(is_code ? 4 : 1 + static_cast<std::size_t>(text.starts_with("\\\\")));
-  }
-  return name;
 }
 
 /// Holds JSON back in a file until it is whole, so that a failure is still the only object printed.

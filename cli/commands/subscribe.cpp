@@ -2,6 +2,7 @@
 
 #include "cli/commands/command.hpp"
 #include "cli/console.hpp"
+#include "cli/grain_reports.hpp"
 #include "node/server.hpp"
 
 namespace gpubridge::cli {
@@ -15,6 +16,7 @@ public:
   void declare(node::command_line& line) override {
     line.positional("TOPIC", topic_, "The topic's name").required();
     line.option("--count N", count_, "End after this many messages; with 0, never");
+    line.option("--escaped", is_escaped_, "Read the name as `gpubridge grains` prints it");
     line.footer("Each message is one line of JSON. A gap is a warning on standard error.\n\n"
                 "Example:\n  gpubridge subscribe totals --cluster 127.0.0.1:7400");
   }
@@ -29,7 +31,7 @@ public:
             return fail(errc::invalid_argument,
                         "nobody can publish within this command; name a cluster with --cluster");
           }
-          const auto messages = nodes.subscribe<json>(topic_);
+          const auto messages = nodes.subscribe<json>(name_as_meant(topic_, is_escaped_));
           return messages.ready().get().and_then([&] {
             print_aside("subscribed to " + topic_ + "\n");
             return print_all(messages);
@@ -68,6 +70,7 @@ private:
   }
 
   std::string topic_;
+  bool is_escaped_ = false;
   std::uint64_t count_ = 0;
 };
 

@@ -52,7 +52,6 @@ constexpr auto departure_patience = 1s;
 constexpr auto recovery_interval = 30s;
 
 constexpr const char* resume = "resume";
-constexpr const char* after_crash = "may have missed messages, as the topic has lost its node";
 
 // These two are stored, so they grow only at their ends.
 
@@ -168,14 +167,14 @@ public:
     // It runs again after a departure that could not be saved.
     if (!std::exchange(has_started_, true)) {
       const bool goes_on = saved_.is_final && !self.was_rolled_back();
+      break_ = "may have missed messages, as the topic " + cause_of_break(self);
       if (goes_on) {
         log_.restore(std::move(saved_.tail), saved_.end);
       } else {
         saved_.run = self.epoch();
       }
       for (const auto& each : saved_.subscribers) {
-        grains_[each.grain] = {each.method, goes_on ? each.next : 0,
-                               goes_on ? each.gap : after_crash};
+        grains_[each.grain] = {each.method, goes_on ? each.next : 0, goes_on ? each.gap : break_};
       }
     }
     saved_ = {saved_.run};
@@ -271,6 +270,17 @@ private:
     dynamic_cast<live_grain&>(self).set_reminder(resume, {first, recovery_interval}, resume, {});
   }
 
+  /// Before the activation has changed `saved_`.
+  std::string cause_of_break(const grain_context& self) const {
+    if (self.was_rolled_back()) {
+      return "has lost its node, or was replaced from a backup";
+    }
+    if (saved_.is_final) { // It was before an earlier activation.
+      return "has started anew";
+    }
+    return saved_.run == 0 ? "was deleted, or has lost its saves" : "was restored from a backup";
+  }
+
   bool is_behind(const subscriber& grain) const {
     return grain.next != log_.end() || !grain.gap.empty();
   }
@@ -281,7 +291,7 @@ private:
     }
     const bool is_of_this_run = from.run == saved_.run && from.next <= log_.end();
     const auto found = log_.read(is_of_this_run ? from.next : 0, SIZE_MAX, page_bytes_);
-    protocol::page page{is_of_this_run ? found.gap : after_crash};
+    protocol::page page{is_of_this_run ? found.gap : break_};
     bytes content;
     for (auto number = found.from; number != found.to; ++number) {
       page.sizes.push_back(static_cast<std::uint32_t>(log_.at(number).size()));
@@ -396,6 +406,8 @@ private:
   const std::size_t page_bytes_;
   saved_topic saved_;
   message_log log_;
+  /// What a subscriber of an earlier run is told.
+  std::string break_;
   std::map<std::string, subscriber> grains_;
   /// Set by the next message.
   gpubridge::promise<> news_;
@@ -413,6 +425,16 @@ task<void> run(void* object, grain_context& self, Arguments... arguments) {
 bool topic_has_subscriber(std::span<const std::byte> fields, std::string_view grain) {
   const auto saved = topic_in(fields);
   return saved && std::ranges::count(saved->subscribers, grain, &saved_subscriber::grain) != 0;
+}
+
+result<topic_summary> summarise_topic(std::span<const std::byte> fields) {
+  return topic_in(fields).map([](const saved_topic& saved) {
+    topic_summary summary{{}, saved.tail.size()};
+    for (const auto& each : saved.subscribers) {
+      summary.subscribers.push_back({each.grain, each.method});
+    }
+    return summary;
+  });
 }
 
 grain_type topic_grain(const node_limits& limits) {

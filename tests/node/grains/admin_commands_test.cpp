@@ -5,9 +5,12 @@
 
 #include <gpubridge/cbor.hpp>
 #include <gpubridge/grain_admin.hpp>
+#include <gpubridge/topic.hpp>
 
 #include "cluster/store/keys.hpp"
 #include "cluster/store/tables.hpp"
+#include "messages/codec.hpp"
+#include "messages/topics.hpp"
 #include "os/sha256.hpp"
 #include "tests/node/grains/journal_cluster.hpp"
 
@@ -135,6 +138,38 @@ TEST_CASE_FIXTURE(operated_nodes, "grains lists, shows, ranks and deletes, and k
   check_holds(running_program({built_program("gpubridge"), "backup", "x"}).finish().err,
               "--cluster");
   CHECK(append(odd_key) == 1);
+}
+
+TEST_CASE_FIXTURE(operated_nodes, "call and subscribe take a name as it is listed, on request") {
+  start_with_bells(0);
+  append("a\nb");
+  const std::string listed = R"(journal/a\x0ab)";
+  const words appending{"append", "0", "0", "false"};
+  const auto literal = run(words{"call", listed} + appending);
+  CHECK(literal.out == "1\n");
+  check_holds(literal.err, "add --escaped");
+  const auto escaped = run(words{"call", listed, "--escaped"} + appending);
+  CHECK(escaped.out == "2\n");
+  CHECK(escaped.err.find("--escaped") == std::string::npos);
+
+  running_program hearing(command({"subscribe", R"(x\xff)", "--escaped", "--count", "1"}));
+  REQUIRE(eventually([&] { return hearing.errors().find("subscribed") != std::string::npos; }));
+  const auto topic = connect(address(0)).topic<int>("x\xff");
+  topic.publish(5);
+  must(topic.flush().get());
+  CHECK(hearing.finish().out == "5\n");
+}
+
+TEST_CASE_FIXTURE(operated_nodes, "show names the grains that subscribe to a topic") {
+  start_with_bells(0);
+  const messages::topic::subscriber wanted{"bell/a\nb", "ring"};
+  must(connect(address(0))
+           .grain(messages::topic::type, "news")
+           .call_by_name(messages::topic::subscribe, messages::encode(wanted))
+           .get());
+  CHECK(json_of(split("grains show gpubridge.topic/news"))["fields"] ==
+        json::parse(R"({"saved_messages": 0,
+                        "subscribers": [{"grain": "bell/a\\x0ab", "method": "ring"}]})"));
 }
 
 TEST_CASE_FIXTURE(operated_nodes, "damaged grains are shown, left out of a backup, and deleted") {
