@@ -35,12 +35,14 @@ gpubridge_add_library(client
     grains/json_compare.cpp
     grains/locator.cpp
     grains/route.cpp
+    grains/route_delivery.cpp
     grains/route_table.cpp
     grains/sent_buffers.cpp
     grains/shared_data.cpp
     grains/topic.cpp
     grains/topic_reader.cpp
     hosting/hosting.cpp
+    hosting/queue_trouble.cpp
     programs/compile_route.cpp
     programs/kernel.cpp
     programs/program.cpp

@@ -85,7 +85,7 @@ void activation::check_mark(messages::change_mark seen,
                     fmt::format("{}; a call that it had answered is undone",
                                 setback ? setback->message
                                         : name() + " is back at its last save, as its node or its "
-                                                   "device was lost"),
+                                                   "device was lost, or a backup was restored"),
                     {}}));
   });
 }

@@ -177,7 +177,10 @@ private:
   /// Logs the failure of a one-way call.
   void answer(std::list<waiting_call>& calls, std::span<detail::invocation> invocations,
               const result<void>& whole);
+  call_times& times_of(const detail::grain_method& method) const;
   task<void> run_chore();
+  /// It is measured and traced as a call that arrived when it was due.
+  task<void> run_reminder();
   /// After the grain's code has run: checks what it has queued, and sees to its changes.
   task<void> account(bool has_failed, bool is_const);
   task<void> checkpoint();

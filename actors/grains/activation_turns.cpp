@@ -20,6 +20,16 @@ constexpr auto pause_after_setback = 5s;
 constexpr auto pause_after_failed_start = 30s;
 /// For interleaved calls, when the grain leaves. One may be waiting for a call that cannot come.
 constexpr auto interleaved_grace = 1s;
+/// For a reminder's calls. A checkpoint that is put off holds nobody up.
+constexpr auto checkpoint_patience = 10s;
+
+messages::trace_span span_of_call(const std::string& method, activation::time_point start,
+                                  const std::string& grain, const std::string& caller,
+                                  std::chrono::duration<double, std::milli> waited) {
+  messages::trace_span span{"grain calls", method, start.time_since_epoch()};
+  span.detail = fmt::format("{}, called by {}, waited {:.3f} ms", grain, caller, waited.count());
+  return span;
+}
 
 } // namespace
 
@@ -131,8 +141,10 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
   const auto& method = *calls.front().method;
   where_.tally.calls += calls.size();
   const auto now = os::now();
-  strand_->meter()->add(now, {}, static_cast<std::uint32_t>(calls.size()));
-  auto& times = where_.tally.times[&method - where_.type.behaviour.methods.data()];
+  strand_->count_calls(static_cast<std::uint32_t>(calls.size()));
+  auto& times = times_of(method);
+  time_histogram::batch until_start(times.until_start);
+  time_histogram::batch until_answer(times.until_answer);
   // The answer may wait for a save.
   const bool is_timed_later =
       (saver_ && saver_->policy() == saving::every_call) || node_.traces->follows(nullptr);
@@ -153,11 +165,15 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
       client::hosting::free_buffer_in(where_.home_device.client, std::exchange(reply.value, {}));
     }
     reply.saved_at = heard_of;
-    times.until_start.add(call.started_at - call.arrived_at);
+    until_start.add(call.started_at - call.arrived_at);
     if (is_timed_later) {
       call.respond = measured(call, times);
     } else {
-      times.until_answer.add(now - call.arrived_at);
+      until_answer.add(now - call.arrived_at);
+    }
+    if (next == invocations.end()) { // A caller that has its last answer finds all counted.
+      until_start.flush();
+      until_answer.flush();
     }
     if (saver_) {
       saver_->answer(std::move(call.respond), std::move(reply));
@@ -170,13 +186,15 @@ void activation::answer(std::list<waiting_call>& calls, std::span<detail::invoca
   }
 }
 
+call_times& activation::times_of(const detail::grain_method& method) const {
+  return where_.tally.times[&method - where_.type.behaviour.methods.data()];
+}
+
 net::channel::reply_handler activation::measured(waiting_call& call, call_times& times) const {
   std::optional<messages::trace_span> span;
   if (node_.traces->follows(nullptr)) {
-    const std::chrono::duration<double, std::milli> waited = call.started_at - call.arrived_at;
-    span = {"grain calls", call.method->name, call.arrived_at.time_since_epoch()};
-    span->detail = fmt::format("{}, called by {}, waited {:.3f} ms", name(),
-                               call.message.caller_name, waited.count());
+    span = span_of_call(call.method->name, call.arrived_at, name(), call.message.caller_name,
+                        call.started_at - call.arrived_at);
   }
   return [&times, traces = node_.traces, arrived_at = call.arrived_at, span = std::move(span),
           respond = std::move(call.respond)](messages::reply_body reply) mutable {
@@ -188,6 +206,33 @@ net::channel::reply_handler activation::measured(waiting_call& call, call_times&
     }
     respond(std::move(reply));
   };
+}
+
+task<void> activation::run_reminder() {
+  node_.checkpoints->note_work();
+  const auto& due = grain_->first_reminder();
+  const auto method = grain_->method_named(due.method);
+  const auto waited = std::clamp<std::chrono::milliseconds>(reminder_now() - due.due(), 0ms, 24h);
+  const auto began = os::now();
+  std::optional<messages::trace_span> span;
+  if (node_.traces->follows(nullptr)) {
+    span =
+        span_of_call(due.method, began, name(), fmt::format("the reminder '{}'", due.name), waited);
+  }
+  const auto outcome = co_await grain_->run_next_reminder();
+  ++where_.tally.calls;
+  where_.tally.failed_calls += outcome ? 0 : 1;
+  strand_->count_calls(1);
+  if (method) {
+    auto& times = times_of(**method);
+    times.until_start.add(waited);
+    times.until_answer.add(waited + (os::now() - began));
+  }
+  if (span) {
+    span->detail += outcome ? "" : ": " + outcome.error().message;
+    node_.traces->add(nullptr, std::move(*span));
+  }
+  unwrap(outcome);
 }
 
 task<void> activation::run_chore() {
@@ -203,10 +248,7 @@ task<void> activation::run_chore() {
   if (is_timer) {
     outcome = co_await grain_->run_next_timer();
   } else if (reminder <= slice) {
-    node_.checkpoints->note_work();
-    outcome = co_await grain_->run_next_reminder();
-    ++where_.tally.calls;
-    where_.tally.failed_calls += outcome ? 0 : 1;
+    outcome = co_await run_reminder();
   } else {
     outcome = co_await grain_->run_next_slice();
     last_call_ = os::now();
@@ -233,6 +275,10 @@ task<void> activation::account(bool has_failed, bool is_const) {
 task<void> activation::checkpoint() {
   is_checkpoint_due_ = false;
   saver_->on_checkpoint_begun();
+  if (runs_chores() && grain_->has_reminder_calls(checkpoint_patience)) {
+    saver_->schedule_under_any_policy(grain_->saved_bytes());
+    co_return;
+  }
   const auto began = os::now();
   auto captured = co_await grain_->capture(save_purpose::checkpoint);
   if (!captured) {

@@ -75,6 +75,14 @@ void grain_strand::background_home::resume_after(std::shared_ptr<detail::future_
   }
 }
 
+void grain_strand::count_calls(std::uint32_t count) {
+  if (current() == this) {
+    new_calls_ += count;
+  } else {
+    meter_->add(os::now(), {}, count);
+  }
+}
+
 void grain_strand::begin_turn() {
   if (std::exchange(abandons_one_turn_, false)) {
     abandoned_by_.reset();

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "actors/grains/cycle_search.hpp"
@@ -35,6 +36,8 @@ public:
   const std::string& name() const { return name_; }
   /// It has the time that its tasks take.
   const std::shared_ptr<load_meter>& meter() const { return meter_; }
+  /// They reach the meter by the end of the present task, which may be a branch's.
+  void count_calls(std::uint32_t count);
 
   /// For an interleaved call: it takes turns with this one, but has waits of its own.
   std::shared_ptr<grain_strand> branch();
@@ -48,7 +51,7 @@ public:
       const os::work_timer timer(os::now());
       task();
       const auto ended = os::now();
-      self->meter_->add(ended, timer.elapsed(ended));
+      self->meter_->add(ended, timer.elapsed(ended), std::exchange(self->new_calls_, 0));
     });
   }
 
@@ -88,6 +91,7 @@ public:
   /// These fail the waits that there are, and all later ones.
   void abandon_grain_waits(const error& cause);
   void abandon_all_waits(const error& cause);
+  bool abandons_all_waits() const { return abandons_all_; }
   /// Until the next turn begins.
   void abandon_grain_waits_of_turn(const error& cause);
 
@@ -122,6 +126,7 @@ private:
   messages::wait_stamp stamp_;
   std::unique_ptr<error> abandoned_by_;
   std::uint32_t branches_ = 0;
+  std::uint32_t new_calls_ = 0;
   const bool is_branch_ = false;
   bool abandons_all_ = false;
   bool abandons_one_turn_ = false;

@@ -6,6 +6,7 @@
 
 #include "actors/grains/commands/turn_log.hpp"
 #include "client/hosting/hosting.hpp"
+#include "client/hosting/open_calls.hpp"
 #include "os/clock.hpp"
 
 namespace gpubridge::actors {
@@ -240,6 +241,7 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
   if (home_device_.is_lost) {
     co_return fail(errc::device_lost, "its device is lost");
   }
+  reminded_at_ = time_point::max();
   auto fields = fields_.take(object_.get());
   if (take_change_beside_fields() || !fields || fields->has_changed ||
       (is_fresh_ && tally_.factory.varies())) {
@@ -277,6 +279,10 @@ task<std::optional<grain_snapshot>> live_grain::capture(save_purpose purpose) {
 }
 
 task<void> live_grain::save_for(save_purpose purpose) {
+  // A drain waits for the calls itself.
+  if (purpose != save_purpose::stop && reminded_at_ != time_point::max()) {
+    unwrap(co_await await_reminder_calls());
+  }
   auto captured = co_await capture(purpose);
   result<void> outcome = captured.map([](const auto&) {});
   if (captured && *captured) {
@@ -355,6 +361,7 @@ const cluster& live_grain::cluster() const {
                                           : std::hash<const void*>{}(this);
     client_ = std::make_unique<gpubridge::cluster>(
         hosting::as_grain(home_device_.client, caller, strand_.name(), home_device_.handle));
+    hosting::tally_of_calls(*client_).is_marking = is_reminding_;
   }
   return *client_;
 }
@@ -398,10 +405,13 @@ void live_grain::note_missing(const std::string& name, const any_buffer& empty) 
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
   refuse_if_interleaved("keep a buffer");
-  if (!hosting::is_on(memory, home_device_.handle)) {
-    throw bad_result({errc::invalid_argument,
-                      fmt::format("the buffer '{}' is not on the grain's device", name),
-                      {}});
+  if (memory.is_null() || !hosting::is_on(memory, home_device_.handle)) {
+    throw bad_result(
+        {errc::invalid_argument,
+         fmt::format("the buffer '{}' is {}", name,
+                     memory.is_null() ? "null, and cannot be kept; self.forget drops a name"
+                                      : "not on the grain's device"),
+         {}});
   }
   unwrap(hosting::keep_savable(memory));
   note_device_use();

@@ -52,6 +52,12 @@ public:
   }
   /// It checks the commands too, and then moves the reminder on.
   task<void> run_next_reminder();
+  /// The one that `run_next_reminder` would run.
+  const saved_reminder& first_reminder() const { return reminders_.all().front(); }
+  result<const detail::grain_method*> method_named(const std::string& name) const;
+  /// Whether calls that reminders have made since the last snapshot are under way, and have been
+  /// for less than `patience`. If their run were committed now, a crash would lose them for good.
+  bool has_reminder_calls(std::chrono::milliseconds patience) const;
 
   /// Whether it has a timer that `on_activate` has not set, and so would not set again.
   bool has_timers_of_calls() const;
@@ -145,7 +151,9 @@ private:
   future<void> subscribe_method(const std::string& topic, const std::string& method) override;
   /// Throws where the code that is running may only read.
   static void refuse_if_interleaved(const char* deed);
-  result<const detail::grain_method*> method_named(const std::string& name) const;
+  /// While it is, its calls are marked.
+  void set_reminding(bool is_reminding);
+  task<void> await_reminder_calls() const;
   bool take_change_beside_fields();
   bool is_saved() const {
     return saver_ != nullptr && saver_->policy() != saving::never && !is_erased_;
@@ -179,6 +187,8 @@ private:
   std::unique_ptr<error> save_failure_;
   /// Made when it is first asked for.
   mutable std::unique_ptr<gpubridge::cluster> client_;
+  /// When the first reminder ended that has left calls under way since the last snapshot.
+  time_point reminded_at_ = time_point::max();
   /// When all its buffers were last read.
   std::uint64_t launches_at_capture_ = 0;
   bool was_rolled_back_ = false;
@@ -187,6 +197,7 @@ private:
   bool is_fresh_ = false;
   bool was_called_ = false;
   bool is_activating_ = true;
+  bool is_reminding_ = false;
   /// The last turn was a timer, or a method that is not const.
   bool may_need_undoing_ = false;
   bool is_past_undoing_ = false;

@@ -7,8 +7,10 @@
 #include <fmt/core.h>
 
 #include <gpubridge/limits.hpp>
+#include <gpubridge/promise.hpp>
 
 #include "actors/grains/live_grain.hpp"
+#include "client/hosting/open_calls.hpp"
 #include "cluster/runtime/timers.hpp"
 #include "messages/codec.hpp"
 #include "messages/topics.hpp"
@@ -17,6 +19,9 @@
 namespace gpubridge::actors {
 
 namespace {
+
+/// For a reminder's calls, before a save that holds up the grain's own. They may be waiting for it.
+constexpr std::chrono::milliseconds holding_patience{1000};
 
 live_grain::time_point from_now(std::chrono::milliseconds delay) {
   return os::now() + net::bounded(delay);
@@ -103,13 +108,15 @@ void live_grain::cancel_reminder(const std::string& reminder) {
 }
 
 task<void> live_grain::run_next_reminder() {
-  const auto reminder = reminders_.all().front();
+  const auto reminder = first_reminder();
   const auto method = method_named(reminder.method);
   std::array call{detail::invocation{shared_bytes(reminder.arguments), max_json_depth}};
   result<void> outcome = method.map([](const auto*) {});
   if (method) {
+    set_reminding(true);
     outcome = co_await run_method(**method, call);
     co_await strand_.others();
+    set_reminding(false);
     if (const auto& answer = call.front().answer; outcome && answer && !*answer) {
       outcome = fail(answer->error());
     }
@@ -125,6 +132,32 @@ task<void> live_grain::run_next_reminder() {
                                           reminder.name, outcome.error().message);
   }
   unwrap(std::move(outcome));
+}
+
+void live_grain::set_reminding(bool is_reminding) {
+  is_reminding_ = is_reminding;
+  if (client_) {
+    auto& calls = client::hosting::tally_of_calls(*client_);
+    calls.is_marking = is_reminding;
+    if (!is_reminding && calls.marked != 0) {
+      reminded_at_ = std::min(reminded_at_, os::now());
+    }
+  }
+}
+
+bool live_grain::has_reminder_calls(std::chrono::milliseconds patience) const {
+  return reminded_at_ != time_point::max() && os::now() < reminded_at_ + patience &&
+         client::hosting::tally_of_calls(cluster()).marked != 0;
+}
+
+task<void> live_grain::await_reminder_calls() const {
+  for (std::chrono::milliseconds pause{1}; has_reminder_calls(holding_patience);
+       pause = std::min(2 * pause, holding_patience / 16)) {
+    auto resting = sleep(pause);
+    if (const auto rested = co_await resting; !rested) {
+      break;
+    }
+  }
 }
 
 void live_grain::start_task(const std::string& name, step action) {

@@ -42,11 +42,15 @@ cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
 cluster client::hosting::as_grain(const cluster& client, std::size_t caller, std::string name,
                                   const device& home) {
   return tagged(client, {caller, std::move(name), handle_access::state(home),
-                         std::make_shared<std::atomic<std::uint64_t>>()});
+                         std::make_shared<open_calls>()});
+}
+
+client::open_calls& client::hosting::tally_of_calls(const cluster& grain) {
+  return *caller_of(handle_access::anchor(grain)).calls;
 }
 
 std::uint64_t client::hosting::open_calls_of(const cluster& grain) {
-  return *caller_of(handle_access::anchor(grain)).open_calls;
+  return tally_of_calls(grain).all;
 }
 
 void client::hosting::succeed_other_callers(const any_grain& callee,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <string>
 
@@ -9,6 +8,7 @@
 namespace gpubridge::client {
 
 class device_state;
+struct open_calls;
 
 /// Who makes the calls of a client's handle. The default is the client itself.
 struct caller_identity {
@@ -17,8 +17,8 @@ struct caller_identity {
   /// Of a grain.
   std::string name{};
   std::shared_ptr<device_state> home{};
-  /// Counts those that have not ended. Null unless it is a grain.
-  std::shared_ptr<std::atomic<std::uint64_t>> open_calls{};
+  /// Null unless it is a grain.
+  std::shared_ptr<open_calls> calls{};
 };
 
 const caller_identity& caller_of(const detail::anchor& keep);

@@ -1,7 +1,8 @@
+// How a route takes calls, and tells of their ends. route_delivery.cpp gets them to the grain.
+
 #include "client/grains/route.hpp"
 
 #include <algorithm>
-#include <cassert>
 
 #include <fmt/core.h>
 
@@ -21,14 +22,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
-constexpr std::size_t window_calls = 1024;
 constexpr traffic full_route{4096, 32 * mebibyte};
 constexpr traffic overfull_route{16'384, 128 * mebibyte};
 constexpr traffic full_client{16'384, 64 * mebibyte};
 /// Within a node's `pending_requests`, and what a link holds unsent.
 constexpr traffic overfull_client{49'152, 256 * mebibyte};
-/// What a call's message holds beside the method's name and the arguments, and then some.
-constexpr std::uint64_t envelope_bytes = 128;
 
 /// Copies of buffers count too, but only so far that the next call can always be on its way.
 constexpr std::uint64_t max_counted_buffer_bytes = 16 * mebibyte;
@@ -39,13 +37,9 @@ std::uint64_t draw_first_call() {
   return os::random_number(1, UINT64_MAX / 2);
 }
 
-bool is_of_topic(std::string_view grain, std::string_view method, std::string_view wanted) {
-  return method == wanted && messages::type_in(grain) == messages::topic::type;
-}
-
 /// Subscriptions and copies of shared data ask without end, so a node that stops must not wait.
 bool is_work(std::string_view grain, std::string_view method) {
-  return !is_of_topic(grain, method, messages::topic::read) &&
+  return (method != messages::topic::read || messages::type_in(grain) != messages::topic::type) &&
          (method != messages::shared_data::fetch ||
           messages::type_in(grain) != messages::shared_data::type);
 }
@@ -91,10 +85,10 @@ std::uint64_t grain_route::outgoing_call::size_bytes() const {
 }
 
 void grain_route::use_for(const caller_identity& caller) {
-  if (caller.open_calls) {
+  if (caller.calls) {
     const std::scoped_lock lock(mutex_);
     caller_name_ = caller.name;
-    open_calls_ = caller.open_calls;
+    open_calls_ = caller.calls;
   }
 }
 
@@ -245,13 +239,16 @@ result<std::uint64_t> grain_route::submit(outgoing_call call) {
     redeem(call);
     return fail(std::move(taken.error()));
   }
-  const bool counts = is_work(name_, call.method);
-  if (counts) {
+  call.is_work = is_work(name_, call.method);
+  if (call.is_work) {
     context_->work.begin_call();
   }
   std::unique_lock lock(mutex_);
-  if (counts && open_calls_) {
-    ++*(call.counted_in = open_calls_);
+  if (call.is_work && open_calls_) {
+    call.counted_in = open_calls_;
+    call.is_marked = open_calls_->is_marking && name_ != caller_name_;
+    ++open_calls_->all;
+    open_calls_->marked += call.is_marked ? 1 : 0;
   }
   const auto number = ++context_->last_call;
   calls_.emplace_hint(calls_.end(), number, std::move(call));
@@ -282,202 +279,12 @@ void grain_route::note_if_cut_off(const error& cause) const {
   }
 }
 
-void grain_route::ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const {
-  if (const messages::cancel_request cancel{call.request}; cancel.id != 0) {
-    const auto node = node_;
-    lock.unlock();
-    node->wire().send(cancel, net::urgency::immediate);
-    lock.lock();
-  }
-}
-
-void grain_route::on_answer(std::uint64_t number, const std::shared_ptr<connection>& node,
-                            messages::reply_body body) {
-  auto answer = net::reply_as<messages::grain_answer>(std::move(body));
-  const bool is_lost = !answer && node->is_closed();
-  const bool never_ran = answer ? answer->is_bounced : is_lost && node->has_closed_grains();
-  std::unique_lock lock(mutex_);
-  --in_flight_;
-  const auto call = calls_.find(number);
-  assert(call != calls_.end() && call->second.is_sent);
-  if (never_ran) {
-    put_back(call, answer ? answer->failure.value_or(error{}) : answer.error());
-  } else if (is_lost) {
-    place_.reset();
-    needs_fence_ = true;
-    answer.error().work = outcome::unknown;
-    end(call, fail(std::move(answer.error())));
-  } else if (!answer && call->second.recalled_for) {
-    end(call, fail(*call->second.recalled_for));
-  } else {
-    setbacks_ = 0;
-    detour_ = 0;
-    seen_ = answer ? answer->mark.value_or(seen_) : seen_;
-    if (answer && answer->saved_at > stamp_.revision) {
-      stamp_.revision = answer->saved_at;
-      context_->locator->note(stamp_);
-    }
-    end(call, answer.and_then([](messages::grain_answer& given) {
-      return given.failure ? fail(std::move(*given.failure))
-                           : result<bytes>(std::move(given.value));
-    }));
-  }
-  advance(lock);
-}
-
-void grain_route::put_back(call_map::iterator call, const error& cause) {
-  if (std::exchange(call->second.is_sent, false) && std::exchange(place_, std::nullopt) &&
-      setbacks_++ == 0) {
-    stalled_since_ = net::running_time();
-  }
-  if (call->second.is_abandoned) {
-    call->second.answer.reset();
-    end(call, {});
-  } else if (call->second.recalled_for) {
-    end(call, fail(*call->second.recalled_for));
-  } else if (in_flight_ == 0) {
-    end_overdue(cause);
-  }
-}
-
-void grain_route::search() {
-  std::unique_lock lock(mutex_);
-  grain_locator::search next{{.name = name_,
-                              .near = near_,
-                              .fence = needs_fence_,
-                              .seen = seen_,
-                              .is_finishing = context_->work.is_finishing,
-                              .method = calls_.empty() ? "" : calls_.begin()->second.method,
-                              .destination = destination_},
-                             detour_,
-                             std::bind_front(&grain_route::on_found, shared_from_this())};
-  lock.unlock();
-  context_->locator->find(std::move(next));
-}
-
-void grain_route::on_found(grain_locator::outcome found) {
-  std::unique_lock lock(mutex_);
-  is_searching_ = false;
-  // Calls with a new ticket could pass those that have the old one.
-  assert(in_flight_ == 0 && !place_);
-  if (found && is_current_ && !(*is_current_)()) {
-    found =
-        tl::unexpected(search_failure{{errc::superseded, "its caller may have a successor", {}}});
-  }
-  if (found) {
-    node_ = found->node;
-    entry_ = found->ticket.entry;
-    if (const auto before = std::exchange(stamp_, found->stamp); before.store == stamp_.store) {
-      stamp_ = before;
-    } else if (before.is_in_memory && before.revision != 0 && stamp_.store != 0) {
-      found->rollback = {errc::rolled_back,
-                         name_ + " has lost its saves, which were kept in the memory of a first "
-                                 "node that has since restarted",
-                         {}};
-    }
-    if (auto cause = std::exchange(found->rollback, std::nullopt)) {
-      seen_ = {};
-      // One-way calls go on, as nothing would be gained by losing them too.
-      if (!calls_.empty() && !calls_.begin()->second.answer && context_->may_log()) {
-        os::log_warning(cause->message);
-      }
-      rollback_ = std::make_unique<error>(std::move(*cause));
-    }
-    place_ = std::move(*found);
-    last_sent_ = 0;
-    needs_fence_ = false;
-    was_found_ = true;
-  } else if (const auto& cause = found.error().cause;
-             // Where the grain has had a device, that one is probably restarting.
-             cause.code == errc::unavailable || (was_found_ && cause.code == errc::no_device)) {
-    stalled_since_ = setbacks_++ == 0 ? net::running_time() : stalled_since_;
-    detour_ += found.error().blames_first_node ? 1 : 0;
-    end_overdue(cause);
-  } else {
-    while (!calls_.empty()) {
-      end(calls_.begin(), fail(cause));
-    }
-  }
-  advance(lock);
-}
-
 void grain_route::end(call_map::iterator call, result<bytes> outcome) {
   if (!outcome && !call->second.answer) {
     keep_for_flush(outcome.error());
   }
   ended_.emplace_back(std::move(call->second), std::move(outcome));
   calls_.erase(call);
-}
-
-void grain_route::end_overdue(const error& cause) {
-  const auto now = net::running_time();
-  const auto patience = context_->options.grain_patience;
-  // A one-way call that failed would be lost, since its sender has been saved as having made it.
-  if (context_->work.awaits_store &&
-      std::ranges::any_of(calls_, [](const auto& each) { return !each.second.answer; })) {
-    stalled_since_ = now;
-  }
-  while (!calls_.empty() &&
-         std::chrono::floor<std::chrono::milliseconds>(
-             now - std::max(stalled_since_, calls_.begin()->second.made_at)) > patience) {
-    end(calls_.begin(),
-        fail(error{
-            cause.code == errc::overloaded ? errc::overloaded : errc::unavailable,
-            fmt::format("{} took no call for {} ms: {}", name_, patience.count(), cause.message),
-            cause.origin}));
-  }
-}
-
-bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
-  const auto next = calls_.upper_bound(last_sent_);
-  if (!place_ || refusal_ || in_flight_ >= window_calls || next == calls_.end()) {
-    return false;
-  }
-  auto& call = next->second;
-  assert(!call.is_sent);
-  const auto number = last_sent_ = next->first;
-  if (rollback_ && call.answer) {
-    end(next, fail(*std::exchange(rollback_, nullptr)));
-    return true;
-  }
-  if (const auto size_bytes =
-          call.arguments.size() + call.method.size() + caller_name_.size() + envelope_bytes;
-      size_bytes > place_->message_limit_bytes) {
-    end(next, fail(errc::limit_exceeded,
-                   fmt::format("a call of {} bytes is over the limit message_bytes of {}",
-                               size_bytes, place_->message_limit_bytes)));
-    return true;
-  }
-  if (has_lost_a_send_ && is_of_topic(name_, call.method, messages::topic::publish)) {
-    has_lost_a_send_ = false;
-    call.method = messages::topic::publish_after_loss;
-  }
-  // While the grain is busy, or nobody waits, calls can gather.
-  const auto when =
-      call.answer && in_flight_ == 0 ? net::urgency::immediate : net::urgency::batched;
-  messages::call_grain message{place_->ticket, call.method,
-                               call.arguments, !call.answer,
-                               number,         context_->work.is_finishing,
-                               identity_,      open_calls_ ? caller_name_ : context_->name};
-  const auto node = node_;
-  call.is_sent = true;
-  call.request = 0;
-  ++in_flight_;
-  lock.unlock();
-  const auto request = node->try_request(
-      std::move(message),
-      std::bind_front(&grain_route::on_answer, shared_from_this(), number, node), when);
-  lock.lock();
-  if (const auto sent = calls_.find(number); request == 0) {
-    --in_flight_;
-    put_back(sent, {errc::unavailable, "its node has gone", {}});
-  } else if (sent != calls_.end()) {
-    sent->second.request = request;
-    if (sent->second.is_sent && (sent->second.is_abandoned || sent->second.recalled_for)) {
-      ask_to_drop(sent->second, lock);
-    }
-  }
-  return true;
 }
 
 void grain_route::report(const outgoing_call& call, result<bytes> outcome) {
@@ -490,16 +297,16 @@ void grain_route::report(const outgoing_call& call, result<bytes> outcome) {
     hosting::free_buffer_in(cluster({owner, nullptr}), *outcome);
   }
   if (call.counted_in) {
-    --*call.counted_in;
+    --call.counted_in->all;
+    call.counted_in->marked -= call.is_marked ? 1 : 0;
   }
-  const bool was_work = is_work(name_, call.method);
-  if (!outcome && !call.is_abandoned && !call.method.empty() && was_work) {
+  if (!outcome && !call.is_abandoned && !call.method.empty() && call.is_work) {
     note_if_cut_off(outcome.error());
   }
   if (call.answer) {
     (*call.answer)(std::move(outcome));
   }
-  if (was_work) {
+  if (call.is_work) {
     context_->work.end_call();
   }
 }

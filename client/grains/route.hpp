@@ -17,6 +17,7 @@
 #include "client/grains/caller.hpp"
 #include "client/grains/locator.hpp"
 #include "client/hosting/callee.hpp"
+#include "client/hosting/open_calls.hpp"
 #include "client/hosting/work_tally.hpp"
 #include "cluster/runtime/timers.hpp"
 
@@ -87,10 +88,14 @@ private:
     /// Empty for a one-way call.
     std::optional<promise<bytes>> answer{};
     std::vector<shared_buffer> claims{};
-    std::shared_ptr<std::atomic<std::uint64_t>> counted_in{};
+    std::shared_ptr<open_calls> counted_in{};
     time_point made_at = net::running_time();
     bool is_sent = false;
     bool is_abandoned = false;
+    /// It counts in the client's `work_tally`.
+    bool is_work = false;
+    /// As in `open_calls`.
+    bool is_marked = false;
     /// 0 while it is being sent.
     messages::request_id request = 0;
     std::unique_ptr<error> recalled_for{};
@@ -135,7 +140,7 @@ private:
   std::optional<error> refusal_;
   /// As in `caller_identity`.
   std::string caller_name_;
-  std::shared_ptr<std::atomic<std::uint64_t>> open_calls_;
+  std::shared_ptr<open_calls> open_calls_;
   std::uint64_t destination_ = 0;
   call_map calls_;
   std::vector<std::pair<outgoing_call, result<bytes>>> ended_;

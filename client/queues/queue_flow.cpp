@@ -156,6 +156,7 @@ void queue_flow::pump(flow_context& shared) {
   } else {
     was_full_ = true;
   }
+  is_in_trouble_.store(failure_ || !has_room_for(true), std::memory_order_release);
 }
 
 bool queue_flow::take_next(flow_context& shared) {

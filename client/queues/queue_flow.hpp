@@ -89,6 +89,8 @@ public:
   bool was_failure_seen() const { return failure_seen_; }
   /// Needs no lock.
   void note_failure_seen() { failure_seen_ = true; }
+  /// Whether it had failed or was full after the last `pump`. Needs no lock.
+  bool is_in_trouble() const { return is_in_trouble_.load(std::memory_order_acquire); }
   /// For more work, which may hold host data until it is sent.
   bool has_room_for(bool holds_data) const;
 
@@ -186,6 +188,7 @@ private:
   std::optional<error> cancel_cause_;
   std::optional<error> failure_;
   std::atomic<bool> failure_seen_ = false;
+  std::atomic<bool> is_in_trouble_ = false;
   bool failure_passed_on_ = false;
   std::shared_ptr<joint_work> joint_;
   std::vector<std::shared_ptr<joint_work>> unfinished_;

@@ -2,6 +2,7 @@
 
 #include "actors/grains/commands/command_review.hpp"
 #include "client/hosting/hosting.hpp"
+#include "client/hosting/queue_trouble.hpp"
 
 namespace gpubridge::actors {
 
@@ -24,7 +25,8 @@ gpubridge::queue grain_queue::get() {
 }
 
 void grain_queue::drop_if_seen_to_fail() {
-  if (!queue_ || health_of(*queue_) != queue_health::failed_in_sight) {
+  if (!queue_ || !hosting::is_in_trouble(*queue_) ||
+      health_of(*queue_) != queue_health::failed_in_sight) {
     return;
   }
   // The device has found one of the grain's buffers overrun, which no new queue mends.
@@ -106,7 +108,7 @@ bool grain_queue::has_failed_unseen() const {
 }
 
 bool grain_queue::needs_tending() const {
-  return spoilt_by_ || has_seen_failure_ || (queue_ && health_of(*queue_) > queue_health::working);
+  return spoilt_by_ || has_seen_failure_ || (queue_ && hosting::is_in_trouble(*queue_));
 }
 
 task<void> grain_queue::tend() {

@@ -36,7 +36,9 @@ void grain_saver::schedule_under_any_policy(std::uint64_t size_bytes) {
 }
 
 void grain_saver::on_checkpoint_failed(const error& cause) {
-  if (!state_.is_superseded() && with_.checkpoints.may_log_failure()) {
+  // A grain that is being ended has cut the save short itself, and will not try again.
+  if (!state_.is_superseded() && !with_.strand.abandons_all_waits() &&
+      with_.checkpoints.may_log_failure()) {
     os::log_error(fmt::format("cannot save {}, and will try again: {}", with_.strand.name(),
                               to_string(cause)));
   }
