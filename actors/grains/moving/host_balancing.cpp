@@ -1,9 +1,13 @@
 // How the host tells others what its devices bear, and carries out the rounds of its rebalancers.
 
 #include <algorithm>
+#include <ranges>
+
+#include <fmt/format.h>
 
 #include "actors/grains/host.hpp"
 #include "os/clock.hpp"
+#include "os/log.hpp"
 
 namespace gpubridge::actors {
 
@@ -157,7 +161,12 @@ void grain_host::rebalance(std::uint32_t device, const device_burden& own,
       }
     }
   }
-  if (!rebalancer::has_gap(own, others)) {
+  os::log_debug(fmt::format(
+      "the grains' load is {:.3f} on device {} of {}, and {:.3f} on the others", own.borne.load,
+      device, node_.address,
+      fmt::join(others | std::views::transform([](const auto& each) { return each.borne.load; }),
+                ", ")));
+  if (!rebalancers_[device].has_gap(own, others)) {
     rebalancers_[device].note_balance();
     return;
   }
@@ -168,7 +177,12 @@ void grain_host::rebalance(std::uint32_t device, const device_burden& own,
   const auto may_move = [&](rebalancer::move each) -> bool {
     return takers[each.device].takes[&movable[each.grain].first->type - types_.data()];
   };
-  for (const auto [grain, to] : rebalancers_[device].choose(own, others, grains, may_move)) {
+  const auto chosen = rebalancers_[device].choose(own, others, grains, may_move);
+  if (!chosen.empty()) {
+    os::log_info(fmt::format("{} gives {} grains to other nodes, to even out the load",
+                             node_.address, chosen.size()));
+  }
+  for (const auto [grain, to] : chosen) {
     begin_move(movable[grain].first->members.front()->name(), {takers[to].place, false}, false);
   }
 }

@@ -12,8 +12,11 @@ namespace gpubridge::actors {
 namespace {
 
 constexpr double wide_gap = 0.25;
-constexpr double narrow_gap = 0.08;
+constexpr double narrow_gap = 0.12;
+/// A device that is giving closes gaps down to this.
+constexpr double closed_gap = 0.02;
 constexpr unsigned patient_rounds = 3;
+constexpr unsigned closing_rounds = 4;
 /// The part of a gap that a round closes. Its effect shows only a round later, so more overshoots.
 constexpr double gain = 0.3;
 /// No axis has a smaller scale than this part of a core, or of the device's memory.
@@ -85,12 +88,14 @@ std::vector<std::size_t> worth_moving(const plane& pair, std::span<const burden>
       total += sized.emplace_back(pair.of(grains[index]).length(), index).first;
     }
   }
-  sized.resize(total < least_gap / 4 ? 0 : sized.size());
+  sized.resize(total < std::max(least_gap, narrow_gap) / 4 ? 0 : sized.size());
   // Of grains that are seldom called, those that have just had a call seem a little larger. To move
   // just those would not lessen the load until their next, so only far larger ones come first.
+  // Those of a size are taken from all over the list, whose neighbours are often called together.
+  constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
   const double largest = sized.empty() ? 0 : std::ranges::max(sized).first;
   std::ranges::sort(sized, {}, [largest](const auto& each) {
-    return std::pair(std::floor(std::log2(largest / each.first) / 3), each.second);
+    return std::pair(std::floor(std::log2(largest / each.first) / 3), each.second * golden_ratio);
   });
   std::vector<std::size_t> found(sized.size());
   std::ranges::transform(sized, found.begin(), &std::pair<double, std::size_t>::second);
@@ -103,15 +108,25 @@ bool rebalancer::may_be_overburdened(const device_burden& own) {
   return plane(own, {{}, own.memory_bytes}).widest_gap() > narrow_gap;
 }
 
-bool rebalancer::has_gap(const device_burden& own, std::span<const device_burden> others) {
+bool rebalancer::has_gap(const device_burden& own, std::span<const device_burden> others) const {
   return std::ranges::any_of(
-      others, [&](const auto& other) { return plane(own, other).widest_gap() > narrow_gap; });
+      others, [&](const auto& other) { return plane(own, other).widest_gap() > least_gap(); });
 }
 
-/// Restoring the grains that it was given makes a device seem busier for a round.
-void rebalancer::note_balance() {
-  if (uneven_rounds_ < patient_rounds || ++even_rounds_ == patient_rounds) {
-    uneven_rounds_ = even_rounds_ = 0;
+bool rebalancer::is_giving() const {
+  return wide_rounds_ == patient_rounds;
+}
+
+double rebalancer::least_gap() const {
+  return is_giving() ? closed_gap : wide_gap;
+}
+
+void rebalancer::note_round(double gap) {
+  if (gap > wide_gap) {
+    wide_rounds_ = std::min(wide_rounds_ + 1, patient_rounds);
+    narrow_rounds_ = 0;
+  } else if (!is_giving() || (gap < narrow_gap && ++narrow_rounds_ == closing_rounds)) {
+    wide_rounds_ = narrow_rounds_ = 0;
   }
 }
 
@@ -119,8 +134,6 @@ std::vector<rebalancer::move> rebalancer::choose(device_burden own,
                                                  std::span<const device_burden> others,
                                                  std::span<const burden> grains,
                                                  const std::function<bool(move)>& may_move) {
-  const bool is_moving = uneven_rounds_ >= patient_rounds;
-  const double least_gap = is_moving ? narrow_gap : wide_gap;
   std::vector<std::size_t> targets(others.size());
   std::iota(targets.begin(), targets.end(), 0);
   std::ranges::sort(targets, std::greater(),
@@ -130,24 +143,28 @@ std::vector<rebalancer::move> rebalancer::choose(device_burden own,
   std::vector<bool> is_chosen(grains.size());
   std::uint64_t moved_bytes = 0;
   std::size_t takers = 0;
+  double widest = 0;
   for (auto next = targets.begin(); next != targets.end() && takers < max_targets; ++next) {
     auto target = others[*next];
     plane pair(own, target);
-    if (pair.widest_gap() <= least_gap) {
+    if (pair.widest_gap() <= least_gap()) {
       continue;
     }
-    const auto wanted = worth_moving(pair, grains, least_gap, [&](std::size_t grain) {
+    const auto wanted = worth_moving(pair, grains, least_gap(), [&](std::size_t grain) {
       return !is_chosen[grain] && may_move({grain, *next});
     });
     takers += wanted.empty() ? 0 : 1;
+    for (const auto index : wanted) {
+      widest = std::max(widest, pair.gap.along(pair.of(grains[index])));
+    }
     // Every other device may be giving to the same one.
-    double quota = is_moving ? gain / static_cast<double>(others.size() + 1) : 0;
+    double quota = is_giving() ? gain / static_cast<double>(others.size() + 1) : 0;
     for (const auto index : wanted) {
       const auto& grain = grains[index];
       if (quota <= 0 || chosen.size() == max_moves || moved_bytes >= max_moved_bytes) {
         break;
       }
-      if (!pair.is_worth_moving(grain, least_gap) ||
+      if (!pair.is_worth_moving(grain, least_gap()) ||
           share_of(target.borne.held_bytes + grain.held_bytes, target.memory_bytes) > max_filling) {
         continue;
       }
@@ -164,12 +181,7 @@ std::vector<rebalancer::move> rebalancer::choose(device_burden own,
       }
     }
   }
-  if (takers == 0) {
-    note_balance();
-  } else {
-    even_rounds_ = 0;
-    uneven_rounds_ = std::min(uneven_rounds_ + 1, patient_rounds);
-  }
+  note_round(widest);
   return chosen;
 }
 

@@ -8,7 +8,9 @@
 // the devices bear, so under a steady load the moves come to an end.
 //
 // Each node decides alone, from figures that are a window old. So it closes only a small part of a
-// gap in a round, begins only when a wide gap has lasted, and goes on until it stays narrow.
+// gap in a round, and begins only when a wide gap has lasted. It then aims at no gap at all, and
+// stops after a few rounds with a narrow one. Those need not be in a row: one window's load is off
+// by a tenth or so, and waiting for a run of them would keep grains moving to and fro.
 
 #include <cstdint>
 #include <functional>
@@ -41,18 +43,23 @@ public:
   /// False if `choose` would find nothing, whatever the other devices bear.
   static bool may_be_overburdened(const device_burden& own);
   /// The same, whatever the grains are.
-  static bool has_gap(const device_burden& own, std::span<const device_burden> others);
+  bool has_gap(const device_burden& own, std::span<const device_burden> others) const;
 
   /// One round. `may_move` is asked about the moves that are worth making.
   std::vector<move> choose(device_burden own, std::span<const device_burden> others,
                            std::span<const burden> grains,
                            const std::function<bool(move)>& may_move);
   /// In place of a round.
-  void note_balance();
+  void note_balance() { note_round(0); }
 
 private:
-  unsigned uneven_rounds_ = 0;
-  unsigned even_rounds_ = 0;
+  bool is_giving() const;
+  double least_gap() const;
+  /// With the widest gap that a move could have narrowed.
+  void note_round(double gap);
+
+  unsigned wide_rounds_ = 0;
+  unsigned narrow_rounds_ = 0;
 };
 
 } // namespace gpubridge::actors
