@@ -5,10 +5,13 @@ gpubridge_add_test(interleavings
   SOURCES cycles_test.cpp interleavings_test.cpp joint_test.cpp stops_test.cpp
   LINK gpubridge_test_subject)
 gpubridge_add_test(simulated_grains
-  SOURCES beside_test.cpp grain_set_test.cpp reminders_test.cpp topics_test.cpp
+  SOURCES beside_test.cpp grain_set_test.cpp reminder_calls_test.cpp reminders_test.cpp
+          topics_test.cpp
   LINK gpubridge_node)
-gpubridge_add_test(simulated_admin SOURCES admin_test.cpp LINK gpubridge_node)
-gpubridge_add_test(simulated_moves SOURCES moves_test.cpp sent_buffers_test.cpp LINK gpubridge_node)
+gpubridge_add_test(simulated_admin SOURCES admin_test.cpp backup_test.cpp LINK gpubridge_node)
+gpubridge_add_test(simulated_moves
+  SOURCES moves_test.cpp rebalancer_test.cpp sent_buffers_test.cpp
+  LINK gpubridge_node)
 set_tests_properties(simulated_grains simulated_moves simulated_admin PROPERTIES ENVIRONMENT GPUBRIDGE_LOG_LEVEL=off)
 
 gpubridge_add_library(test_workload

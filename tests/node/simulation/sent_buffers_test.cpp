@@ -139,6 +139,7 @@ TEST_CASE("a buffer that cannot arrive fails its call alone, and leaks nothing")
   const auto x = commands.upload(numbers{1, 2, 3, 4});
   must(grain.call<&vault::deposit>(x, 1).get());
   CHECK(must(grain.call<&vault::size_of>(nullptr).get()) == 0);
+  check_error(grain.call<&vault::put>(nullptr).get(), errc::invalid_argument, "is null");
   CHECK(must(grain.call<&vault::size_of>(x.slice(1, 2)).get()) == 8);
 
   const auto floats = commands.allocate<float>(1 << 20);
