@@ -6,6 +6,7 @@
 #include "cli/grain_reports.hpp"
 #include "cli/json_report.hpp"
 #include "messages/grains.hpp"
+#include "os/log.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::cli {
@@ -116,8 +117,19 @@ private:
     return action_ == grains_action::show || action_ == grains_action::erase;
   }
 
+  /// It is no error, as the grains of a type that has gone are still stored.
+  void warn_of_unknown_type(const std::vector<node_info>& nodes) const {
+    const auto has_type = [this](const node_info& node) {
+      return std::ranges::count(node.grain_types, *name_) != 0;
+    };
+    if (name_ && !messages::is_library_type(*name_) && std::ranges::none_of(nodes, has_type)) {
+      print_warning("no node has the grain type '" + os::printable(*name_) + "'");
+    }
+  }
+
   result<worded_report> act(const grain_admin& admin, session& work) const {
     if (action_ == grains_action::list) {
+      warn_of_unknown_type(work.nodes());
       return (work.wants_json() ? list_as_json(admin, work) : list_as_text(admin)).map([] {
         return worded_report{};
       });

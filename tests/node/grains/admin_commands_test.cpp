@@ -134,6 +134,8 @@ TEST_CASE_FIXTURE(operated_nodes, "grains lists, shows, ranks and deletes, and k
   CHECK(json_of({"grains", "list", "journal"})["grains"].empty());
   check_fails({"grains", "delete", "journal/" + odd_key}, 1, R"(no grain journal/a/../<b>"\\x1b)");
   check_fails(split("grains show journal"), 2, "TYPE/KEY");
+  check_holds(run(split("grains list jurnal")).err, "no node has the grain type 'jurnal'");
+  CHECK(run(split("grains list bell")).err.empty());
   check_fails(split("grains list a/b"), 2, "with no key");
   check_holds(running_program({built_program("gpubridge"), "backup", "x"}).finish().err,
               "--cluster");
