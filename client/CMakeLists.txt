@@ -51,12 +51,14 @@ gpubridge_add_library(client
     grains/json_compare.cpp
     grains/locator.cpp
     grains/route.cpp
+    grains/route_delivery.cpp
     grains/route_table.cpp
     grains/sent_buffers.cpp
     grains/shared_data.cpp
     grains/topic.cpp
     grains/topic_reader.cpp
     hosting/hosting.cpp
+    hosting/queue_trouble.cpp
     programs/compile_route.cpp
     programs/kernel.cpp
     programs/program.cpp
@@ -89,6 +91,7 @@ gpubridge_add_library(client
     streams/stream.cpp
     swarms/backup_steps.cpp
     swarms/coordinator_calls.cpp
+    swarms/queries.cpp
     swarms/sender.cpp
     swarms/sender_lanes.cpp
     swarms/swarm.cpp

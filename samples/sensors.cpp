@@ -83,7 +83,7 @@ struct calendar {
   }
 
   gb::task<void> close_day(gb::grain_context& self) {
-    const auto sites = gb::TEMP_open(self.cluster(), "sensors");
+    const auto sites = self.cluster().swarm("sensors");
     const auto close = sites.handler<void(std::int64_t)>("close_day");
     for (std::uint64_t region = 0; region < regions; ++region) {
       close.send(first_region + region, days + 1);
@@ -160,7 +160,7 @@ void run(const gb::cluster& cluster, std::uint64_t sensors, std::uint64_t rounds
   gb::unwrap(alerts.ready().get());
   gb::unwrap(days.ready().get());
 
-  const auto sites = gb::TEMP_open(cluster, "sensors", gb::source{handlers});
+  const auto sites = cluster.swarm("sensors", gb::source{handlers});
   gb::unwrap(sites.ready().get());
   {
     config settings;

@@ -27,7 +27,7 @@ inline std::vector<std::uint64_t> shuffled_keys(std::uint32_t count) {
 class counters {
 public:
   counters(const cluster& client, std::uint32_t count, const swarm_options& options = {})
-      : all_(TEMP_open(client, "counters", source{R"(
+      : all_(client.swarm("counters", source{R"(
         struct counter { long long total; };
         struct token { unsigned hops, keys; };
         __device__ void add(gpubridge::actor<counter>& self, int amount) { self.state.total += amount; }
@@ -40,7 +40,7 @@ public:
           }
         }
         GPUBRIDGE_SWARM(counter, add, read, pass);)"},
-                       options)),
+                          options)),
         keys_(shuffled_keys(count)) {
     add_to_all(1);
   }

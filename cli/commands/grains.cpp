@@ -1,5 +1,4 @@
 #include <array>
-#include <charconv>
 #include <cstdio>
 
 #include "cli/commands/command.hpp"
@@ -7,6 +6,7 @@
 #include "cli/grain_reports.hpp"
 #include "cli/json_report.hpp"
 #include "messages/grains.hpp"
+#include "os/log.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::cli {
@@ -29,19 +29,6 @@ result<grain_order> parse_order(std::string_view text) {
     return fail(errc::invalid_argument, "expected load or size");
   }
   return text == "load" ? grain_order::busiest : grain_order::largest;
-}
-
-/// The reverse of how a name is printed. Any other backslash stands for itself.
-std::string unescaped(std::string_view text) {
-  std::string name;
-  while (!text.empty()) {
-    std::uint8_t code = 0;
-    const bool is_code = text.size() >= 4 && text.starts_with("\\x") &&
-                         std::from_chars(&text[2], &text[2] + 2, code, 16).ptr == &text[2] + 2;
-    name += is_code ? static_cast<char>(code) : text.front();
-    text.remove_prefix(is_code ? 4 : 1 + static_cast<std::size_t>(text.starts_with("\\\\")));
-  }
-  return name;
 }
 
 /// Holds JSON back in a file until it is whole, so that a failure is still the only object printed.
@@ -130,8 +117,19 @@ private:
     return action_ == grains_action::show || action_ == grains_action::erase;
   }
 
+  /// It is no error, as the grains of a type that has gone are still stored.
+  void warn_of_unknown_type(const std::vector<node_info>& nodes) const {
+    const auto has_type = [this](const node_info& node) {
+      return std::ranges::count(node.grain_types, *name_) != 0;
+    };
+    if (name_ && !messages::is_library_type(*name_) && std::ranges::none_of(nodes, has_type)) {
+      print_warning("no node has the grain type '" + os::printable(*name_) + "'");
+    }
+  }
+
   result<worded_report> act(const grain_admin& admin, session& work) const {
     if (action_ == grains_action::list) {
+      warn_of_unknown_type(work.nodes());
       return (work.wants_json() ? list_as_json(admin, work) : list_as_text(admin)).map([] {
         return worded_report{};
       });

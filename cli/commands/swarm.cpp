@@ -86,8 +86,8 @@ public:
         code = unwrap(read_sources({words_[0]}, compiling_, include_dirs_));
       }
       const auto nodes = unwrap(work.connect());
-      auto found = (this->*action()->run)(code ? TEMP_open(nodes, name_, *code, options_)
-                                               : TEMP_open(nodes, name_));
+      auto found =
+          (this->*action()->run)(code ? nodes.swarm(name_, *code, options_) : nodes.swarm(name_));
       work.end_stage("swarm");
       return report(std::move(found));
     } catch (const bad_result& thrown) {

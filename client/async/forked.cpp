@@ -32,7 +32,7 @@ auto states_on(const cluster& nodes) {
       states_of(nodes, commands.device(), commands, commands.allocate<int>(0), commands.barrier(),
                 code, code.entry("none"), nodes.scatter<std::uint8_t>({}),
                 nodes.replicate<std::uint8_t>({}), nodes.reducer(dtype::u8, reduce_op::sum),
-                nodes.grain("forked", ""), TEMP_open(nodes, "forked"),
+                nodes.grain("forked", ""), nodes.swarm("forked"),
                 record({&commands, 1}, [](const group_recorder&) {}),
                 pipeline<std::uint8_t>(nodes).into([](const std::vector<std::uint8_t>&) {})),
       std::tuple(failed_trace(forked_error())));

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "client/arrays/array_kernels.hpp"
+#include "client/arrays/reduction/tile_pass.hpp"
 #include "client/session/cluster_state.hpp"
 #include "client/swarms/coordinator_calls.hpp"
 #include "client/swarms/sender.hpp"
@@ -26,23 +28,29 @@ struct arrays {
   any_sharded values;
 };
 
-/// `dtype::opaque` stands for `element`.
+/// A buffer of structs that are known only by their size.
+struct struct_buffer : any_buffer {
+  struct_buffer(any_buffer raw, std::size_t element_bytes) : any_buffer(std::move(raw)) {
+    note_struct(dtype::opaque, element_bytes);
+  }
+};
+
 any_sharded assemble(const cluster& client, const protocol::projections& found,
                      std::optional<shared_buffer> protocol::projection::* part, dtype type,
-                     const detail::element& element) {
+                     std::size_t struct_bytes) {
   std::vector<shard> shards;
+  const auto add = [&](const any_buffer& memory) {
+    shards.push_back({memory.device().queue(), any_buffer(struct_buffer(memory, struct_bytes))});
+  };
   for (const auto& each : found.partitions) {
     if (const auto& claim = each.*part) {
-      auto memory = client.adopt(*claim);
-      shards.push_back({memory.device().queue(), std::move(memory)});
+      add(client.adopt(*claim));
     }
   }
   if (shards.empty()) {
-    const auto commands = client.device().queue();
-    shards.push_back({commands, commands.allocate(type, 0)});
+    add(client.device().queue().allocate(type, 0));
   }
-  return client::assemble_elements(
-      client, shards, type == dtype::opaque ? element : detail::element{type, size_of(type)});
+  return client.assemble(shards);
 }
 
 task<arrays> take_snapshot(swarm own, protocol::query wanted, detail::element element) {
@@ -53,9 +61,10 @@ task<arrays> take_snapshot(swarm own, protocol::query wanted, detail::element el
   const auto found = unwrap(co_await asking);
   const auto client = handle_access::with_anchor(sender->client(), handle_access::anchor(own));
   std::ignore = co_await client.nodes(); // A partition may be on a node that has just joined.
-  arrays made{{}, assemble(client, found, &protocol::projection::values, found.type, element)};
+  arrays made{
+      {}, assemble(client, found, &protocol::projection::values, found.type, element.size_bytes)};
   if (wanted.with_keys) {
-    made.keys = assemble(client, found, &protocol::projection::keys, dtype::u64, {});
+    made.keys = assemble(client, found, &protocol::projection::keys, dtype::u64, 1);
   }
   co_return made;
 }

@@ -52,9 +52,17 @@ std::uint64_t key_of(std::string_view text) {
   return key;
 }
 
-swarm TEMP_open(const cluster& client, const std::string& name, std::optional<source> code,
-                const swarm_options& options) {
-  return open_swarm(client, name, {std::move(code), options});
+swarm cluster::swarm(const std::string& name) const {
+  return open_swarm(*this, name, {});
+}
+
+swarm cluster::swarm(const std::string& name, source code, const swarm_options& options) const {
+  return open_swarm(*this, name, {std::move(code), options});
+}
+
+swarm cluster::swarm(const std::string& name, std::string cuda_text,
+                     const swarm_options& options) const {
+  return swarm(name, source{std::move(cuda_text)}, options);
 }
 
 void any_handler::send_bytes(std::span<const std::uint64_t> keys,

@@ -12,8 +12,12 @@
 #include <gpubridge/device.hpp>
 #include <gpubridge/program.hpp>
 #include <gpubridge/sharded.hpp>
+#include <gpubridge/swarm_info.hpp>
 
 namespace gpubridge {
+
+/// Defined by <gpubridge/swarm.hpp>.
+class swarm;
 
 /// How a client waits and proves who it is. They are fixed when it connects.
 struct client_options {
@@ -175,6 +179,15 @@ public:
   [[nodiscard]] auto subscribe(const std::string& name, Listener... listener) const {
     return topic<T>(name).subscribe(std::move(listener)...);
   }
+
+  /// A new sender to the swarm of this name, which must exist. These need <gpubridge/swarm.hpp>.
+  gpubridge::swarm swarm(const std::string& name) const;
+
+  /// The same, but it makes the swarm, or replaces its source and options if they differ.
+  gpubridge::swarm swarm(const std::string& name, source code,
+                         const swarm_options& options = {}) const;
+  gpubridge::swarm swarm(const std::string& name, std::string cuda_text,
+                         const swarm_options& options = {}) const;
 
   /// The disk caches of all nodes, or of the one at the address `node`.
   future<std::vector<cache_entry>> list_cache(const std::string& node = {}) const;

@@ -2,8 +2,11 @@
 
 // Actors whose state and handlers are on the devices. docs/swarms.md has the rules.
 
+#include <array>
+#include <bit>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -210,7 +213,7 @@ public:
   future<U> fold(const U& identity, const std::type_identity_t<expression<U, 2>>& combine,
                  const std::string& map) const {
     const auto fold_all = [identity, combine](const any_sharded& values) {
-      return values.fold<U>(identity, combine).transform(detail::bytes_of<U>);
+      return sharded<U>(values).template fold<U>(identity, combine).transform(detail::bytes_of<U>);
     };
     return fold_values(detail::element_of<U>(), map, fold_all).transform(detail::answer_in<U>);
   }
@@ -239,8 +242,5 @@ private:
   future<bytes> fold_values(detail::element value, const std::string& map,
                             std::function<future<bytes>(const any_sharded&)> fold_all) const;
 };
-
-swarm TEMP_open(const cluster& client, const std::string& name, std::optional<source> code = {},
-                const swarm_options& options = {});
 
 } // namespace gpubridge

@@ -11,14 +11,20 @@
 
 namespace gpubridge::actors {
 
+enum class cbor_kind : std::uint8_t { blob = 0x5a, text = 0x7a };
+
+inline void append_cbor(bytes& out, cbor_kind kind, std::span<const std::byte> content) {
+  out.push_back(static_cast<std::byte>(kind));
+  for (const unsigned shift : {24U, 16U, 8U, 0U}) {
+    out.push_back(static_cast<std::byte>(content.size() >> shift));
+  }
+  out.insert(out.end(), content.begin(), content.end());
+}
+
 template <class T>
 bytes to_coded_fields(const T& saved) {
-  const auto content = messages::encode(saved);
-  bytes fields{std::byte{0x5a}};
-  for (const unsigned shift : {24U, 16U, 8U, 0U}) {
-    fields.push_back(static_cast<std::byte>(content.size() >> shift));
-  }
-  fields.insert(fields.end(), content.begin(), content.end());
+  bytes fields;
+  append_cbor(fields, cbor_kind::blob, messages::encode(saved));
   return fields;
 }
 

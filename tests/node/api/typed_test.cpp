@@ -79,7 +79,7 @@ TEST_CASE_FIXTURE(typed_across_caf, "each typed handle gives the replies that it
 }
 
 TEST_CASE_FIXTURE(typed_across_caf, "a swarm takes plain messages in their order") {
-  const auto swarm = reach(typed::spawn_swarm(server.system, TEMP_open(devices, "s", source{R"(
+  const auto swarm = reach(typed::spawn_swarm(server.system, devices.swarm("s", source{R"(
     struct total { double value; };
     __device__ double scale(gpubridge::actor<total>& self, float by) { return self.state.value *= by; }
     __device__ void bump(gpubridge::actor<total>& self) { ++self.state.value; }

@@ -40,7 +40,7 @@ inline std::uint64_t history_of(std::uint32_t end, std::uint64_t history = 7) {
 struct bank {
   explicit bank(const cluster& client, const swarm_options& options = {},
                 std::vector<std::string> defines = {})
-      : all(TEMP_open(client, "bank", bank_source(std::move(defines)), options)) {}
+      : all(client.swarm("bank", bank_source(std::move(defines)), options)) {}
   explicit bank(swarm opened) : all(std::move(opened)) {}
 
   void flush() const { must(all.flush().get()); }

@@ -76,7 +76,7 @@ TEST_CASE("payments equal a sequential model through kills, pauses, partitions a
     for (std::size_t node = 0; node < lab.size(); ++node) {
       must(lab.restart(node));
     }
-    model.check(bank(TEMP_open(lab.connect(), "bank")));
+    model.check(bank(lab.connect().swarm("bank")));
   });
 }
 
@@ -265,7 +265,7 @@ TEST_CASE("a backup of a busy swarm is of one cut") {
   }
   testing::cluster lab({.nodes = 2, .seed = 2});
   must(grain_admin(lab.connect()).restore(scratch.path() / "copy"));
-  const bank own(TEMP_open(lab.connect(), "bank"));
+  const bank own(lab.connect().swarm("bank"));
   own.pay.send(1, {2, 3});
   own.flush();
   const auto balances = own.balances_below(20'000);

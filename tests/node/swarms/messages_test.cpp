@@ -124,7 +124,7 @@ TEST_CASE("a source that is no swarm's is refused with the cause") {
   testing::cluster lab({.nodes = 1, .seed = 7});
   const auto client = lab.connect();
   const auto open = [&](const std::string& text, const swarm_options& options = {}) {
-    return TEMP_open(client, "odd", source{text}, options).ready().get();
+    return client.swarm("odd", source{text}, options).ready().get();
   };
   const std::string start = "struct s { int x; };\n__device__ void f(gpubridge::actor<s>& a) {}\n";
   check_error(open(start), errc::invalid_argument, "no GPUBRIDGE_SWARM");
@@ -138,7 +138,7 @@ TEST_CASE("a source that is no swarm's is refused with the cause") {
   check_error(open(start + "__device__ void g(s& a) {}\nGPUBRIDGE_SWARM(s, g);"),
               errc::compile_failed, "a handler takes a gpubridge::actor");
   check_error(open(start + "GPUBRIDGE_SWARM(s, f);", {.partitions = 257}), errc::limit_exceeded);
-  const auto absent = TEMP_open(client, "odd");
+  const auto absent = client.swarm("odd");
   absent.handler<void()>("f").send(1);
   check_error(absent.flush().get(), errc::invalid_argument, "there is no swarm 'odd'");
   must(open("\xef\xbb\xbf" + start + "GPUBRIDGE_SWARM(s, f); // with no end of line"));
@@ -146,7 +146,7 @@ TEST_CASE("a source that is no swarm's is refused with the cause") {
 
 TEST_CASE("states, messages and answers may be any plain structs") {
   testing::cluster lab({.nodes = 2, .seed = 8});
-  const auto own = TEMP_open(lab.connect(), "shapes", source{R"(
+  const auto own = lab.connect().swarm("shapes", source{R"(
     #include <array>
     #include <cuda_fp16.h>
     #define T 256
@@ -182,7 +182,7 @@ TEST_CASE("a swarm that is removed leaves nothing, and its handles say so") {
   const bank old(client);
   old.deposit.send(keys_below(20'000), amounts(20'000, 1));
   old.flush();
-  must(TEMP_open(client, "bank").remove().get());
+  must(client.swarm("bank").remove().get());
   const bank anew(client, {.partitions = 2});
   CHECK(anew.balance_of(1) == 0);
   old.deposit.send(1, 1);

@@ -70,7 +70,7 @@ TEST_CASE("payments equal a sequential model through a kill, a pause, a join and
   all.nodes[1].reset();
   all.nodes[0].reset();
   all.start(0);
-  model.check(bank(TEMP_open(connect(all.first), "bank")));
+  model.check(bank(connect(all.first).swarm("bank")));
 }
 
 TEST_CASE("a node without the state folder hosts no partitions, and says why") {

@@ -40,7 +40,7 @@ TEST_CASE("new source replaces the handlers under load, and each message runs on
 TEST_CASE("a changed state needs a migration, and a refused source changes nothing") {
   testing::cluster lab({.seed = 2});
   const auto client = lab.connect();
-  const auto own = TEMP_open(client, "counters", counter_source("{ int ticks; int scale = 2; }"));
+  const auto own = client.swarm("counters", counter_source("{ int ticks; int scale = 2; }"));
   const auto tick = own.handler<void()>("tick");
   const auto read = own.handler<double()>("read");
   const auto keys = keys_below(50'000);
@@ -56,7 +56,7 @@ TEST_CASE("a changed state needs a migration, and a refused source changes nothi
     CHECK(is_equal);
   };
   const auto replace = [&](source code, const swarm_options& options = {}) {
-    return TEMP_open(client, "counters", std::move(code), options).ready().get();
+    return client.swarm("counters", std::move(code), options).ready().get();
   };
   const std::string wider = "{ double scale; long long ticks; char more[40]; }";
   const auto migration = [](const std::string& former, const std::string& body) {
