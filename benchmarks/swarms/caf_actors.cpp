@@ -83,9 +83,9 @@ caf_actors::~caf_actors() {
 
 void caf_actors::add_to_all(std::uint32_t rounds) const {
   parts_->run(rounds, [&] {
-    for (std::uint32_t round = 1; round <= rounds; ++round) {
+    for (std::uint32_t pass = 1; pass <= rounds; ++pass) {
       for (const auto key : parts_->keys) {
-        caf::anon_send(parts_->shared.actors[key], std::int32_t{1}, round == rounds);
+        caf::anon_send(parts_->shared.actors[key], std::int32_t{1}, pass == rounds);
       }
     }
   });

@@ -53,7 +53,7 @@ public:
   }
 
   void add_to_all(std::uint32_t rounds) {
-    for (std::uint32_t round = 0; round < rounds; ++round) {
+    for (std::uint32_t pass = 0; pass < rounds; ++pass) {
       send_to_all();
     }
     check();
@@ -61,7 +61,7 @@ public:
 
   /// The same with a call for each message.
   void add_singly(std::uint32_t rounds) {
-    for (std::uint32_t round = 0; round < rounds; ++round) {
+    for (std::uint32_t pass = 0; pass < rounds; ++pass) {
       for (const auto key : keys_) {
         add_.send(key, 1);
       }

@@ -61,6 +61,11 @@ public:
       return;
     }
     auto end = [state = std::move(state_), machinery = std::move(machinery_)]() mutable {
+      // Senders to swarms have yet to hear that their messages are saved.
+      const auto deadline = net::running_time() + net::bounded(state->options().grain_patience);
+      while (state->background_work != 0 && !state->is_closed() && net::running_time() < deadline) {
+        os::sleep_for(std::chrono::milliseconds(1));
+      }
       state->close();
       machinery.reset();
     };

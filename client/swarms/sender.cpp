@@ -95,8 +95,12 @@ void swarm_sender::on_opened(result<protocol::progress> answer) {
 }
 
 void swarm_sender::on_abandoned() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   is_abandoned_ = true;
+  if (kept_bytes_ != 0) {
+    flushes_.push_back({last_batch_, false});
+  }
+  advance(lock);
 }
 
 future<std::uint64_t> swarm_sender::identity() {
@@ -369,7 +373,7 @@ void swarm_sender::fail_waiters(const error& cause) {
 }
 
 void swarm_sender::close(const error& cause) {
-  if (kept_bytes_ != 0 && flushes_.empty()) {
+  if (kept_bytes_ != 0 && std::ranges::none_of(flushes_, &waiting_flush::reports)) {
     os::log_warning(fmt::format("messages to the swarm {} that were not flushed may be lost: {}",
                                 name_, to_string(cause)));
   }

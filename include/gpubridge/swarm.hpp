@@ -85,14 +85,14 @@ private:
 namespace detail {
 
 template <class Answer>
-Answer answer_in(const bytes& raw) {
+Answer swarm_answer_in(const bytes& raw) {
   if constexpr (!std::is_void_v<Answer>) {
     return std::bit_cast<Answer>(values_in<std::array<std::byte, sizeof(Answer)>>(raw).front());
   }
 }
 
 template <class Answer>
-auto answers_in(const bytes& raw) {
+auto swarm_answers_in(const bytes& raw) {
   if constexpr (std::is_same_v<Answer, bool>) {
     const auto flags = values_in<std::uint8_t>(raw);
     return std::vector<bool>(flags.begin(), flags.end());
@@ -139,13 +139,13 @@ public:
   future<Answer> ask(swarm_key key, const std::remove_cvref_t<Message>&... message,
                      answering when = answering::when_saved) const {
     return ask_bytes({&key.value, 1}, bytes_in(many<Message>(&message, 1)...), when)
-        .transform(detail::answer_in<Answer>);
+        .transform(detail::swarm_answer_in<Answer>);
   }
 
   /// A vector of the answers in the order of the keys, or the first failure.
   auto ask(std::span<const std::uint64_t> keys, many<Message>... messages,
            answering when = answering::when_saved) const {
-    return ask_bytes(keys, bytes_in(messages...), when).transform(detail::answers_in<Answer>);
+    return ask_bytes(keys, bytes_in(messages...), when).transform(detail::swarm_answers_in<Answer>);
   }
 
   /// Sends to every actor that exists when the message reaches its partition.
@@ -215,7 +215,8 @@ public:
     const auto fold_all = [identity, combine](const any_sharded& values) {
       return sharded<U>(values).template fold<U>(identity, combine).transform(detail::bytes_of<U>);
     };
-    return fold_values(detail::element_of<U>(), map, fold_all).transform(detail::answer_in<U>);
+    return fold_values(detail::element_of<U>(), map, fold_all)
+        .transform(detail::swarm_answer_in<U>);
   }
 
   /// The `count` greatest, first to last.

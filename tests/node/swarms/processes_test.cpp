@@ -100,6 +100,9 @@ TEST_CASE("an embedded node needs to be told where a swarm is saved") {
     own.flush();
     CHECK(own.balance_of(9999) == total);
   }
+  // With no flush, the end of the cluster's last handle waits.
+  bank(embedded({.devices = {"cpu"}, .data_dir = folder.path()})).deposit.send(9999, 5);
+  CHECK(bank(embedded({.devices = {"cpu"}, .data_dir = folder.path()})).balance_of(9999) == 7);
   check_error(bank(connect(held_port().address())).all.flush().get(), errc::unreachable);
 }
 
