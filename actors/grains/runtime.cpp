@@ -191,9 +191,13 @@ tl::expected<canceller, messages::grain_answer> grain_runtime::submit(messages::
     if (parts_->has_own_types) {
       return tl::unexpected(messages::grain_answer());
     }
-    parts_->host_swarms([respond = std::move(respond)](const result<void>& outcome) {
-      respond(outcome ? messages::reply_body(messages::grain_answer()) : outcome.error());
-    });
+    // Not on this thread, as `respond` must be called later.
+    parts_->host.ref().tell(
+        [&host_swarms = parts_->host_swarms, respond = std::move(respond)](grain_host&) {
+          host_swarms([respond](const result<void>& outcome) {
+            respond(outcome ? messages::reply_body(messages::grain_answer()) : outcome.error());
+          });
+        });
     return canceller();
   }
   const auto from = source_of(asker, call.is_finishing);
