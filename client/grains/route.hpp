@@ -118,6 +118,7 @@ private:
   void on_found(grain_locator::outcome found);
 
   // With the lock held.
+  const std::string& caller_name() const { return open_calls_ ? caller_name_ : context_->name; }
   /// Releases the lock meanwhile.
   void ask_to_drop(const outgoing_call& call, std::unique_lock<std::mutex>& lock) const;
   void put_back(call_map::iterator call, const error& cause);

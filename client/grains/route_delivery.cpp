@@ -118,8 +118,7 @@ void grain_route::on_found(grain_locator::outcome found) {
       seen_ = {};
       // One-way calls go on, as nothing would be gained by losing them too.
       if (!calls_.empty() && !calls_.begin()->second.answer && context_->may_log()) {
-        os::log_warning(fmt::format("{}; the caller is {}", cause->message,
-                                    open_calls_ ? caller_name_ : context_->name));
+        os::log_warning(fmt::format("{}; the caller is {}", cause->message, caller_name()));
       }
       rollback_ = std::make_unique<error>(std::move(*cause));
     }
@@ -188,10 +187,9 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   // While the grain is busy, or nobody waits, calls can gather.
   const auto when =
       call.answer && in_flight_ == 0 ? net::urgency::immediate : net::urgency::batched;
-  messages::call_grain message{place_->ticket, call.method,
-                               call.arguments, !call.answer,
-                               number,         context_->work.is_finishing,
-                               identity_,      open_calls_ ? caller_name_ : context_->name};
+  messages::call_grain message{place_->ticket, call.method,  call.arguments,
+                               !call.answer,   number,       context_->work.is_finishing,
+                               identity_,      caller_name()};
   const auto node = node_;
   call.is_sent = true;
   call.request = 0;
