@@ -29,6 +29,7 @@ if(GPUBRIDGE_WITH_CPU)
     gpubridge_add_benchmark(statistics statistics/main.cpp)
     target_compile_definitions(bench_statistics PRIVATE GPUBRIDGE_PYTHON="${GPUBRIDGE_NUMPY_PYTHON}"
       GPUBRIDGE_PEER_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/statistics/peer.py")
+    add_dependencies(bench_statistics gpubridge_cli)
   endif()
   gpubridge_add_benchmark(stream stream.cpp)
   add_dependencies(bench_stream gpubridge_cli)

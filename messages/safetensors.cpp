@@ -40,7 +40,7 @@ tl::unexpected<error> damaged(const std::string& how) {
 
 result<std::string> read_header(const std::function<result<std::string>(std::size_t)>& next) {
   std::uint64_t length = 0;
-  const auto start = next(sizeof length + 1);
+  auto start = next(sizeof length + 1);
   if (!start) {
     return start;
   }

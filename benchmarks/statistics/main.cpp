@@ -11,6 +11,7 @@
 #include <gpubridge/statistics.hpp>
 
 #include "benchmarks/harness.hpp"
+#include "node/process/local_cluster.hpp"
 #include "os/child_process.hpp"
 #include "os/files.hpp"
 
@@ -19,6 +20,13 @@ namespace {
 
 constexpr std::uint64_t count = std::uint64_t{32} << 20U;
 constexpr int rounds = 7;
+
+GPUBRIDGE_KERNEL(fill_rows, (float* out, std::size_t rows, std::size_t first), {
+  const std::size_t row = blockIdx.x * std::size_t{blockDim.x} + threadIdx.x;
+  for (std::size_t i = 0; row < rows && i < 1024; ++i) {
+    out[row * 1024 + i] = static_cast<float>((first + row) * i % 997);
+  }
+});
 
 /// peer.py, in a process of its own.
 class python_peer {
@@ -112,6 +120,34 @@ void compare_with(const python_peer& peer, const comparison& row, const std::str
          at_least(who == "NumPy" ? row.least : 1));
 }
 
+/// On two nodes of their own. Both sizes are beyond the processor's caches.
+void compare_sizes() {
+  const auto nodes = must(node::local_cluster::start(
+      {.command = {os::own_executable().replace_filename("gpubridge"), "node"},
+       .nodes = 2,
+       .resources = {.devices = {"cpu"}, .cache_dir = make_scratch_folder()}}));
+  const auto client = connect(nodes.address());
+  const auto fill = client.compile(fill_rows);
+  const auto all_of = [&](std::uint64_t rows) {
+    return timed([table = client.generate(fill, rows, {.row_length = 1024})] {
+      must(reduce_along(table, 0, mean).get());
+      must(reduce_by_key({"int(x)", {{"x", table}}}, table, sum).get());
+      must(reduce(table, statistic::median).get());
+    });
+  };
+  const auto small = all_of(24'000);
+  small();
+  small();
+  const auto peak_before = resident_mib(::getpid(), "VmHWM:");
+  const auto took = compare(all_of(240'000), small, 3);
+  const auto peak = resident_mib(::getpid(), "VmHWM:");
+  report("ten times the data, for column means, a sum by key and a median: time ÷ that of a tenth",
+         time_text(took.ours), time_text(took.baseline), took.ours / took.baseline, at_most(11));
+  report("the same: whole MiB that the client's peak memory grows by",
+         fmt::format("{:.1f} MiB", peak), fmt::format("{:.1f} MiB", peak_before),
+         std::floor(peak - peak_before), at_most(0));
+}
+
 class statistics_bench {
 public:
   explicit statistics_bench(std::string_view chosen) : chosen_(chosen) {}
@@ -130,7 +166,7 @@ public:
         {"sum of x * y + 2 * z - x, 32M floats each", awaited([&] { return reduce(fused, sum); }),
          "(x * y + 2 * z - x).sum()", "(dask_x * dask_y + 2 * dask_z - dask_x).sum().compute()", 3},
         {"the same expression into an array", awaited([&] {
-           const any_sharded made = evaluate<float>(fused);
+           any_sharded made = evaluate<float>(fused);
            return made.ready().transform([made] { return made; });
          }),
          "x * y + 2 * z - x", "(dask_x * dask_y + 2 * dask_z - dask_x).compute()", 3},
@@ -174,33 +210,6 @@ public:
                rate_text(4.0 * count, took.baseline), took.baseline / took.ours, at_least(0.7));
       }
     }
-  }
-
-  /// Both sizes are beyond the processor's caches.
-  void compare_sizes() const {
-    if (!is_chosen("ten times the data")) {
-      return;
-    }
-    const auto fill = client_
-                          .compile(R"(
-        __global__ void fill(float* out, size_t rows, size_t first) {
-          const size_t row = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
-          for (int i = 0; row < rows && i < 1024; ++i) out[row * 1024 + i] = (first + row) * i % 997;
-        })")
-                          .kernel<float*, std::size_t, std::size_t>("fill");
-    const auto small = client_.generate(fill, 24'000, {.row_length = 1024});
-    const auto large = client_.generate(fill, 240'000, {.row_length = 1024});
-    const auto all_of = [](const any_sharded& table) {
-      return timed([table] {
-        must(reduce_along(table, 0, mean).get());
-        must(reduce_by_key({"int(x)", {{"x", table}}}, table, sum).get());
-        must(reduce(table, statistic::median).get());
-      });
-    };
-    const auto took = compare(all_of(large), all_of(small), 3);
-    report(
-        "ten times the data, for column means, a sum by key and a median: time ÷ that of a tenth",
-        time_text(took.ours), time_text(took.baseline), took.ours / took.baseline, at_most(11));
   }
 
   void count_compiles() const {
@@ -249,11 +258,14 @@ private:
 } // namespace gpubridge::bench
 
 int main(int count, char** arguments) {
-  const gpubridge::bench::statistics_bench bench(count > 1 ? arguments[1] : "");
+  const std::string_view chosen = count > 1 ? arguments[1] : "";
+  if (std::string_view("ten times the data").find(chosen) != std::string_view::npos) {
+    gpubridge::bench::compare_sizes(); // First, while this process is small.
+  }
+  const gpubridge::bench::statistics_bench bench(chosen);
   bench.compare_with_peers();
   for (const std::uint64_t columns : {4096, 256, 8}) {
     bench.compare_axes(columns);
   }
-  bench.compare_sizes();
   bench.count_compiles();
 }

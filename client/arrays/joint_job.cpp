@@ -82,8 +82,10 @@ private:
                !(may_follow_a_loss(outcome.error()) || has_moved())) {
       done(std::move(outcome));
     } else {
-      done.await(move_lost_slots(), [self = shared_from_this(), cause = outcome.error()](
-                                        const result<void>&) { self->try_again(cause); });
+      done.await(move_lost_slots(),
+                 [self = shared_from_this(), cause = outcome.error()](result<void> asked) {
+                   asked ? self->try_again(cause) : self->done(fail(std::move(asked.error())));
+                 });
     }
   }
 

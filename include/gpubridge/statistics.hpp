@@ -49,6 +49,8 @@ struct formula {
 
 /// What a reduction gives, such as `statistic::nanmean`, `statistic::quantile(0.99)` or `gb::sum`.
 struct statistic {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow" // `statistic::sum` means what `gb::sum` does.
   /// They mean what NumPy's functions do. `count` is of the values other than zero, and `size` of
   /// all. Those that start with "nan" skip NaN.
   enum kind : std::uint8_t {
@@ -77,6 +79,7 @@ struct statistic {
     /// Refused, as in `sharded::reduce`.
     product,
   };
+#pragma GCC diagnostic pop
 
   constexpr statistic(kind wanted) : which(wanted) {}
   constexpr statistic(reduce_op op)

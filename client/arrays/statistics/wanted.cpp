@@ -1,6 +1,7 @@
 #include "client/arrays/statistics/wanted.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include <fmt/format.h>
@@ -84,7 +85,7 @@ result<void> check_statistic(const statistic& wanted, std::optional<dtype> type,
   if (which >= kind::product) {
     return check_reduction(dtype::f64, reduce_op::product, {});
   }
-  if (const auto q = wanted.fraction.value_or(0); !(q >= 0 && q <= 1)) {
+  if (const auto q = wanted.fraction.value_or(0); std::isnan(q) || q < 0 || q > 1) {
     return fail(errc::invalid_argument, fmt::format("a quantile is from 0 to 1, not {}", q));
   }
   if (is_extreme(which) && count == 0) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include <gpubridge/statistics.hpp>
 
@@ -241,6 +242,32 @@ TEST_CASE_FIXTURE(array_nodes, "a GPU's warps give the bits by key that the CPU'
       CHECK(expected[0].size() == key_count * sizeof(std::int64_t));
       CHECK((with(32, 0) == expected));
     }
+  }
+}
+
+TEST_CASE_FIXTURE(array_nodes, "threads share arrays in any order, and no memory stays behind") {
+  {
+    const auto a = client.scatter(std::vector<double>(90'000, 1), {.row_length = 3});
+    const auto b = client.scatter(std::vector<double>(90'000, 2), {.row_length = 3});
+    std::array<double, 4> totals{};
+    std::vector<std::jthread> threads;
+    for (auto& total : totals) {
+      threads.emplace_back(
+          [&, x = threads.size() % 2 == 0 ? a : b, y = threads.size() % 2 == 0 ? b : a] {
+            const formula both("x * y", {{"x", x}, {"y", y}});
+            for (int round = 0; round < 10; ++round) {
+              auto columns = reduce_along(both, 0, sum);
+              auto groups = reduce_by_key(x, both, sum);
+              total += unwrap(reduce(unwrap(columns.get()), sum).get()).as<double>() +
+                       unwrap(reduce(unwrap(groups.get()).values, sum).get()).as<double>();
+            }
+          });
+    }
+    threads.clear();
+    CHECK(std::ranges::count(totals, 20 * 180'000) == 4);
+  }
+  for (const auto& each : client.devices()) {
+    eventually([&] { return must(each.memory().get()).own_bytes == 0; });
   }
 }
 

@@ -177,6 +177,27 @@ TEST_CASE("work across shards outlasts a loss at any moment") {
   }
 }
 
+TEST_CASE("work on an array and on a lost result of it does not wait for itself") {
+  must(testing::explore({.nodes = 4}, 6, [](testing::cluster& lab) {
+    const auto table = table_on(lab.connect());
+    const auto sums = must(reduce_along(table.map<double>("2 * x"), 1, sum).get());
+    const auto back = table.reshape({table.size()}).reshape(table.shape());
+    const auto both = [&] {
+      auto rows = filter(table, formula("s > 0.001", {{"s", sums}}));
+      auto dot = reduce({"a * b", {{"a", table}, {"b", back}}}, sum);
+      return [rows = std::move(rows), dot = std::move(dot)]() mutable {
+        return std::pair(content_of(must(rows.get())), content_of(must(dot.get())));
+      };
+    };
+    const auto expected = both()();
+    lab.kill(1);
+    auto after_one = both();
+    lab.advance(100us * lab.random(100));
+    lab.kill(2);
+    return after_one() == expected;
+  }));
+}
+
 TEST_CASE("a result is made again from its input as that was, or is lost") {
   testing::cluster lab({.nodes = 3, .seed = 2});
   const auto client = lab.connect();
