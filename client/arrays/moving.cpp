@@ -54,11 +54,20 @@ private:
   std::uint64_t count_;
 };
 
+/// Some work, and what it was given.
+struct work_origin {
+  cluster owner;
+  std::vector<array_snapshot> inputs;
+  array_work work;
+};
+
+/// Has lost shards of what the work gave come from doing it again.
+void set_origins(const array_list& made, const work_origin& origin);
+
 /// Does some work again. The shards that ask while it runs share that run.
 class remaker {
 public:
-  remaker(const array_list& inputs, array_work work)
-      : snapshots(snapshots_of(inputs)), owner_(inputs.front()->owner), work_(std::move(work)) {}
+  explicit remaker(work_origin origin) : origin_(std::move(origin)) {}
 
   void fill(const awaited_shard& lost, std::size_t output) {
     std::unique_lock lock(mutex_);
@@ -77,8 +86,6 @@ public:
     }
   }
 
-  const std::vector<array_snapshot> snapshots;
-
 private:
   struct run {
     shared_outcome ended;
@@ -88,23 +95,37 @@ private:
   void start(const std::shared_ptr<run>& current) const {
     const auto borrowed = std::make_shared<borrowed_arrays>();
     array_list inputs;
-    for (const auto& each : snapshots) {
-      inputs.push_back(array_state::revive(owner_, each, borrowed));
+    for (const auto& each : origin_.inputs) {
+      inputs.push_back(array_state::revive(origin_.owner, each, borrowed));
     }
-    work_(inputs).on_ready([current, borrowed](result<joint_result> made) {
+    origin_.work(inputs).on_ready([current, borrowed, origin = origin_](result<joint_result> made) {
       if (made && !borrowed->are_unwritten()) {
         made = fail(written_during_recovery());
       }
-      current->ended.reach(
-          made.map([&](const joint_result& all) { *current->arrays = all.arrays; }));
+      current->ended.reach(made.map([&](const joint_result& all) {
+        set_origins(all.arrays, origin); // Another device may go before they are copied.
+        *current->arrays = all.arrays;
+      }));
     });
   }
 
-  const cluster owner_;
-  const array_work work_;
+  const work_origin origin_;
   std::mutex mutex_;
   std::weak_ptr<run> running_;
 };
+
+void set_origins(const array_list& made, const work_origin& origin) {
+  const auto again = std::make_shared<remaker>(origin);
+  for (std::size_t output = 0; output < made.size(); ++output) {
+    const auto& shape = made[output]->shape;
+    const auto fill = [again, output, length = shape.row_length](const shard_view& view,
+                                                                 const any_buffer& into) {
+      again->fill({view, into, length}, output);
+    };
+    made[output]->set_origin(
+        {shape, {}, fill, coverage::unknown, array_recipe::depth_after(origin.inputs)});
+  }
+}
 
 } // namespace
 
@@ -177,17 +198,9 @@ array_ptr reshaped(const array_ptr& from, std::vector<std::uint64_t> axes) {
 }
 
 future<joint_result> repeatable(const array_list& inputs, const array_work& work) {
-  const auto again = std::make_shared<remaker>(inputs, work);
-  return work(inputs).transform([again](joint_result made) {
-    for (std::size_t output = 0; output < made.arrays.size(); ++output) {
-      const auto& shape = made.arrays[output]->shape;
-      const auto fill = [again, output, length = shape.row_length](const shard_view& view,
-                                                                   const any_buffer& into) {
-        again->fill({view, into, length}, output);
-      };
-      made.arrays[output]->set_origin(
-          {shape, {}, fill, coverage::unknown, array_recipe::depth_after(again->snapshots)});
-    }
+  work_origin origin{inputs.front()->owner, snapshots_of(inputs), work};
+  return work(inputs).transform([origin = std::move(origin)](joint_result made) {
+    set_origins(made.arrays, origin);
     return made;
   });
 }

@@ -178,7 +178,7 @@ TEST_CASE("work across shards outlasts a loss at any moment") {
 }
 
 TEST_CASE("work on an array and on a lost result of it does not wait for itself") {
-  must(testing::explore({.nodes = 4}, 6, [](testing::cluster& lab) {
+  must(testing::explore({.nodes = 4}, 20, [](testing::cluster& lab) {
     const auto table = table_on(lab.connect());
     const auto sums = must(reduce_along(table.map<double>("2 * x"), 1, sum).get());
     const auto back = table.reshape({table.size()}).reshape(table.shape());
