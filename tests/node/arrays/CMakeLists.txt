@@ -12,6 +12,8 @@ gpubridge_add_test(array_numpy
   LINK gpubridge_test_nodes gpubridge_test_workspace)
 target_compile_definitions(array_numpy_test PRIVATE
   GPUBRIDGE_NUMPY_CASES="${CMAKE_CURRENT_SOURCE_DIR}/numpy_cases.py")
+# With an empty cache, it compiles some hundred kernels.
+set_tests_properties(array_numpy PROPERTIES TIMEOUT 1500)
 gpubridge_add_test(applications
   SOURCES applications_test.cpp
   LINK gpubridge_client gpubridge_test_processes

@@ -251,6 +251,7 @@ TEST_CASE_FIXTURE(array_nodes, "threads share arrays in any order, and no memory
     const auto b = client.scatter(std::vector<double>(90'000, 2), {.row_length = 3});
     std::array<double, 4> totals{};
     std::vector<std::jthread> threads;
+    threads.reserve(totals.size());
     for (auto& total : totals) {
       threads.emplace_back(
           [&, x = threads.size() % 2 == 0 ? a : b, y = threads.size() % 2 == 0 ? b : a] {
