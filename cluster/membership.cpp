@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds retry_interval{250};
 /// No lease removes these notes, so nodes share a few keys.
 std::string drain_key_of(std::uint64_t incarnation) {
   constexpr std::uint64_t drain_keys = 256;
-  return "drained/" + std::to_string(incarnation % drain_keys);
+  return keys::drained + std::to_string(incarnation % drain_keys);
 }
 
 } // namespace

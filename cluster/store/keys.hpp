@@ -30,6 +30,8 @@ inline const std::string members = "members/";
 inline const std::string load = "load/";
 /// By incarnation, under its lease, with no value: each node that may be running its grains.
 inline const std::string running = "running/";
+/// By incarnation modulo 256, with no lease: the last node that has drained.
+inline const std::string drained = "drained/";
 /// By name, with no value: each grain type that a member has ever had.
 inline const std::string types = "types/";
 /// By the grain's name, under its node's lease: its `grain_owner`.
