@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "os/log.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::cli {
@@ -57,17 +58,40 @@ std::optional<T> number_in(std::string_view word) {
 } // namespace
 
 result<std::uint64_t> parse_key(std::string_view text) {
+  const auto refuse = [shown = os::printable(text.substr(0, 80))](const char* reason) {
+    return fail(errc::invalid_argument, fmt::format("the key '{}' {}", shown, reason));
+  };
+  const auto is_digits = [](std::string_view word) {
+    return !word.empty() && std::ranges::all_of(word, is_digit);
+  };
+  if (is_digits(text)) {
+    const auto number = whole_number<std::uint64_t>(text);
+    return number ? result<std::uint64_t>(*number) : refuse("has over 64 bits");
+  }
   if (text.starts_with('"')) {
     const auto parsed = json::parse(text, nullptr, false);
-    return parsed.is_string() ? result<std::uint64_t>(key_of(parsed.get<std::string>()))
-                              : fail(errc::invalid_argument, "the key is no whole JSON string");
+    if (!parsed.is_string()) {
+      return refuse("is no JSON string in UTF-8");
+    }
+    const auto& name = parsed.get_ref<const std::string&>();
+    // A spreadsheet may put every cell in quotes.
+    return is_digits(name) ? refuse("may be a number or a text; leave out the quotes, and for a "
+                                    "text write text: before it")
+                           : result<std::uint64_t>(key_of(name));
   }
-  if (text.empty() || !std::ranges::all_of(text, is_digit)) {
-    return key_of(text);
+  if (auto rest = text; consume(rest, "text:") && is_digits(rest)) {
+    return key_of(rest);
   }
-  const auto number = whole_number<std::uint64_t>(text);
-  return number ? result<std::uint64_t>(*number)
-                : fail(errc::out_of_range, "the key has over 64 bits; put a text in double quotes");
+  const auto is_plain = [](char sign) {
+    return is_identifier_character(sign) || contains("-.@:/", {&sign, 1}) ||
+           static_cast<unsigned char>(sign) > 127;
+  };
+  if (text.empty() || !std::ranges::all_of(text, is_plain) || whole_number<double>(text) ||
+      os::printable(text) != text) {
+    return refuse(
+        "is no whole number and no plain word in UTF-8; put any other text in double quotes");
+  }
+  return key_of(text);
 }
 
 result<void> parse_message(std::string_view text, const handler_info& handler, bytes& messages) {
@@ -76,11 +100,15 @@ result<void> parse_message(std::string_view text, const handler_info& handler, b
     return fail(errc::argument_mismatch, fmt::format("{} takes {}, {}", handler.name,
                                                      format_layout(handler.message), reason));
   };
+  bool has_empty_cell = false;
   const auto next_word = [&] {
-    text.remove_prefix(std::min(text.find_first_not_of(separators), text.size()));
+    const auto gap = text.substr(0, text.find_first_not_of(separators));
+    text.remove_prefix(gap.size());
     const auto word = text.substr(0, text.find_first_of(separators));
     text.remove_prefix(word.size());
-    return word;
+    has_empty_cell |= !word.empty() && std::ranges::count(gap, ',') > 1;
+    const bool is_quoted = word.size() > 2 && word.starts_with('"') && word.ends_with('"');
+    return is_quoted ? word.substr(1, word.size() - 2) : word;
   };
   messages.resize(messages.size() + handler.message.size_bytes);
   const auto message = std::span(messages).last(handler.message.size_bytes);
@@ -98,6 +126,9 @@ result<void> parse_message(std::string_view text, const handler_info& handler, b
                                  : fmt::format("and '{}' is no {}", word.substr(0, 80),
                                                to_string(member.type)));
     }
+  }
+  if (has_empty_cell) {
+    return refuse("and was given an empty cell");
   }
   return next_word().empty() ? result<void>() : refuse("and was given too much");
 }

@@ -12,7 +12,8 @@
 
 namespace gpubridge::cli {
 
-/// Digits are that number. Any other word, and a JSON string, is a text.
+/// Digits are that number. A plain word and a JSON string are texts. What could be a mangled number
+/// or a line with other separators is refused, as it would reach the wrong actor.
 result<std::uint64_t> parse_key(std::string_view text);
 
 /// Appends it to `messages`. An empty text stands for no message.

@@ -1,6 +1,7 @@
 #include "actors/swarms/actor_table.hpp"
 
 #include <bit>
+#include <cstring>
 
 #include <fmt/core.h>
 
@@ -49,6 +50,19 @@ task<void> append(const queue& commands, any_buffer from, std::size_t size_bytes
     auto reading = commands.read(from, std::span(*to).last(size_bytes), to);
     unwrap(co_await reading);
   }
+}
+
+/// Waits for the queue.
+task<std::optional<abi::failure_report>> failure_in(const queue& commands, any_buffer report,
+                                                    std::chrono::milliseconds patience) {
+  auto reading = commands.download(buffer<abi::failure_report>(report)).within(patience);
+  const auto found = unwrap(co_await reading);
+  co_return found[0].counters[abi::is_unfinished] != 0 ? std::optional(found[0]) : std::nullopt;
+}
+
+std::string_view cause_in(const abi::failure_report& report) {
+  return {std::data(report.cause),
+          std::min<std::size_t>(report.sizes.text_bytes, abi::max_text_bytes)};
 }
 
 } // namespace
@@ -234,7 +248,19 @@ task<void> actor_table::restore(table_content content, std::uint32_t stamp,
     commands_.write(from, content.data.slice(first * stored_bytes, count * stored_bytes));
     if (migration != nullptr) {
       const auto& to = migrated.at_least(commands_, std::uint64_t{count} * entry_bytes_);
-      launch(commands_, *migration, count, count, from, to);
+      const auto report = allocate(commands_, sizeof(abi::failure_report));
+      launch(commands_, *migration, count, count, from, to, report);
+      const auto failure = unwrap(co_await failure_in(commands_, report, max_patience));
+      if (failure) {
+        std::uint64_t key = 0;
+        std::memcpy(&key,
+                    &content.data.span()[(first + (failure->head.key % count)) * stored_bytes],
+                    sizeof key);
+        throw bad_result(
+            {errc::kernel_fault,
+             fmt::format("the migration of the actor {} has failed: {}", key, cause_in(*failure)),
+             {}});
+      }
       from = to;
     }
     auto sizes = plan_for(0, count);
@@ -274,11 +300,13 @@ task<protocol::projection> actor_table::project(any_kernel kernel, query_type va
   const auto keys = with_keys ? allocate(aside, std::uint64_t{actor_count_} * key_bytes) : nullptr;
   const auto position =
       actor_count_ != entry_count_ ? allocate(aside, sizeof(std::uint32_t)) : nullptr;
-  launch(aside, kernel, entry_count_, entry_count_, entries_, stamps_, values, keys, position);
-  auto running = aside.flush().within(patience);
-  if (auto outcome = co_await running; !outcome) {
-    aside.cancel();
-    co_return fail(std::move(outcome.error()));
+  const auto report = allocate(aside, sizeof(abi::failure_report));
+  launch(aside, kernel, entry_count_, entry_count_, entries_, stamps_, values, keys, position,
+         report);
+  const auto failure = unwrap(co_await failure_in(aside, report, patience));
+  if (failure) {
+    co_return fail(errc::kernel_fault,
+                   fmt::format("the expression has failed: {}", cause_in(*failure)));
   }
   claims.values = aside.share(hosting::retyped(values, value.type));
   if (with_keys) {

@@ -168,7 +168,7 @@ public:
     for (unsigned restarts = 0;
          !portions && restarts < max_restarts && can_start_again(portions.error(), *values, *keys);
          ++restarts) {
-      print_warning("reading the files again: " + portions.error().message);
+      print_warning("a device was lost, so the files are read again");
       inputs = nodes->nodes().get().and_then([&](const auto&) { return open_inputs(); });
       portions = inputs.and_then(
           [&](file_set& all) { return reduce_files(*nodes, request, all, *values, *keys); });

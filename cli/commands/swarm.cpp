@@ -45,6 +45,8 @@ public:
                 "For send and ask: lines with a key and a message each; - for standard input");
     line.option("-D,--define NAME[=VALUE]", compiling_.defines, "For load: define a macro");
     line.option("-I,--include DIR", include_dirs_, "For load: look for headers here too");
+    line.option("--check", compiling_.check_bounds,
+                "For load: report stray accesses; needs the CPU device");
     line.option("--partitions N", options_.partitions,
                 "For load: of a new swarm; 0 for the default");
     line.option("--max-hops N", options_.max_hops, "For load: the longest chain of handlers");
@@ -59,7 +61,8 @@ public:
     }
     line.footer(
         usage +
-        "\nExample:\n  gpubridge swarm send accounts pay 17 '[42, 5]' --cluster 127.0.0.1:7400");
+        "\nPut -- before a word that starts with a minus and is no number.\n\n"
+        "Example:\n  gpubridge swarm send accounts pay 17 '[42, 5]' --cluster 127.0.0.1:7400");
   }
 
   result<void> check(const session& work) const override {
@@ -194,7 +197,11 @@ private:
   worded_report ask(const swarm& target) const {
     const auto handler = handler_in(target);
     const auto list = messages_for(handler);
-    const auto answers = unwrap(use_of(target, handler).ask_bytes(list.keys, list.messages).get());
+    auto asked = use_of(target, handler).ask_bytes(list.keys, list.messages).get();
+    if (!asked && list.keys.size() > 1 && asked.error().code == errc::kernel_fault) {
+      asked.error().message += "; the lines whose handlers did not fail have taken effect";
+    }
+    const auto answers = unwrap(std::move(asked));
     std::vector<std::string> values;
     std::string text;
     for (std::size_t index = 0; index < list.keys.size(); ++index) {
@@ -270,7 +277,13 @@ private:
 
   worded_report retry(const swarm& target) const {
     unwrap(target.retry_set_aside().get());
-    return failed(target);
+    if (const auto left = unwrap(target.set_aside().get()); !left.empty()) {
+      throw bad_result({left.front().cause.code,
+                        fmt::format("{} messages are still set aside; the first, as {}",
+                                    left.size(), left.front().cause.message),
+                        {}});
+    }
+    return {};
   }
 
   worded_report drop(const swarm& target) const {

@@ -1,5 +1,7 @@
 #include "node/folders/sharing.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "cluster/store/keys.hpp"
@@ -18,12 +20,17 @@ using messages::store_view;
 
 constexpr std::chrono::minutes store_patience{10};
 
-/// A cluster's folder under `root` that has been used; empty if there is none.
+bool is_random_name(const std::string& name) {
+  return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+/// A cluster's folder under `root` that has been used; empty if there is none. One that another
+/// node is founding has only the file of `show_to_a_member`.
 std::string find_a_cluster_in(os::disk& files, const fs::path& root) {
   for (const auto& name : files.list(root).value_or(std::vector<std::string>())) {
-    if (name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos &&
-        files.is_folder(root / name)) {
-      if (const auto content = files.list(root / name); !content || !content->empty()) {
+    if (is_random_name(name) && files.is_folder(root / name)) {
+      if (const auto content = files.list(root / name);
+          content ? !std::ranges::all_of(*content, is_random_name) : files.is_folder(root / name)) {
         return name;
       }
     }

@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(loaded_swarm, "a shell sends, asks and reduces") {
   CHECK(run("broadcast p raise -1").empty());
   CHECK(run("ask p get 7") == "[4, 0.1, -2, true]\n");
   CHECK(run("ask p get \"ada\"") == "[8, \"nan\", 1e+30, false]\n");
-  check_json(run("ask p get \"7\" --json"), "assert found['answers'] == [[0, 0, 0, False]]");
+  check_json(run("ask p get text:7 --json"), "assert found['answers'] == [[0, 0, 0, False]]");
   CHECK(run("reduce p sum x.count") == "12\n");
   CHECK(run("reduce p argmax x.is_on") == "7\n");
   check_json(run("top p 1 x.is_on*2.5 --json"),
@@ -57,6 +57,12 @@ TEST_CASE_FIXTURE(loaded_swarm, "a file of messages is sent whole or not at all"
   run("send p raise --input saved.csv");
   check_failure(line("send p raise --input bad.txt"), 1,
                 "line 3: raise takes i32, and 'ten' is no i32");
+  for (const auto* const text : {"1;2,5", "[1,5]", ",1,5", "1,,5", "1.0 5", "+1 5", "-1 5",
+                                 "1.2E+11 5", "Jos\xe9 5", "\"Jos\xe9\" 5", "# 5", "\"1\",\"5\""}) {
+    CAPTURE(text);
+    write("odd.csv", text);
+    check_failure(line("send p raise --input odd.csv"), 1, "line 1: ");
+  }
   CHECK(run("ask p get --input keys.txt") ==
         "[20, 0, 0, false]\n[40, 0, 0, false]\n[60, 0, 0, false]\n");
 }
@@ -65,7 +71,8 @@ TEST_CASE_FIXTURE(loaded_swarm,
                   "a message that is set aside is listed, and retried after new source") {
   check_failure(line("send p set 4 [13,0,0,true]"), 1, "the handler set of the actor 4 has failed");
   check_holds(run("failed p"), "set 4 [13, 0, 0, true]: ");
-  run("load p probes.cu -DLUCKY=1");
+  check_failure(line("retry p"), 1, "1 messages are still set aside");
+  run("load p probes.cu -DLUCKY=1 --check");
   CHECK(run("retry p").empty());
   CHECK(run("ask p get 4") == "[13, 0, 0, true]\n");
 }

@@ -3,7 +3,8 @@
 
 gpubridge_add_test(released_api
   SOURCES 1/arrays.cpp 1/grains.cpp 1/messages.cpp 1/programs.cpp 1/queues.cpp 1/values.cpp
-          2/arguments.cpp 2/collectives.cpp 2/saving.cpp 2/testing.cpp
+          2/arguments.cpp 2/collectives.cpp 2/saving.cpp 2/statistics.cpp 2/swarms.cpp
+          2/testing.cpp
   LINK gpubridge::node gpubridge_caf)
 # It spawns a function without arguments, for which CAF 0.17 dereferences a null pointer to nothing.
 set_source_files_properties(1/messages.cpp PROPERTIES COMPILE_OPTIONS -U_GLIBCXX_ASSERTIONS)

@@ -155,6 +155,7 @@ void grain_state::check_epoch(const net::grain_listing& found) {
 
 task<bytes> grain_state::load_bytes(const std::string& folder, const saved_buffer& plan) {
   bytes content;
+  content.reserve(plan.size_bytes);
   for (std::size_t index = 0; index < plan.parts.size(); ++index) {
     const auto part = unwrap(co_await load_part(folder, plan, index));
     content.insert(content.end(), part.span().begin(), part.span().end());

@@ -110,6 +110,14 @@ struct plan {
   u32 max_hops;
 };
 
+/// For a kernel that runs the source's code outside a handler. It keeps the first failure.
+struct failure_report {
+  u32 counters[first_region + 2];
+  record_head head;
+  note_sizes sizes;
+  char cause[max_text_bytes + 12];
+};
+
 /// The entries that one thread of `collect` looks at.
 constexpr u32 collect_span = 32;
 

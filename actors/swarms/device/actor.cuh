@@ -148,7 +148,6 @@ struct outbox {
 
   static constexpr u32 no_room = ~0U;
 
-  /// Null in a kernel that runs no handlers.
   u64* words;
   u32* counters;
   u32 record_words;
@@ -174,9 +173,6 @@ __device__ inline u32 length_of(const char* text) {
 /// Ends this thread alone, where a trap would cost a GPU its context.
 __device__ inline void fail(const char* cause) {
   const outbox out = outbox_of_block();
-  if (out.words == nullptr) {
-    __trap();
-  }
   const u32 length = min(length_of(cause), max_text_bytes);
   const u32 records = out.records_of_note(length);
   if (const u32 place = out.take(out.partitions, records); place != outbox::no_room) {

@@ -24,8 +24,9 @@ extern "C" __global__ void gpubridge_describe(description* out, const void* zero
   own_runner::describe_all<migration<0>>(*out, zeros);
 }
 
-extern "C" __global__ void gpubridge_migrate(u32 count, const u64* from, own_entry* to) {
-  outbox_of_block().words = nullptr;
+extern "C" __global__ void gpubridge_migrate(u32 count, const u64* from, own_entry* to,
+                                             failure_report* report) {
+  report_failures_to(report);
   if (const u32 index = thread_index(); index < count) {
     own_runner::migrate<migration<0>>(index, from, to);
   }

@@ -12,8 +12,9 @@ extern "C" __global__ void gpubridge_describe_value(u32* out) {
 
 /// Where no entry is erased, `position` is null. So may `keys` be.
 extern "C" __global__ void gpubridge_project(u32 count, const own_entry* entries, const u32* stamps,
-                                             query_value* values, u64* keys, u32* position) {
-  outbox_of_block().words = nullptr;
+                                             query_value* values, u64* keys, u32* position,
+                                             failure_report* report) {
+  report_failures_to(report);
   const u32 index = thread_index();
   if (index < count && (stamps[index] & is_erased) == 0) {
     const u32 to = position != nullptr ? atomicAdd(position, 1) : index;

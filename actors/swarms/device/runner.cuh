@@ -40,6 +40,11 @@ __device__ inline void copy_text(char* to, const char* text, u32 room_bytes) {
   }
 }
 
+__device__ inline void report_failures_to(failure_report* report) {
+  constexpr u32 records = (sizeof(failure_report) - sizeof report->counters) / sizeof(record_head);
+  outbox_of_block() = {&report->head.key, report->counters, sizeof(record_head) / 8, records, 0};
+}
+
 template <class State, auto... Handlers>
 struct runner<handler_list<State, Handlers...>> {
   using list = handler_list<State, Handlers...>;

@@ -44,7 +44,7 @@ constexpr u64 type_code<stored_complex<double>> = 15;
 
 // These have their counterparts in wanted.cpp.
 constexpr u64 sum_has_wrapped = 1;
-constexpr u64 all_are_nan = 2;
+[[maybe_unused]] constexpr u64 all_are_nan = 2;
 
 /// Where results go: those of each statistic `stride` bytes after those of the one before. The
 /// `status` has the flaws, and then the type of each. Without one, `out` takes states.

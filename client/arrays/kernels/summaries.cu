@@ -7,7 +7,7 @@
 namespace gpubridge {
 
 // These have their counterparts in summary.cpp.
-constexpr unsigned leaf_rows = 128;
+[[maybe_unused]] constexpr unsigned leaf_rows = 128;
 constexpr unsigned merged_rows = 16;
 
 /// Each state takes `Bytes`.

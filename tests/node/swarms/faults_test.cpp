@@ -129,6 +129,15 @@ TEST_CASE("a kill costs a pause of under five seconds, and a rolling restart fai
   });
 }
 
+TEST_CASE("nodes that take up a new state folder together all get partitions") {
+  with_each_seed({.nodes = 5}, 40, [](testing::cluster& lab) {
+    const auto client = lab.connect();
+    must(bank(client, {.partitions = 5}).all.ready().get());
+    const auto nodes = nodes_of_partitions(client);
+    CHECK(std::set(nodes.begin(), nodes.end()).size() == 5);
+  });
+}
+
 TEST_CASE("a partition can be moved, also to a node that has joined, and can lose its device") {
   testing::cluster lab({.seed = 1});
   must(lab.stop(2));

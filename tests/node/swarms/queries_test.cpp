@@ -59,6 +59,7 @@ TEST_CASE("a wrong expression fails its query alone") {
   check_error(own.all.reduce(sum, "x.balanse").get(), errc::compile_failed, "balanse");
   check_error(own.all.reduce(sum, "x").get(), errc::invalid_argument, "gives no integer");
   check_error(own.all.reduce(sum, "*(long long*)x.history").get(), errc::kernel_fault);
+  check_error(own.all.reduce(sum, "assert(key != 1), 0").get(), errc::kernel_fault, "`key != 1`");
   CHECK(must(own.add.ask(1, 1).get()) == 6);
 }
 

@@ -73,7 +73,7 @@ TEST_CASE("a changed state needs a migration, and a refused source changes nothi
               errc::argument_mismatch, "its migration takes {scale ticks}");
   check_error(replace(counter_source(
                   wider, migration("{ int ticks, scale; }", "assert(old.ticks != 3);" + convert))),
-              errc::kernel_fault);
+              errc::kernel_fault, "has failed: the assertion `old.ticks != 3`");
   check_error(replace(counter_source("{ int ticks; int scale; } oops oops")), errc::compile_failed);
   check_error(replace(counter_source("{ int ticks; int scale; }"), {.partitions = 2}),
               errc::invalid_argument, "has 16 partitions");

@@ -1,5 +1,6 @@
 // A swarm's kernels, launch by launch, against a sequential model.
 
+#include <algorithm>
 #include <map>
 #include <regex>
 
