@@ -2,6 +2,7 @@
 
 #include <latch>
 #include <optional>
+#include <thread>
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
@@ -9,10 +10,16 @@
 #include <caf/send.hpp>
 
 #include "benchmarks/swarms/counters.hpp"
+#include "cluster/runtime/seam/caf_version.hpp"
 
 namespace gpubridge::bench {
 
 namespace {
+
+/// With work stealing, CAF 0.17 walks a whole queue for each theft, which here takes minutes.
+struct tuned : caf::actor_system_config {
+  tuned() { net::seam::configure(*this, std::thread::hardware_concurrency()); }
+};
 
 struct shared_state {
   std::vector<caf::actor> actors;
@@ -62,7 +69,7 @@ struct caf_actors::parts {
     }
   }
 
-  caf::actor_system_config config;
+  tuned config;
   caf::actor_system system{config};
   shared_state shared;
   std::vector<std::uint64_t> keys;

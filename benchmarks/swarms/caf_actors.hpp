@@ -6,7 +6,8 @@
 namespace gpubridge::bench {
 
 /// As `counter_source`, with a plain CAF actor for each key, all in this process and on CAF's
-/// default scheduler. Nothing is saved. Each function returns when its work is done and counted.
+/// work-sharing scheduler. Nothing is saved. Each function returns when its work is done and
+/// counted.
 class caf_actors {
 public:
   explicit caf_actors(std::uint32_t count);

@@ -1,5 +1,6 @@
 // Swarms on real nodes.
 
+#include <algorithm>
 #include <csignal>
 #include <random>
 #include <thread>
