@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t million = 1'000'000;
 
 /// The seconds of one message, where `work` has that many.
-bench::round each_of(double messages, std::function<void()> work) {
+bench::round each_of(double messages, const std::function<void()>& work) {
   return [=] { return seconds_of(work) / messages; };
 }
 

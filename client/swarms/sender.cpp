@@ -34,7 +34,7 @@ constexpr auto cut_interval = 1s;
 
 } // namespace
 
-swarm_sender::swarm_sender(cluster client, std::string name)
+swarm_sender::swarm_sender(const cluster& client, std::string name)
     : client_(hosting::as_caller(client, os::random_number(1))), name_(std::move(name)),
       id_(os::random_number(1)), options_(handle_access::state(client)->options()) {}
 
@@ -153,7 +153,7 @@ bool swarm_sender::has_room() const {
   return closed_by_ || (kept_bytes_ < full_bytes && unsent_bytes_ < max_unsent_bytes);
 }
 
-result<void> swarm_sender::submit(submission all) {
+result<void> swarm_sender::submit(const submission& all) {
   std::unique_lock lock(mutex_);
   if (auto sound = check(all); !sound) {
     return sound;
@@ -412,20 +412,24 @@ void swarm_sender::look_for_new_hosts() {
   }
 }
 
+void swarm_sender::make_calls() {
+  for (const auto partition : std::exchange(stirred_, {})) {
+    send_next(partition);
+  }
+  if (!flushes_.empty()) {
+    settle_flushes();
+  }
+  const bool wants_cut = is_cut_due_ || asked_cut_ > known_.cut ||
+                         (kept_bytes_ - unsent_bytes_ >= cut_bytes && last_cut_ > known_.cut);
+  if ((is_broken_ || wants_cut) && kept_bytes_ != 0 && !is_asking_ && !is_paused_) {
+    ask_for_progress();
+  }
+  is_cut_due_ &= kept_bytes_ != 0 && !is_asking_;
+}
+
 void swarm_sender::advance(std::unique_lock<std::mutex>& lock) {
   if (!lanes_.empty() && !closed_by_) {
-    for (const auto partition : std::exchange(stirred_, {})) {
-      send_next(partition);
-    }
-    if (!flushes_.empty()) {
-      settle_flushes();
-    }
-    const bool wants_cut = is_cut_due_ || asked_cut_ > known_.cut ||
-                           (kept_bytes_ - unsent_bytes_ >= cut_bytes && last_cut_ > known_.cut);
-    if ((is_broken_ || wants_cut) && kept_bytes_ != 0 && !is_asking_ && !is_paused_) {
-      ask_for_progress();
-    }
-    is_cut_due_ &= kept_bytes_ != 0 && !is_asking_;
+    make_calls();
   }
   if (kept_bytes_ != 0 && !std::exchange(is_ticking_, true)) {
     net::start_timer(cut_interval, [self = shared_from_this()] { self->on_tick(); });

@@ -22,7 +22,7 @@ public:
   using delivery = messages::swarm::delivery;
 
   /// `client` has no anchor.
-  swarm_sender(cluster client, std::string name);
+  swarm_sender(const cluster& client, std::string name);
   swarm_sender(const swarm_sender&) = delete;
   swarm_sender& operator=(const swarm_sender&) = delete;
   ~swarm_sender();
@@ -116,7 +116,7 @@ private:
     promise<void> done{};
   };
 
-  result<void> submit(submission all);
+  result<void> submit(const submission& all);
   result<void> check(const submission& given) const;
   void on_opened(result<messages::swarm::progress> answer);
   void on_progress(const result<messages::swarm::progress>& answer);
@@ -134,6 +134,8 @@ private:
   void release_covered(lane& own);
   void take_progress(const messages::swarm::progress& latest);
   void ask_for_progress();
+  /// To the partitions and the coordinator, as far as they are due.
+  void make_calls();
   void look_for_new_hosts();
   void settle_flushes();
   bool has_room() const;

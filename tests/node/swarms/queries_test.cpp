@@ -69,7 +69,9 @@ TEST_CASE("a sum is of one cut, while payments are under way and nodes die") {
   const bank reader(lab.connect(), {.partitions = 6});
   bool is_over = false;
   auto paying = lab.spawn([&] {
-    for (ledger model(1000); !is_over; lab.advance(20ms)) {
+    ledger model(1000);
+    while (!is_over) {
+      lab.advance(20ms);
       model.pay(own, 300, std::bind_front(&testing::cluster::random, &lab));
     }
     own.flush();
