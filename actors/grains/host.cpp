@@ -64,7 +64,7 @@ void grain_host::start(const cluster* own, const std::vector<grain_device*>& gra
 void grain_host::use_term(std::shared_ptr<const net::lease_term> term) {
   term_ = std::move(term);
   published_ = {};
-  if (!own_methods_.empty()) {
+  if (!own_methods_.empty() || !node_.files.cluster().empty()) { // It may be given grains.
     publish_changed_load();
   }
   if (!std::exchange(is_checking_, true)) { // Workers' tickets name the store even in an outage.

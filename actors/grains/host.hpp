@@ -62,6 +62,8 @@ public:
   void on_stall();
   void hurry();
   void give_up();
+  /// So that other nodes may give it grains.
+  void publish_changed_load();
 
 private:
   struct request {
@@ -159,7 +161,6 @@ private:
                                                               double load) const;
 
   void start_publishing();
-  void publish_changed_load();
   /// Goes on while the node has grains.
   void publish_load();
   void begin_round();

@@ -152,6 +152,7 @@ void grain_runtime::take_up(state_folder folder) {
   parts_->services.files.take_up(std::move(folder));
   parts_->admin.ref().tell(&admin_service::on_folder_taken_up);
   parts_->begin_duties();
+  parts_->host.ref().tell(&grain_host::publish_changed_load);
 }
 
 net::lease_keeper::listener grain_runtime::term_listener() {

@@ -47,7 +47,8 @@ bool takes_type(const grain_type& type, const device_info& device, const net::de
   return is_rebalanced(type) && net::meets(device, needs) &&
          load.reserved_bytes <= device.memory_bytes - needs.reserved_bytes &&
          std::ranges::all_of(type.behaviour.methods, [&](const detail::grain_method& method) {
-           return std::ranges::binary_search(node.methods, net::method_id(type.name, method.name));
+           return messages::is_library_type(type.name) ||
+                  std::ranges::binary_search(node.methods, net::method_id(type.name, method.name));
          });
 }
 
@@ -144,7 +145,8 @@ void grain_host::rebalance(std::uint32_t device, const device_burden& own,
   const bool is_cpu = view_.self().devices[device].target.is_cpu();
   std::vector<taker> takers;
   std::vector<device_burden> others;
-  for (const auto& member : view_.members()) {
+  const auto members = view_.members();
+  for (const auto& member : members) {
     const auto node = std::ranges::find(loads, member.incarnation, &net::node_load::incarnation);
     if (node == loads.end() || member.is_draining ||
         member.incarnation == view_.self().incarnation) {
@@ -156,7 +158,7 @@ void grain_host::rebalance(std::uint32_t device, const device_burden& own,
       taker next{{member.address, member.incarnation, index}, {}};
       for (const auto& type : types_) {
         next.takes.push_back(info.target.is_cpu() == is_cpu &&
-                             std::ranges::count(member.grain_types, type.name) != 0 &&
+                             net::has_type(member, type.name, members) &&
                              takes_type(type, info, node->devices[index], *node));
       }
       if (std::ranges::count(next.takes, true) != 0) {

@@ -161,6 +161,26 @@ TEST_CASE("a partition can be moved, also to a node that has joined, and can los
   model.check(own);
 }
 
+TEST_CASE("the rebalancer gives partitions to a node that joins") {
+  testing::cluster lab({.nodes = 2, .seed = 1, .device_memory_bytes = 256 << 20});
+  must(lab.stop(1));
+  const auto client = lab.connect();
+  const bank own(client, {.partitions = 8});
+  ledger model(200'000);
+  own.deposit.send(keys_below(model.balances.size()), model.balances);
+  own.flush();
+  must(lab.restart(1));
+  for (int second = 0; second < 90; ++second) {
+    model.pay(own, 20, std::bind_front(&testing::cluster::random, &lab));
+    lab.advance(1s);
+  }
+  own.flush();
+  const auto moved = nodes_of_partitions(client).count(lab.address(1));
+  CHECK(moved >= 3);
+  CHECK(moved <= 5);
+  model.check(own);
+}
+
 TEST_CASE("a client that dies leaves no half of a payment") {
   with_each_seed({.nodes = 3}, 4, [](testing::cluster& lab) {
     const auto doomed = lab.connect();
