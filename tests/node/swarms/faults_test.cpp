@@ -215,7 +215,13 @@ TEST_CASE("a topic hears what a handler publishes once, and only when that is sa
         own.announce.send(round, {UINT64_MAX, sent.emplace_back(5 - std::ssize(sent))});
       }
       auto flushed = own.all.flush();
-      lab.advance(std::chrono::microseconds(lab.random(40'000)));
+      if (lab.random(2) == 0) {
+        lab.advance(std::chrono::microseconds(lab.random(40'000)));
+      } else { // Before the partition has saved that it has published.
+        for (const auto before = heard.size(); heard.size() == before;) {
+          lab.advance(20us);
+        }
+      }
       const auto node = 1 + lab.random(2);
       lab.kill(node);
       must(flushed.get());
