@@ -1,6 +1,7 @@
 #include "actors/swarms/piece_chain.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include <fmt/core.h>
@@ -43,14 +44,15 @@ task<void> piece_chain::load(actor_table& table, std::uint64_t id, const any_ker
   links_.clear();
   stamp_ = 1;
   has_changed_ = true; // Until it has succeeded.
-  for (auto next = chain.rbegin(); next != chain.rend(); ++next) {
-    const auto& piece = *find(*next);
+  std::ranges::reverse(chain);
+  for (const auto next : chain) {
+    const auto& piece = *find(next);
     table_content content{piece.states, piece.erased, shared_bytes(piece.content)};
     if (piece.content.empty() && (piece.states != 0 || piece.erased != 0)) {
       const auto name = name_of(piece.id);
       content.data = unwrap(co_await grain_.state().read_shelved(name));
     }
-    links_.push_back({*next, stamp_ - 1, std::uint64_t{content.states} + content.erased});
+    links_.push_back({next, stamp_ - 1, std::uint64_t{content.states} + content.erased});
     unwrap(co_await table.restore(content, stamp_++, migration, former_bytes));
   }
   on_commit();
@@ -103,14 +105,14 @@ task<void> piece_chain::take(actor_table& table, cut_notes notes, std::vector<st
 
 void piece_chain::drop_all_but(const std::vector<std::uint64_t>& kept) {
   std::set<std::uint64_t> needed(kept.begin(), kept.end());
-  for (auto piece = pieces_.rbegin(); piece != pieces_.rend(); ++piece) {
-    if (needed.contains(piece->id)) {
-      needed.insert(piece->parent);
+  for (auto& piece : std::views::reverse(pieces_)) {
+    if (needed.contains(piece.id)) {
+      needed.insert(piece.parent);
     } else {
-      grain_.state().unshelve(name_of(piece->id));
+      grain_.state().unshelve(name_of(piece.id));
     }
-    if (std::ranges::find(kept, piece->id) == kept.end()) {
-      piece->notes = {};
+    if (std::ranges::find(kept, piece.id) == kept.end()) {
+      piece.notes = {};
     }
   }
   std::erase_if(pieces_, [&](const saved_piece& piece) { return !needed.contains(piece.id); });

@@ -38,7 +38,7 @@ TEST_CASE("every guarantee holds through 400 faults of all kinds") {
 
 TEST_CASE("clean restarts, short stalls and other clients' deaths lose no call and no change") {
   for (std::uint64_t seed = 1; seed <= 2; ++seed) {
-    CHECK(run_soundly({.seed = seed, .faults = 60, .is_gentle = true}).faults.at("restart") > 5);
+    CHECK(run_soundly({.seed = seed, .faults = 90, .is_gentle = true}).faults.at("restart") > 5);
   }
 }
 
