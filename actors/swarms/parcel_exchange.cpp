@@ -208,19 +208,22 @@ task<void> parcel_exchange::send(const queue& commands, std::vector<any_buffer> 
   }
   auto copying = commands.flush();
   unwrap(co_await copying);
-  const auto most_bytes = protocol::max_batch_bytes / with_.record_bytes * with_.record_bytes;
   for (auto& [index, next] : made) {
-    const auto& to = destination_of(index);
-    if (const auto neighbour = to.neighbour.lock()) {
-      next.tag = next_tag();
-      neighbour->put(std::move(next));
-    } else if (to.is_neighbour) {
-      inlet_->is_broken = true;
-    }
-    for (std::size_t offset = 0; !to.is_neighbour && offset < next.on_host.size();
-         offset += most_bytes) {
+    hand_over(destination_of(index), std::move(next));
+  }
+}
+
+void parcel_exchange::hand_over(const destination& to, arrival next) {
+  if (const auto neighbour = to.neighbour.lock()) {
+    next.tag = next_tag();
+    neighbour->put(std::move(next));
+  } else if (to.is_neighbour) {
+    inlet_->is_broken = true;
+  } else {
+    const auto most_bytes = protocol::max_batch_bytes / with_.record_bytes * with_.record_bytes;
+    for (std::size_t offset = 0; offset < next.on_host.size(); offset += most_bytes) {
       post(to.grain,
-           {with_.run, cut, next_tag(),
+           {with_.run, next.cut, next_tag(),
             next.on_host.slice(offset, std::min(most_bytes, next.on_host.size() - offset))});
     }
   }

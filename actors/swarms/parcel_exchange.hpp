@@ -114,6 +114,7 @@ private:
 
   destination& destination_of(std::uint32_t index);
   std::uint64_t next_tag();
+  void hand_over(const destination& to, arrival next);
   void post(const any_grain& callee, const parcel& made) const;
 
   const setting with_;
