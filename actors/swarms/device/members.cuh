@@ -38,11 +38,12 @@ constexpr u32 number_type_of() {
   } else if constexpr (is_integer<T>) {
     const u32 narrowest = static_cast<T>(-1) < static_cast<T>(1) ? i8 : u8_type;
     return narrowest + (sizeof(T) == 8 ? 3 : sizeof(T) / 2);
+  } else if constexpr (is_same<T, bool>) {
+    return boolean;
+  } else if constexpr (is_same<T, float>) {
+    return f32;
   } else {
-    return is_same<T, bool>     ? boolean
-           : is_same<T, float>  ? f32
-           : is_same<T, double> ? f64
-                                  : opaque;
+    return is_same<T, double> ? f64 : opaque;
   }
 }
 
