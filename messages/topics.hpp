@@ -10,6 +10,7 @@
 // one that crashed begins a new run. A position that is too old, or of another run, shows a gap.
 //
 // A publisher marks its first message after one that failed, so that subscribers hear of that too.
+// If it has none to send, it marks an empty one.
 
 #include <cstdint>
 #include <string>

@@ -362,7 +362,11 @@ const cluster& live_grain::cluster() const {
                                           : std::hash<const void*>{}(this);
     client_ = std::make_unique<gpubridge::cluster>(
         hosting::as_grain(home_device_.client, caller, strand_.name(), home_device_.handle));
-    hosting::tally_of_calls(*client_).is_marking = is_reminding_;
+    const auto& calls = hosting::tally_of_calls(*client_);
+    calls->is_marking = is_reminding_;
+    if (saver_ != nullptr) {
+      saver_->follow(calls);
+    }
   }
   return *client_;
 }

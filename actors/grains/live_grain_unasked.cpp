@@ -137,7 +137,7 @@ task<void> live_grain::run_next_reminder() {
 void live_grain::set_reminding(bool is_reminding) {
   is_reminding_ = is_reminding;
   if (client_) {
-    auto& calls = client::hosting::tally_of_calls(*client_);
+    auto& calls = *client::hosting::tally_of_calls(*client_);
     calls.is_marking = is_reminding;
     if (!is_reminding && calls.marked != 0) {
       reminded_at_ = std::min(reminded_at_, os::now());
@@ -147,7 +147,7 @@ void live_grain::set_reminding(bool is_reminding) {
 
 bool live_grain::has_reminder_calls(std::chrono::milliseconds patience) const {
   return reminded_at_ != time_point::max() && os::now() < reminded_at_ + patience &&
-         client::hosting::tally_of_calls(cluster()).marked != 0;
+         client::hosting::tally_of_calls(cluster())->marked != 0;
 }
 
 task<void> live_grain::await_reminder_calls() const {

@@ -45,12 +45,12 @@ cluster client::hosting::as_grain(const cluster& client, std::size_t caller, std
                          std::make_shared<open_calls>()});
 }
 
-client::open_calls& client::hosting::tally_of_calls(const cluster& grain) {
-  return *caller_of(handle_access::anchor(grain)).calls;
+const std::shared_ptr<client::open_calls>& client::hosting::tally_of_calls(const cluster& grain) {
+  return caller_of(handle_access::anchor(grain)).calls;
 }
 
 std::uint64_t client::hosting::open_calls_of(const cluster& grain) {
-  return tally_of_calls(grain).all;
+  return tally_of_calls(grain)->all;
 }
 
 void client::hosting::succeed_other_callers(const any_grain& callee,

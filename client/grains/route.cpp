@@ -33,16 +33,21 @@ constexpr traffic overfull_client{49'152, 256 * mebibyte};
 constexpr std::uint64_t max_counted_buffer_bytes = 16 * mebibyte;
 
 constexpr unsigned max_logged_a_second = 10;
+constexpr auto pause_before_telling = 1s;
 
 std::uint64_t draw_first_call() {
   return os::random_number(1, UINT64_MAX / 2);
+}
+
+bool is_topic(std::string_view grain) {
+  return messages::type_in(grain) == messages::topic::type;
 }
 
 /// Subscriptions and copies of shared data ask without end, so a node that stops must not wait.
 /// Nor for a swarm's calls, which are made again.
 bool is_work(std::string_view grain, std::string_view method) {
   return !messages::swarm::is_swarm_type(messages::type_in(grain)) &&
-         (method != messages::topic::read || messages::type_in(grain) != messages::topic::type) &&
+         (method != messages::topic::read || !is_topic(grain)) &&
          (method != messages::shared_data::fetch ||
           messages::type_in(grain) != messages::shared_data::type);
 }
@@ -134,8 +139,29 @@ void grain_route::refuse_send(error cause) {
   keep_for_flush(std::move(cause));
 }
 
+void grain_route::note_lost_message() {
+  has_lost_a_message_ = true;
+  if (!refusal_ && !std::exchange(will_tell_of_loss_, true)) {
+    net::start_timer(pause_before_telling,
+                     [self = shared_from_this()] { self->tell_topic_of_loss(); });
+  }
+}
+
+void grain_route::tell_topic_of_loss() {
+  std::unique_lock lock(mutex_);
+  will_tell_of_loss_ = false;
+  if (has_lost_a_message_ && !refusal_) {
+    // It is no work of the application's, and takes no credit.
+    calls_.emplace_hint(calls_.end(), ++context_->last_call,
+                        outgoing_call{.method = messages::topic::publish, .is_notice = true});
+    advance(lock);
+  }
+}
+
 void grain_route::keep_for_flush(error cause) {
-  has_lost_a_send_ = true;
+  if (is_topic(name_)) {
+    note_lost_message();
+  }
   const bool logs = flushes_.empty() && context_->may_log();
   if (logs) {
     os::log_warning(fmt::format(
@@ -252,6 +278,9 @@ result<std::uint64_t> grain_route::submit(outgoing_call call) {
     call.is_marked = open_calls_->is_marking && name_ != caller_name_;
     ++open_calls_->all;
     open_calls_->marked += call.is_marked ? 1 : 0;
+    if (call.method == messages::topic::publish && is_topic(name_)) {
+      call.publication = open_calls_->published.add();
+    }
   }
   const auto number = ++context_->last_call;
   calls_.emplace_hint(calls_.end(), number, std::move(call));
@@ -283,10 +312,14 @@ void grain_route::note_if_cut_off(const error& cause) const {
 }
 
 void grain_route::end(call_map::iterator call, result<bytes> outcome) {
-  if (!outcome && !call->second.answer) {
-    keep_for_flush(outcome.error());
+  if (!call->second.is_notice) {
+    if (!outcome && !call->second.answer) {
+      keep_for_flush(outcome.error());
+    }
+    ended_.emplace_back(std::move(call->second), std::move(outcome));
+  } else if (!outcome) {
+    note_lost_message();
   }
-  ended_.emplace_back(std::move(call->second), std::move(outcome));
   calls_.erase(call);
 }
 

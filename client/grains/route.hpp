@@ -84,11 +84,13 @@ private:
 
   struct outgoing_call {
     std::string method;
-    shared_bytes arguments;
+    shared_bytes arguments{};
     /// Empty for a one-way call.
     std::optional<promise<bytes>> answer{};
     std::vector<shared_buffer> claims{};
     std::shared_ptr<open_calls> counted_in{};
+    /// From `open_publications`.
+    std::shared_ptr<void> publication{};
     time_point made_at = net::running_time();
     bool is_sent = false;
     bool is_abandoned = false;
@@ -96,6 +98,8 @@ private:
     bool is_work = false;
     /// As in `open_calls`.
     bool is_marked = false;
+    /// Of `tell_topic_of_loss`.
+    bool is_notice = false;
     /// 0 while it is being sent.
     messages::request_id request = 0;
     std::unique_ptr<error> recalled_for{};
@@ -114,6 +118,8 @@ private:
   void note_if_cut_off(const error& cause) const;
   void on_answer(std::uint64_t number, const std::shared_ptr<connection>& node,
                  messages::reply_body body);
+  /// Unless a later message has done so.
+  void tell_topic_of_loss();
   void search();
   void on_found(grain_locator::outcome found);
 
@@ -124,6 +130,7 @@ private:
   void put_back(call_map::iterator call, const error& cause);
   void end(call_map::iterator call, result<bytes> outcome);
   void keep_for_flush(error cause);
+  void note_lost_message();
   void end_overdue(const error& cause);
   bool send_next(std::unique_lock<std::mutex>& lock);
   /// Of a call that has ended, with no lock held.
@@ -149,8 +156,9 @@ private:
   std::multimap<std::uint64_t, promise<void>> flushes_;
   std::optional<error> one_way_failure_;
   bool was_failure_logged_ = false;
-  /// A one-way call has failed, which a topic has yet to hear of.
-  bool has_lost_a_send_ = false;
+  /// The grain is a topic, and has yet to hear that a message for it has failed.
+  bool has_lost_a_message_ = false;
+  bool will_tell_of_loss_ = false;
   /// Of the last answer, if the grain had not saved its changes by then.
   messages::change_mark seen_;
   /// The store of the last ticket, and the latest revision in an answer from there.

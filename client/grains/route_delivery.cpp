@@ -179,9 +179,8 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
                                size_bytes, place_->message_limit_bytes)));
     return true;
   }
-  if (has_lost_a_send_ && call.method == messages::topic::publish &&
-      messages::type_in(name_) == messages::topic::type) {
-    has_lost_a_send_ = false;
+  if (has_lost_a_message_ && call.method == messages::topic::publish) {
+    has_lost_a_message_ = false;
     call.method = messages::topic::publish_after_loss;
   }
   // While the grain is busy, or nobody waits, calls can gather.

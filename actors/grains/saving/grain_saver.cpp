@@ -76,9 +76,23 @@ void grain_saver::submit(grain_snapshot snapshot, waiter done) {
   }
 }
 
+/// A topic never waits for its publisher, and a call to it ends within the client's patience.
+task<void> grain_saver::await_publications() {
+  if (auto published = calls_ ? calls_->published.take() : std::nullopt) {
+    unwrap(co_await *published);
+  }
+}
+
+task<void> grain_saver::write(job& next) {
+  if (!next.snapshot.releases_grain) { // A drain waits for the calls itself.
+    unwrap(co_await await_publications());
+  }
+  unwrap(co_await state_.write(next.snapshot));
+}
+
 detail::detached grain_saver::write_jobs(std::shared_ptr<owner> alive) {
   while (const auto current = std::exchange(next_job_, nullptr)) {
-    const auto outcome = co_await state_.write(current->snapshot);
+    const auto outcome = co_await write(*current);
     finish(*current, outcome);
   }
   is_busy_ = false;
@@ -120,6 +134,7 @@ future<void> grain_saver::rest() {
 
 task<void> grain_saver::erase() {
   unwrap(co_await rest());
+  unwrap(co_await await_publications());
   unwrap(co_await state_.erase());
   unsaved_since_ = time_point::max();
 }

@@ -5,6 +5,8 @@
 // It writes the snapshots that it is given one at a time, beside the grain's turns. A snapshot that
 // waits is replaced by the next, so calls that come during a commit share the one after it. Under
 // `saving::every_call` it holds each answer back until the change that it tells of is committed.
+//
+// A commit waits for what the grain has published. So a crash loses no message of a saved change.
 
 #include <atomic>
 #include <chrono>
@@ -17,6 +19,7 @@
 #include "actors/grains/saving/checkpoint_scheduler.hpp"
 #include "actors/grains/saving/grain_state.hpp"
 #include "actors/grains/type_tally.hpp"
+#include "client/hosting/open_calls.hpp"
 
 namespace gpubridge::actors {
 
@@ -47,6 +50,9 @@ public:
   grain_state& state() { return state_; }
   const grain_state& state() const { return state_; }
   change_history& history() { return state_.history(); }
+
+  /// Those of the grain's present object.
+  void follow(std::shared_ptr<client::open_calls> calls) { calls_ = std::move(calls); }
 
   /// Moves the mark on.
   void note_change();
@@ -97,12 +103,15 @@ private:
 
   void submit(grain_snapshot snapshot, waiter done);
   detail::detached write_jobs(std::shared_ptr<owner> alive);
+  task<void> await_publications();
+  task<void> write(job& next);
   void finish(const job& done, const result<void>& outcome);
   void release_answers(messages::change_mark up_to, const result<void>& outcome);
   void send(held_answer next);
 
   const setting with_;
   grain_state state_;
+  std::shared_ptr<client::open_calls> calls_;
   std::unique_ptr<job> next_job_;
   std::vector<held_answer> held_;
   std::vector<waiter> resting_;

@@ -32,6 +32,9 @@ message_log::extract message_log::read(std::uint64_t next, std::size_t max_count
   } else if (next != end_ && kept_[next - begin()].follows_loss) {
     found.gap = "may have missed messages that a publisher failed to send";
   }
+  while (found.from != end_ && at(found.from).empty()) {
+    found.to = ++found.from;
+  }
   for (std::size_t size_bytes = 0; found.to != end_ && found.to - found.from < max_count;
        ++found.to) {
     const auto& each = kept_[found.to - begin()];

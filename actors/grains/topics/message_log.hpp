@@ -12,7 +12,7 @@ namespace gpubridge::actors {
 
 /// Stored, so it grows only at its end.
 struct logged_message {
-  /// CBOR.
+  /// CBOR, or empty where it only tells of a loss.
   bytes content{};
   /// Something that its publisher sent before it may have been lost.
   bool follows_loss = false;

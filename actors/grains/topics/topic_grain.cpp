@@ -213,7 +213,9 @@ public:
       if (message.size() > protocol::max_message_bytes) {
         call.answer = fail(errc::limit_exceeded, "the message is over a topic's limit");
       } else {
-        log_.append({bytes(message.begin(), message.end()), FollowsLoss});
+        if (FollowsLoss || !message.empty()) {
+          log_.append({bytes(message.begin(), message.end()), FollowsLoss});
+        }
         call.answer = bytes();
       }
     }

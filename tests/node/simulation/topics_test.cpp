@@ -2,6 +2,7 @@
 #include <map>
 
 #include <gpubridge/grain.hpp>
+#include <gpubridge/grain_admin.hpp>
 
 #include "tests/node/simulation/upheaval.hpp"
 
@@ -75,6 +76,24 @@ struct listener {
   hearing* seen = nullptr;
 };
 GPUBRIDGE_GRAIN(listener, "listener", join, leave, hear, follow, say);
+
+/// It publishes each number that it reaches.
+struct crier {
+  void count(grain_context& self) { self.publish("news", reached++); }
+  task<void> count_and_save(grain_context& self) {
+    count(self);
+    return self.save();
+  }
+  task<void> count_and_erase(grain_context& self) {
+    count(self);
+    return self.erase();
+  }
+  int next() const { return reached; }
+
+  int reached = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(crier, reached)
+GPUBRIDGE_GRAIN(crier, "crier", count, count_and_save, count_and_erase, next);
 
 struct newsroom {
   testing::options shape(std::size_t nodes = 3) {
@@ -243,6 +262,81 @@ TEST_CASE_FIXTURE(newsroom, "a grain's subscription outlasts idleness and a cras
   publish(lab.connect(), 2, 3);
   lab.advance(1s);
   CHECK(seen.heard["grain"] == numbers{0, 1, gap, 2});
+}
+
+TEST_CASE_FIXTURE(newsroom, "a crash loses no message of a change that was committed") {
+  grain_options options;
+  const char* method = "count";
+  SUBCASE("by a checkpoint") {}
+  SUBCASE("with every call") {
+    options.saving = saving::every_call;
+  }
+  SUBCASE("on request") {
+    method = "count_and_save";
+  }
+  SUBCASE("by erasing") {
+    method = "count_and_erase";
+  }
+  testing::cluster lab({.seed = 1, .grains = {host<crier>(options)}});
+  const auto client = lab.connect();
+  const auto heard = listen(client, "client");
+  must(grain_admin(client).move("gpubridge.topic", "news", lab.address(2)).get());
+  must(grain_admin(client).move("crier", "one", lab.address(1)).get());
+  const auto town = client.grain<crier>("one");
+  must(town.call<&crier::count_and_save>().get());
+  lab.advance(1s);
+  lab.pause(2);
+  client.grain("crier", "one").send_by_name(method, must(to_cbor(numbers{})));
+  lab.advance(1500ms);
+  lab.power_cut(1);
+  lab.resume(2);
+  lab.advance(30s);
+  // The call is undone, and so its number comes again.
+  const auto later = lab.connect().grain<crier>("one");
+  CHECK(must(later.call<&crier::next>().get()) == 1);
+  must(later.call<&crier::count>().get());
+  lab.advance(1s);
+  seen.heard["client"].erase(std::ranges::unique(seen.heard["client"]).begin(),
+                             seen.heard["client"].end());
+  CHECK(seen.heard["client"] == numbers{0, 1});
+}
+
+TEST_CASE_FIXTURE(newsroom, "a grain that never stops publishing is saved all the same") {
+  testing::cluster lab({.seed = 1, .grains = {host<crier>()}});
+  const auto client = lab.connect();
+  const auto heard = listen(client, "client");
+  must(grain_admin(client).move("gpubridge.topic", "news", lab.address(2)).get());
+  must(grain_admin(client).move("crier", "one", lab.address(1)).get());
+  for (const auto end = lab.now() + 1s; lab.now() < end; lab.advance(100us)) {
+    client.grain<crier>("one").send<&crier::count>();
+  }
+  lab.power_cut(1);
+  lab.advance(30s);
+  const int saved = must(lab.connect().grain<crier>("one").call<&crier::next>().get());
+  CHECK(saved > 1000);
+  REQUIRE(std::ssize(seen.heard["client"]) >= saved);
+  seen.heard["client"].resize(saved);
+  CHECK(seen.heard["client"] == from_to(0, saved));
+}
+
+TEST_CASE_FIXTURE(newsroom, "subscribers hear of a publisher's loss though it sends no more") {
+  testing::cluster lab(shape());
+  const auto publisher = lab.connect();
+  const auto heard = listen(lab.connect(), "client");
+  must(lab.connect().grain<listener>("grain").call<&listener::join>().get());
+  publish(publisher, 0, 1);
+  lab.partition(publisher, {0, 1, 2});
+  lab.advance(10s);
+  publisher.publish("news", 1);
+  lab.advance(2min);
+  lab.heal();
+  lab.advance(1min);
+  CHECK(seen.heard["client"] == numbers{0, gap});
+  CHECK(seen.heard["grain"] == numbers{0, gap});
+  CHECK(!publisher.topic<int>("news").flush().get());
+  publish(publisher, 2, 3);
+  lab.advance(1s);
+  CHECK(seen.heard["client"] == numbers{0, gap, 2});
 }
 
 /// Each publisher has a million numbers.
