@@ -232,7 +232,7 @@ std::optional<shard> array_state::lend_out_of_turn(std::size_t index,
 }
 
 shard array_state::piece_at(std::size_t index, const partition::slot& place) {
-  std::unique_lock lock(mutex_);
+  auto lock = lock_up_to_date();
   if (pieces_[index].moves >= place.moves) {
     return pieces_[index].part;
   }
@@ -269,8 +269,36 @@ void array_state::give_up(const error& cause) {
   pieces_.swap(dropped);
 }
 
-std::uint64_t array_state::version() const {
-  const std::scoped_lock lock(mutex_);
+std::unique_lock<std::mutex> array_state::lock_up_to_date() {
+  std::unique_lock lock(mutex_);
+  bool is_written = false;
+  for (auto& each : watched_) {
+    if (const auto use = each.use.lock()) {
+      const auto writes = use->outside_writes();
+      is_written |= std::exchange(each.writes, writes) != writes;
+    }
+  }
+  if (is_written) {
+    ++version_;
+    auto forgotten = std::exchange(origin_, nullptr);
+    lock.unlock();
+    forgotten.reset();
+    lock.lock();
+  }
+  return lock;
+}
+
+void array_state::watch_buffers() {
+  const auto lock = lock_up_to_date();
+  watched_.clear();
+  for (const auto& each : pieces_) {
+    const auto& use = handle_access::state(each.part.data);
+    watched_.push_back({use, use->outside_writes()});
+  }
+}
+
+std::uint64_t array_state::version() {
+  const auto lock = lock_up_to_date();
   return version_;
 }
 
@@ -282,14 +310,18 @@ void array_state::mark_written() {
 }
 
 array_snapshot array_state::snapshot() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = lock_up_to_date();
   return {weak_from_this(), version_, origin_, layout, shape};
 }
 
 void array_state::set_origin(array_recipe steps, std::uint64_t version) {
   auto origin = std::make_shared<const array_recipe>(std::move(steps));
-  const std::scoped_lock lock(mutex_);
-  if (version_ == version && origin->depth < max_recipe_depth) {
+  const auto lock = lock_up_to_date();
+  const bool is_in_sight = std::ranges::none_of(watched_, [](const watched_buffer& each) {
+    const auto use = each.use.lock();
+    return use && use->is_out_of_sight();
+  });
+  if (version_ == version && is_in_sight && origin->depth < max_recipe_depth) {
     origin_.swap(origin);
   }
 }

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "client/arrays/partition.hpp"
+#include "client/hosting/buffer_use.hpp"
 
 namespace gpubridge::client {
 
@@ -115,8 +116,10 @@ public:
   shard piece_at(std::size_t index, const partition::slot& place);
 
   /// Changes with each write.
-  std::uint64_t version() const;
+  std::uint64_t version();
   void mark_written();
+  /// Others have the buffers of its present pieces, so what is done to those counts from now on.
+  void watch_buffers();
   array_snapshot snapshot();
   /// Does nothing if the array has been written since it had that version.
   void set_origin(array_recipe steps, std::uint64_t version = 0);
@@ -144,8 +147,17 @@ private:
   std::optional<shard> lend_out_of_turn(std::size_t index, const partition::slot& place);
   shard failed_piece(const partition::slot& place, const error& cause) const;
   void give_up(const error& cause);
+  /// Takes the lock, after any write to a watched buffer has been marked.
+  std::unique_lock<std::mutex> lock_up_to_date();
 
-  mutable std::mutex mutex_;
+  struct watched_buffer {
+    std::weak_ptr<buffer_use> use;
+    std::uint64_t writes = 0;
+  };
+
+  std::mutex mutex_;
+  /// One for each piece, or none.
+  std::vector<watched_buffer> watched_;
   std::vector<piece> pieces_;
   std::shared_ptr<const array_recipe> origin_;
   std::uint64_t version_ = 0;

@@ -10,8 +10,9 @@ loan::loan(std::span<const queue> users, std::span<const item> items) {
     return;
   }
   for (const auto& each : users) {
-    const auto& user = *handle_access::state(each);
-    ends_.emplace_back(user, std::make_shared<event_state>(user.device));
+    const auto& user = handle_access::state(each);
+    user->is_borrowing = true;
+    ends_.emplace_back(user, std::make_shared<event_state>(user->device));
   }
   // At one moment, or two threads could each wait for the other's loan.
   std::vector<std::shared_ptr<event_state>> starts;
@@ -24,6 +25,9 @@ loan::loan(std::span<const queue> users, std::span<const item> items) {
                                              : messages::wait_rule::no_failure));
     starts.push_back(std::make_shared<event_state>(owner.device));
     buffers.push_back(part.data);
+    if (is_written) { // Another array may have the same buffer.
+      handle_access::state(part.data)->note_outside_write();
+    }
   }
   change_together(owners, [&] {
     for (std::size_t index = 0; index < owners.size(); ++index) {
@@ -36,14 +40,15 @@ loan::loan(std::span<const queue> users, std::span<const item> items) {
     }
   });
   for (std::size_t index = 0; index < items.size(); ++index) {
-    const auto& user = ends_[items[index].user].first;
+    const auto& user = *ends_[items[index].user].first;
     user.push(step_to_await(user, starts[index]));
   }
 }
 
 loan::~loan() {
   for (const auto& each : ends_) {
-    each.first.append([&each](queue_flow&) { each.second->follow(each.first.flow); });
+    each.first->is_borrowing = false;
+    each.first->append([&each](queue_flow&) { each.second->follow(each.first->flow); });
   }
 }
 

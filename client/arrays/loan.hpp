@@ -30,7 +30,7 @@ public:
   std::vector<any_buffer> buffers;
 
 private:
-  std::vector<std::pair<queue_state, std::shared_ptr<event_state>>> ends_;
+  std::vector<std::pair<std::shared_ptr<queue_state>, std::shared_ptr<event_state>>> ends_;
 };
 
 } // namespace gpubridge::client

@@ -168,6 +168,7 @@ any_sharded cluster::assemble(const std::vector<shard>& parts, std::uint64_t row
   }
   auto made = array_state::adopt(*this, partition::of(*this, {}, std::move(slots)), shape, pieces);
   made->mark_written();
+  made->watch_buffers();
   return any_sharded({std::move(made), keep()});
 }
 

@@ -74,6 +74,8 @@ client::array_ptr with_named_struct(client::array_state& array, const detail::el
   auto same = client::array_state::adopt(array.owner, array.layout,
                                          {named, array.shape.row_length, array.shape.axes}, parts);
   same->mark_written();
+  same->watch_buffers();
+  array.watch_buffers();
   return same;
 }
 
@@ -124,6 +126,7 @@ any_sharded any_sharded::reshape(std::vector<std::uint64_t> lengths) const {
 std::vector<shard> any_sharded::shards() const {
   auto parts = read_shards();
   state()->mark_written();
+  state()->watch_buffers();
   return parts;
 }
 

@@ -16,7 +16,7 @@ using client::handle_access;
 shared_buffer queue::share(const any_buffer& memory, std::chrono::milliseconds keep_for) const {
   auto& offered = *handle_access::state(memory);
   if (client::check_no_addresses(memory, "shared")) {
-    offered.expose();
+    offered.lose_sight();
   }
   return client::offer(*state(), memory, keep_for);
 }
@@ -52,7 +52,7 @@ shared_buffer client::offer(const queue_state& commands, const any_buffer& memor
 
 any_buffer cluster::adopt(const shared_buffer& claim) const {
   auto memory = state()->device_at(claim.incarnation, claim.device)->new_resource();
-  memory->expose();
+  memory->lose_sight();
   memory->send(messages::adopt_share{memory->id(), messages::token_of(claim)},
                net::urgency::batched);
   any_buffer adopted({std::move(memory), keep()}, claim.type, claim.size_bytes);

@@ -240,7 +240,7 @@ void queue::assign(const any_buffer& variable, const argument& value) const {
     handle_access::state(variable)->variable->has_addresses = true;
   }
   for (const auto& each : builder.targets()) {
-    each->expose(); // The program's kernels reach it from any queue.
+    each->lose_sight(); // The program's kernels reach it from any queue.
   }
   enqueue_in_pieces(*state(), variable, whole, builder.targets());
 }

@@ -67,11 +67,17 @@ void queue_state::note_use(remote_resource& used) const {
   if (used.is_read_only() || flow->is_helper()) {
     return;
   }
+  const auto note = [this](remote_resource& buffer) {
+    buffer.users.note(*this);
+    if (buffer.is_lent() && !is_borrowing) { // A list or a table does not say what it writes.
+      buffer.note_outside_write();
+    }
+  };
   if (used.listed.empty()) {
-    used.users.note(*this);
+    note(used);
   }
   for (const auto& each : used.listed) {
-    each->users.note(*this);
+    note(*each);
   }
 }
 
@@ -81,6 +87,9 @@ void queue_state::note_write(remote_resource& buffer) const {
     return;
   }
   buffer.note_write();
+  if (!is_borrowing) {
+    buffer.note_outside_write();
+  }
   if (observer.expired()) {
     buffer.expose();
   }

@@ -95,6 +95,18 @@ public:
     }
   }
 
+  /// The same, where no command need name them.
+  void lose_sight() {
+    expose();
+    if (!is_out_of_sight()) {
+      for (const auto& each : held) {
+        each->lose_sight();
+      }
+      note_loss_of_sight();
+      note_outside_write();
+    }
+  }
+
   buffer_users users;
 
   // These are set before a buffer has a handle.
@@ -156,6 +168,8 @@ public:
   const std::shared_ptr<queue_flow> flow;
   /// Set before the queue is used.
   std::weak_ptr<queue_observer> observer;
+  /// It has a `loan` of shards, and is nobody else's meanwhile.
+  bool is_borrowing = false;
 };
 
 /// Waits for room in each queue, and runs `change` with the locks of them all. So any two queues

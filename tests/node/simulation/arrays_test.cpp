@@ -1,6 +1,7 @@
 // Work on sharded arrays that passes between nodes: without the client, and through losses.
 
 #include <algorithm>
+#include <map>
 
 #include <gpubridge/cluster.hpp>
 #include <gpubridge/npy.hpp>
@@ -245,6 +246,82 @@ TEST_CASE("a save outlasts a loss, and a client that dies leaves the whole file 
   }));
   CHECK(whole_files > 0);
   CHECK(whole_files < 30);
+}
+
+/// An array that was saved while the application had its buffers.
+struct saved_in_the_open {
+  explicit saved_in_the_open(bool is_assembled) {
+    if (is_assembled) {
+      array = sharded<double>(client.assemble(parts, 3));
+    }
+    must(array.save(files.path() / "a.npy").get());
+  }
+
+  command_list<> record() const {
+    return commands.device().record(
+        [&](const recorder& steps) { steps.launch(clearing, over(1), data, std::size_t{1}); });
+  }
+
+  void lose_shard() {
+    must(commands.flush().get());
+    lab.kill(lab.node_at(commands.device().info().node));
+  }
+
+  scratch_dir files;
+  testing::cluster lab{{.nodes = 3, .write_dir = files.path()}};
+  cluster client = lab.connect();
+  kernel<double*, std::size_t> clearing = client.compile(clear);
+  sharded<double> array = table_on(client);
+  std::vector<shard> parts = array.shards();
+  queue commands = parts[1].queue;
+  buffer<double> data{parts[1].data};
+  command_list<> list = record();
+};
+
+TEST_CASE("a saved array comes back from its file only until its own buffers are written") {
+  using saved = const saved_in_the_open&;
+  const std::map<std::string, void (*)(saved)> writes{
+      {"write", [](saved it) { it.commands.write(it.data.slice(0, 1), std::vector{1.5}); }},
+      {"fill", [](saved it) { it.commands.fill(it.data, 1.5); }},
+      {"copy",
+       [](saved it) { it.commands.copy(it.commands.allocate<double>(1), it.data.slice(0, 1)); }},
+      {"launch",
+       [](saved it) { it.commands.launch(it.clearing, over(1), it.data, std::size_t{1}); }},
+      {"list", [](saved it) { it.commands.replay(it.list); }},
+      {"share",
+       [](saved it) {
+         std::ignore = it.commands.share(it.data);
+         must(it.array.save(it.files.path() / "b.npy").get());
+       }},
+      {"another array",
+       [](saved it) {
+         const sharded<double> other(it.client.assemble(it.parts, 3));
+         must(it.client.launch(it.clearing, other, shard_rows).get());
+       }},
+  };
+  for (const bool is_assembled : {false, true}) {
+    for (const auto& write : writes) {
+      CAPTURE(write.first);
+      saved_in_the_open it(is_assembled);
+      write.second(it);
+      const auto later = it.array.map<float>("x");
+      must(later.ready().get());
+      it.lose_shard();
+      check_error(later.ready().get(), errc::shard_lost, "may have been written");
+      check_error(it.array.ready().get(), errc::shard_lost, "may have been written");
+    }
+    saved_in_the_open it(is_assembled);
+    it.commands.fill(it.data, 1.5);
+    must(it.array.save(it.files.path() / "b.npy").get());
+    const auto expected = content_of(it.array);
+    must(it.array.reduce(sum).get());
+    must(it.array.variance().get());
+    must(it.array.top(3).get());
+    must(must(it.array.scan().get()).ready().get());
+    must(it.array.reshape({3, 50'001}).ready().get());
+    it.lose_shard();
+    CHECK(content_of(it.array) == expected);
+  }
 }
 
 } // namespace
