@@ -20,6 +20,7 @@ gpubridge_add_library(client
     arrays/scanner.cpp
     arrays/selection.cpp
     arrays/sharded.cpp
+    arrays/statistics/bisection.cpp
     arrays/statistics/filtering.cpp
     arrays/statistics/formula_code.cpp
     arrays/statistics/grouping.cpp
@@ -103,8 +104,8 @@ gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reducti
                      gpubridge::client tile_kernel_text)
 gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/reduction/subtree_kernel.cu
                      gpubridge::client subtree_kernel_text)
-foreach(name IN ITEMS access counting filtering folding grouping ranking scanning sorting states
-                      summaries)
+foreach(name IN ITEMS access bisecting counting filtering folding grouping ranking scanning
+                      sorting states summaries)
   gpubridge_embed_text(gpubridge_client ${CMAKE_CURRENT_SOURCE_DIR}/arrays/kernels/${name}.cu
                        gpubridge::client ${name}_text)
 endforeach()

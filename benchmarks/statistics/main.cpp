@@ -158,6 +158,8 @@ public:
     const auto few = load("few");
     const auto many = load("many");
     const auto part = load("part");
+    const auto table = x_.reshape({count / 256, 256});
+    const auto pair = x_.reshape({2, count / 2});
     const formula fused("x * y + 2 * z - x", {{"x", x_}, {"y", y}, {"z", z}});
     const auto of_x = [this](statistic wanted) {
       return awaited([this, wanted] { return reduce(x_, wanted); });
@@ -182,6 +184,14 @@ public:
          awaited([&] { return reduce({"x > t", {{"x", x_}, {"t", 0.5F}}}, statistic::count); }),
          "np.count_nonzero(x > 0.5)", "da.count_nonzero(dask_x > 0.5).compute()"},
         {"median", of_x(statistic::median), "np.median(x)"},
+        {"medians down 256 columns",
+         awaited([&] { return reduce_along(table, 0, statistic::median); }),
+         "np.median(x.reshape(-1, 256), 0)"},
+        {"medians of rows of 256",
+         awaited([&] { return reduce_along(table, 1, statistic::median); }),
+         "np.median(x.reshape(-1, 256), 1)"},
+        {"means down two rows", awaited([&] { return reduce_along(pair, 0, mean); }),
+         "x.reshape(2, -1).mean(0)"},
         {"filter that keeps half", awaited([&] { return filter(x_, "x > 0.5f"); }), "x[x > 0.5]",
          "dask_x[dask_x > 0.5].compute()"},
         {"sum by 1,000 keys, beside bincount", awaited([&] { return reduce_by_key(few, x_, sum); }),

@@ -52,7 +52,13 @@ void against_caf() {
                compare(each_of(2e7, [&] { swarm.add_to_all(20); }), to_caf, 3), 1);
   report_rates("the same, with a call for each message",
                compare(each_of(1e7, [&] { swarm.add_singly(10); }), to_caf, 3), 1);
-  report_rates("messages from actor to actor ÷ the same between those CAF actors",
+}
+
+void passing() {
+  const meter_cluster nodes(1);
+  counters swarm(nodes.client(), million);
+  const caf_actors caf(million);
+  report_rates("messages from actor to actor ÷ the same between a million CAF actors",
                compare(each_of(2e7, [&] { swarm.pass_from_all(19); }),
                        each_of(4e6, [&] { caf.pass_from_all(3); }), 3),
                3);
@@ -113,18 +119,16 @@ void recovery() {
 
 int main(int argc, char** argv) {
   const std::string role = argc > 1 ? argv[1] : "";
-  const std::map<std::string, void (*)()> parts{{"ask", asking},
-                                                {"caf", against_caf},
-                                                {"grains", against_grains},
-                                                {"memory", memory},
-                                                {"recovery", recovery}};
+  const std::map<std::string, void (*)()> parts{
+      {"ask", asking},    {"caf", against_caf}, {"grains", against_grains},
+      {"memory", memory}, {"passing", passing}, {"recovery", recovery}};
   if (role == meter_cluster::role) {
     return meter_cluster::serve(argc, argv);
   }
   if (role == plain_caf::role) {
     plain_caf::serve();
   } else if (!role.empty() && !parts.contains(role)) {
-    die("the parts are ask, caf, grains, memory and recovery");
+    die("the parts are ask, caf, grains, memory, passing and recovery");
   }
   for (const auto& [name, run] : parts) {
     if (role.empty() || role == name) {

@@ -37,6 +37,7 @@ std::string_view filtering_text();
 std::string_view folding_text();
 std::string_view grouping_text();
 std::string_view ranking_text();
+std::string_view bisecting_text();
 std::string_view scanning_text();
 std::string_view sorting_text();
 std::string_view states_text();

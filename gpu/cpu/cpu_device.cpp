@@ -83,7 +83,10 @@ public:
     return arena::footprint_bytes(owner, size_bytes);
   }
 
-  void forget(std::uint64_t client) override { heaps_.forget(client); }
+  void forget(std::uint64_t client) override {
+    heaps_.forget(client);
+    memory_->forget(client);
+  }
 
   void load(std::shared_ptr<const compiled_code> code,
             callback<std::shared_ptr<loaded_code>> done) override {

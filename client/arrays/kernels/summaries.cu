@@ -10,22 +10,37 @@ namespace gpubridge {
 [[maybe_unused]] constexpr unsigned leaf_rows = 128;
 constexpr unsigned merged_rows = 16;
 
+/// The usual rule for how the states of a result start and end.
+template <class State>
+struct from_nothing {
+  using state = State;
+
+  __device__ bool is_over() const { return false; }
+  __device__ State start(u64 /*place*/) const { return {}; }
+  __device__ void name_types(u64* codes) const { State::name_types(codes); }
+  __device__ void finish(const State& own, const sink& to, u64 place) const {
+    own.finish(to, place);
+  }
+};
+
 /// Each state takes `Bytes`.
-template <class State, unsigned Bytes>
+template <class Rule, unsigned Bytes>
 struct summarising {
+  using State = typename Rule::state;
   static_assert(sizeof(State) <= Bytes, "a formula of real numbers must not give complex ones");
 
+  Rule rule;
   sink to;
 
-  __device__ explicit summarising(sink wanted) : to(wanted) {
+  __device__ summarising(Rule given, sink wanted) : rule(given), to(wanted) {
     if (to.status != nullptr && thread_index() == 0) {
-      State::name_types(to.status + 1);
+      rule.name_types(to.status + 1);
     }
   }
 
   __device__ void give(const State& own, u64 place) const {
     if (to.status != nullptr) {
-      own.finish(to, place);
+      rule.finish(own, to, place);
     } else {
       *reinterpret_cast<State*>(static_cast<char*>(to.out) + place * Bytes) = own;
     }
@@ -48,7 +63,7 @@ struct summarising {
     constexpr unsigned per_turn = each * warp_lanes;
     const u64 warp_first = warp_index() * per_warp;
     const u64 start = warp_first + lane_index() * each;
-    State own{};
+    State own = rule.start(0);
     if (warp_first + per_warp <= count) {
 #pragma unroll 4
       for (unsigned turn = 0; turn < per_warp; turn += per_turn) {
@@ -91,19 +106,20 @@ struct summarising {
     u64 first;
 
     __device__ u64 leaves() const { return count == 0 ? 1 : (count - 1) / (leaf_rows * width) + 1; }
+    /// Of the result to which a column counts.
+    __device__ u64 place_of(u64 slab, u64 column) const { return slab * inner + column % inner; }
   };
 
   /// One column of a leaf, whose number counts through all slabs.
   template <class Formula>
-  __device__ static State take_column(const Formula& values, const slabs& of, u64 leaf,
-                                      u64 column) {
+  __device__ State take_column(const Formula& values, const slabs& of, u64 leaf, u64 column) const {
     const u64 skipped = leaf % of.leaves() * leaf_rows * of.width;
     const u64 left = least_of(of.count - skipped, leaf_rows * of.width);
     const auto rows = static_cast<unsigned>(left / of.width);
     const u64 step = of.width / of.inner;
     u64 at = leaf / of.leaves() * of.count + skipped + column;
     u64 index = of.first + (skipped + column) / of.inner;
-    State own{};
+    State own = rule.start(of.place_of(leaf / of.leaves(), column));
 #pragma unroll 8
     for (unsigned row = 0; row < rows; ++row, at += of.width, index += step) {
       own.add(values.at(at), index);
@@ -138,7 +154,11 @@ struct summarising {
     const u64 column = warp_column + lane_index();
     const u64 step = of.width / of.inner;
     u64 at = leaf / of.leaves() * of.count + skipped + column;
-    State own[Each]{};
+    State own[Each];
+#pragma unroll
+    for (unsigned turn = 0; turn < Each; ++turn) {
+      own[turn] = rule.start(of.place_of(leaf / of.leaves(), column + turn * warp_lanes));
+    }
 #pragma unroll 1
     for (unsigned row = 0; row < leaf_rows; ++row, at += of.width) {
 #pragma unroll
@@ -158,7 +178,7 @@ struct summarising {
   __device__ void short_rows(const Formula& values, const slabs& of) const {
     if (const u64 row = thread_index(); row < of.outer) {
       const auto loaded = values.template packed<Length>(row * Length);
-      State own{};
+      State own = rule.start(row);
 #pragma unroll
       for (unsigned item = 0; item < Length; ++item) {
         own.add(loaded.items[item], item);
@@ -176,7 +196,7 @@ struct summarising {
       const u64 column = own - slab * of.width;
       const u64 step = of.width / of.inner;
       u64 index = of.first + (step == 1 ? 0 : column / of.inner);
-      State state{};
+      State state = rule.start(of.place_of(slab, column));
       for (u64 at = column; at < of.count; at += of.width, index += step) {
         state.add(values.at(slab * of.count + at), index);
       }

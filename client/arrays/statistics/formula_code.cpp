@@ -68,6 +68,12 @@ std::optional<dtype> formula_code::known_type() const {
   return expression_.empty() ? std::optional(first_array().type) : std::nullopt;
 }
 
+std::uint32_t formula_code::most_bits() const {
+  const auto type = known_type().value_or(dtype::f64);
+  return is_floating(type) && type != dtype::f64 ? 32
+                                                 : 8 * static_cast<std::uint32_t>(size_of(type));
+}
+
 bool formula_code::may_be_complex() const {
   return expression_.find("complex") != std::string::npos ||
          std::ranges::any_of(inputs_,

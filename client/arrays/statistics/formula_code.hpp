@@ -27,6 +27,8 @@ public:
   std::size_t per_load() const;
   /// That of its values, where that is known without the compiler.
   std::optional<dtype> known_type() const;
+  /// The most bits that one of its real values can have in a kernel.
+  std::uint32_t most_bits() const;
   bool may_be_complex() const;
 
   /// Defines the struct. Unless it `gives_structs`, its values must be numbers.

@@ -21,11 +21,7 @@ struct rank_passes {
                      part.commands.allocate(dtype::u64, search_words * wanted.count),
                      part.commands.allocate(dtype::f64, wanted.count)});
     }
-    const auto type = values.known_type();
-    const auto bits = 8 * (!type                                       ? 8
-                           : is_floating(*type) && *type != dtype::f64 ? 4
-                                                                       : size_of(*type));
-    for (std::uint32_t pass = 0; pass * rank_bits < bits; ++pass) {
+    for (std::uint32_t pass = 0; pass * rank_bits < values.most_bits(); ++pass) {
       const auto rows = static_cast<std::uint32_t>(pass == 0 ? 1 : wanted.count);
       std::vector<member> counts;
       for (const auto& part : elements.parts) {

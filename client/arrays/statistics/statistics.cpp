@@ -6,6 +6,7 @@
 
 #include "client/arrays/moving.hpp"
 #include "client/arrays/reduction/tile_pass.hpp"
+#include "client/arrays/statistics/bisection.hpp"
 #include "client/arrays/statistics/grouping.hpp"
 #include "client/arrays/statistics/ranking.hpp"
 #include "client/session/handle_access.hpp"
@@ -100,20 +101,32 @@ future<std::vector<scalar>> summary_of(const bound_formula& values, const statis
       });
 }
 
-future<joint_result> summarise_along(const client::summary& steps, const axis_split& along,
-                                     const joint_view& view) {
+/// One for each part that has results.
+std::vector<result_sink> sinks_along(const client::summary& steps, const axis_split& along,
+                                     const client::spread& elements) {
   std::vector<result_sink> sinks;
-  const auto elements = view.by_elements();
-  if (along.is_first) {
-    steps.reduce(elements,
-                 &sinks.emplace_back(steps.sink_for(elements.parts[0].commands, 1, false)));
-  } else {
-    const auto slab = along.length * along.inner;
-    for (const auto& part : elements.parts) {
-      sinks.push_back(steps.sink_for(part.commands, part.count / slab, false));
-      steps.reduce_slabs({part.commands, 0, slab, part.buffers}, part.count / slab, sinks.back());
-    }
+  for (const auto& part :
+       std::span(elements.parts).first(along.is_first ? 1 : elements.parts.size())) {
+    const auto slabs = along.is_first ? 1 : part.count / (along.length * along.inner);
+    sinks.push_back(steps.sink_for(part.commands, slabs, false));
   }
+  return sinks;
+}
+
+void reduce_into(std::span<const result_sink> sinks, const axis_split& along,
+                 const client::spread& elements, const client::summary& steps) {
+  if (along.is_first) {
+    steps.reduce(elements, sinks.data());
+    return;
+  }
+  const auto slab = along.length * along.inner;
+  for (auto sink = sinks.begin(); const auto& part : elements.parts) {
+    steps.reduce_slabs({part.commands, 0, slab, part.buffers}, part.count / slab, *sink++);
+  }
+}
+
+future<joint_result> arrays_of(const std::vector<result_sink>& sinks, const axis_split& along,
+                               const joint_view& view) {
   std::vector<any_buffer> reports;
   std::ranges::transform(sinks, std::back_inserter(reports), &result_sink::report);
   return view.read(reports).transform([view, along, sinks](const joint_result& found) {
@@ -124,6 +137,25 @@ future<joint_result> summarise_along(const client::summary& steps, const axis_sp
                                 : view.array_alike(shape, sections);
         });
   });
+}
+
+future<joint_result> summarise_along(const client::summary& steps, const axis_split& along,
+                                     const joint_view& view) {
+  const auto elements = view.by_elements();
+  const auto sinks = sinks_along(steps, along, elements);
+  reduce_into(sinks, along, elements, steps);
+  return arrays_of(sinks, along, view);
+}
+
+future<joint_result> bisect_along(const client::bisection& passes, const axis_split& along,
+                                  const joint_view& view) {
+  const auto elements = view.by_elements();
+  const auto sinks = sinks_along(passes.steps(), along, elements);
+  std::vector<queue> queues;
+  std::ranges::transform(elements.parts, std::back_inserter(queues), &client::stretch::commands);
+  passes.run(queues, sinks,
+             [&](const client::summary& steps) { reduce_into(sinks, along, elements, steps); });
+  return arrays_of(sinks, along, view);
 }
 
 future<array_list> repeatable_arrays(const array_list& inputs, const client::array_work& work) {
@@ -142,7 +174,15 @@ future<array_list> groups_of(const array_list& arrays, const client::group_keys&
 future<array_list> arrays_along(const bound_formula& values, const axis_split& along,
                                 statistic_list wanted) {
   const auto& first = *values.arrays.front();
+  const auto by = [&](const client::joint_steps_of& steps) {
+    return repeatable_arrays(values.arrays,
+                             [steps](const array_list& given) { return across(given, steps); });
+  };
   if (client::is_quantile(wanted.front()) && first.size() != 0) {
+    if (client::bisection::suits(wanted, along)) {
+      return by(std::bind_front(bisect_along,
+                                client::bisection(first.owner, values.code, wanted, along), along));
+    }
     return groups_of(values.arrays, along, values.code, wanted)
         .transform([axes = along.other_axes](array_list made) {
           made.erase(made.begin());
@@ -154,10 +194,8 @@ future<array_list> arrays_along(const bound_formula& values, const axis_split& a
   }
   // Of no values, it has the type and the NaN of a mean.
   std::ranges::replace_if(wanted, client::is_quantile, statistic(statistic::mean));
-  const client::joint_steps_of steps = std::bind_front(
-      summarise_along, client::summary(first.owner, values.code, wanted, along), along);
-  return repeatable_arrays(values.arrays,
-                           [steps](const array_list& given) { return across(given, steps); });
+  return by(std::bind_front(summarise_along,
+                            client::summary(first.owner, values.code, wanted, along), along));
 }
 
 future<std::vector<any_sharded>>

@@ -26,20 +26,23 @@ constexpr std::uint64_t max_short_length = 16;
 constexpr std::uint64_t max_thread_bytes = 64;
 
 std::string entries_for(const formula_code& values, std::string_view leaves,
-                        std::uint64_t state_bytes) {
-  const auto start =
-      fmt::format("summarising<state, {}>({{out, stride, (u64*)status}})", state_bytes);
-  constexpr std::string_view sink = "void* __restrict__ out, u64 stride, void* status";
-  return entry_text(fmt::format("__launch_bounds__(block_threads) take_leaves({}u64 outer, u64 "
-                                "count, u64 width, u64 inner, u64 first, {})",
-                                values.parameters(), sink),
-                    fmt::format("{}.{}({}, {});", start, leaves, values.instance(),
-                                leaves == "tiles" ? "count, first"
-                                                  : "{outer, count, width, inner, first}")) +
-         entry_text(fmt::format("__launch_bounds__(block_threads) merge_states(const void* states, "
-                                "u64 outer, u64 rows, u64 width, {})",
-                                sink),
-                    start + ".merge(states, outer, rows, width);");
+                        std::uint64_t state_bytes, const summary_rule& rule) {
+  const auto entry = [&](const std::string& head, const std::string& call) {
+    return entry_text(
+        fmt::format("__launch_bounds__(block_threads) {}{}void* __restrict__ out, u64 stride, "
+                    "void* status)",
+                    head, rule.parameters),
+        fmt::format("auto rule = {}; if (!rule.is_over()) summarising<decltype(rule), {}>(rule, "
+                    "{{out, stride, (u64*)status}}).{};",
+                    rule.instance, state_bytes, call));
+  };
+  return entry(fmt::format("take_leaves({}u64 outer, u64 count, u64 width, u64 inner, u64 first, ",
+                           values.parameters()),
+               fmt::format("{}({}, {})", leaves, values.instance(),
+                           leaves == "tiles" ? "count, first"
+                                             : "{outer, count, width, inner, first}")) +
+         entry("merge_states(const void* states, u64 outer, u64 rows, u64 width, ",
+               "merge(states, outer, rows, width)");
 }
 
 } // namespace
@@ -59,12 +62,13 @@ result<axis_split> axis_split::of(std::vector<std::uint64_t> axes, int axis) {
 }
 
 summary::summary(const cluster& owner, formula_code values, std::span<const statistic> wanted,
-                 const std::optional<axis_split>& along)
+                 const std::optional<axis_split>& along, const summary_rule& rule)
     : values_(std::move(values)), wanted_(values_, wanted, !along),
-      plan_(plan_for(values_, wanted_.state_bytes, along)),
-      kernels_(owner, {states_text(), summaries_text()},
+      state_bytes_(rule.state_bytes.value_or(wanted_.state_bytes)),
+      plan_(plan_for(values_, state_bytes_, along)),
+      kernels_(owner, {states_text(), summaries_text(), rule.text},
                values_.definition() + wanted_.definition +
-                   entries_for(values_, plan_.leaves, wanted_.state_bytes)) {}
+                   entries_for(values_, plan_.leaves, state_bytes_, rule)) {}
 
 summary::plan summary::plan_for(const formula_code& values, std::uint64_t state_bytes,
                                 const std::optional<axis_split>& along) {
@@ -109,7 +113,7 @@ std::optional<spread> summary::step(const spread& units, std::uint64_t group, st
     launch(owners.front().front(), sink);
     return std::nullopt;
   }
-  const auto each_bytes = slabs * width * wanted_.state_bytes;
+  const auto each_bytes = slabs * width * state_bytes_;
   spread states{{each_bytes}, {}};
   for (const auto& owned : owners) {
     if (owned.empty()) {
@@ -140,6 +144,7 @@ std::optional<spread> summary::take_leaves(const spread& elements, std::uint64_t
                 values_.add_arguments(arguments, own.buffers);
                 arguments.insert(arguments.end(),
                                  {slabs, own.count, plan_.width, plan_.inner, first_index});
+                add_rule_arguments_(own.commands, arguments);
                 arguments.insert(arguments.end(), sink.begin(), sink.end());
                 const auto leaves = slabs * groups_of(own.count, plan_.leaf_elements);
                 own.commands.launch_with(
@@ -153,6 +158,7 @@ std::optional<spread> summary::merge_rows(std::optional<spread> states, std::uin
     states = step(*states, merged_rows, width, slabs, to,
                   [&](const stretch& own, std::span<const argument> sink) {
                     std::vector<argument> arguments{own.buffers[0], slabs, own.count, width};
+                    add_rule_arguments_(own.commands, arguments);
                     arguments.insert(arguments.end(), sink.begin(), sink.end());
                     const auto threads = slabs * groups_of(own.count, merged_rows) * width;
                     own.commands.launch_with(kernels_["merge_states"],
@@ -167,7 +173,7 @@ any_buffer summary::conclude(std::optional<spread> states, std::uint64_t slabs,
   states = merge_rows(std::move(states), plan_.state_width, slabs, has_last_row() ? to : nullptr);
   if (states && to != nullptr) {
     // The rows that counted as one.
-    states->unit_bytes = {slabs * plan_.inner * wanted_.state_bytes};
+    states->unit_bytes = {slabs * plan_.inner * state_bytes_};
     states->parts.front().count = plan_.state_width / plan_.inner;
     states = merge_rows(std::move(states), plan_.inner, slabs, to);
   }

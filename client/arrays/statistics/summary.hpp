@@ -18,17 +18,34 @@ struct axis_split {
   std::vector<std::uint64_t> other_axes{};
 };
 
+/// How the states of a result start and end, as `from_nothing` in kernels/summaries.cu.
+struct summary_rule {
+  std::string instance = "from_nothing<state>{}";
+  /// Those that the instance is made of, with a comma after each.
+  std::string parameters{};
+  /// Of the file that defines it.
+  std::string_view text{};
+  /// Where that is not what the statistics need.
+  std::optional<std::uint64_t> state_bytes{};
+};
+
 /// The steps of a reduction of all values or along an axis. kernels/summaries.cu has the order.
 class summary {
 public:
-  /// None is a quantile. Without an axis, the results are single numbers.
+  /// Appends the arguments for the rule's parameters, for a launch on that queue.
+  using rule_arguments = std::function<void(const queue&, std::vector<argument>&)>;
+
+  /// Quantiles need a rule of their own. Without an axis, the results are single numbers.
   summary(const cluster& owner, formula_code values, std::span<const statistic> wanted,
-          const std::optional<axis_split>& along);
+          const std::optional<axis_split>& along, const summary_rule& rule = {});
+
+  void set_rule_arguments(rule_arguments add) { add_rule_arguments_ = std::move(add); }
+  const wanted_code& wanted() const { return wanted_; }
 
   /// Values that are cut into pieces of a power of two times this many give the same results.
   std::uint64_t leaf_elements() const { return plan_.leaf_elements; }
   /// Of a row of states.
-  std::uint64_t row_bytes() const { return plan_.state_width * wanted_.state_bytes; }
+  std::uint64_t row_bytes() const { return plan_.state_width * state_bytes_; }
 
   /// For the results of so many slabs.
   result_sink sink_for(const queue& on, std::uint64_t slabs, bool is_read_whole) const;
@@ -76,8 +93,10 @@ private:
 
   formula_code values_;
   wanted_code wanted_;
+  std::uint64_t state_bytes_;
   plan plan_;
   kernel_family kernels_;
+  rule_arguments add_rule_arguments_ = [](const queue&, std::vector<argument>&) {};
 };
 
 } // namespace gpubridge::client

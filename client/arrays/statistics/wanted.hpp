@@ -39,6 +39,7 @@ public:
 
   /// Appends the three arguments that make a `sink`. They borrow from this.
   void add_arguments(std::vector<argument>& to) const;
+  std::uint64_t count() const { return count_; }
   const any_buffer& report() const { return report_; }
 
   /// From a report, the type of each section, or what has gone wrong.

@@ -1,6 +1,7 @@
 #include "gpu/cpu/runtime/arena.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include <fmt/core.h>
@@ -23,6 +24,9 @@ constexpr std::uint64_t ample_space_bytes = std::uint64_t{128} << 30U;
 constexpr std::uint64_t min_space_bytes = std::uint64_t{64} << 20U;
 /// Below this, clearing memory is quicker than having the system replace its pages.
 constexpr std::uint64_t large_bytes = std::uint64_t{1} << 20U;
+constexpr std::size_t max_spares = 8;
+/// The spare ranges together have at most this part of the device.
+constexpr std::uint64_t spare_share = 16;
 /// MADV_POPULATE_WRITE. A kernel before 5.14 refuses it, and gives the pages as they are written.
 constexpr int populate_for_writing = 23;
 
@@ -74,11 +78,21 @@ public:
 
   ~allocation() override {
     home_->uncommitted_bytes_ -= uncommitted_bytes_;
-    home_->give_back(owner_, start_, size_bytes());
+    home_->give_back(owner_, start_, size_bytes(), is_reusable_ && !is_shared_ && is_committed());
   }
 
   bool is_guarded() const override { return owner_.is_guarded; }
   bool is_committed() const override { return uncommitted_bytes_ == 0; }
+
+  void expect_overwrite() override {
+    is_reusable_ = !owner_.is_guarded && size_bytes() >= large_bytes;
+    if (is_reusable_) {
+      const auto before = std::exchange(start_, home_->trade(owner_, start_, size_bytes()));
+      move_to(home_->data() + start_ + (data() - (home_->data() + before)));
+    }
+  }
+
+  void note_shared() override { is_shared_ = true; }
 
   result<void> commit(std::uint64_t offset, std::uint64_t size_bytes) override {
     result<void> outcome;
@@ -114,6 +128,8 @@ private:
   std::shared_ptr<arena> home_;
   memory_owner owner_;
   std::uint64_t start_;
+  bool is_reusable_ = false;
+  std::atomic<bool> is_shared_ = false;
   std::atomic<std::uint64_t> uncommitted_bytes_;
   /// For each piece of a huge page's size.
   std::vector<std::atomic<bool>> committed_;
@@ -215,7 +231,11 @@ result<std::uint64_t> arena::take(memory_owner owner, std::uint64_t size_bytes) 
     return refuse(fmt::format(", but {}, and its buffers have yet to take {}",
                               booked.error().message, uncommitted_bytes_.load()));
   }
-  const auto start = zones_.take(owner.client, taken_bytes);
+  auto start = zones_.take(owner.client, taken_bytes);
+  if (!start) {
+    drop_spares([](const spare_range&) { return true; });
+    start = zones_.take(owner.client, taken_bytes);
+  }
   if (!start) {
     return refuse(", but not in one piece");
   }
@@ -226,15 +246,66 @@ result<std::uint64_t> arena::take(memory_owner owner, std::uint64_t size_bytes) 
   return *start;
 }
 
-void arena::give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes) {
+void arena::give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes,
+                      bool is_kept) {
   const auto range = space_.subspan(start, footprint_bytes(owner, size_bytes));
-  // Outside the lock, as it may take long.
-  const bool has_pages = size_bytes < large_bytes || drop_pages(range).empty();
+  // Outside the lock, as these may take long.
+  is_kept = is_kept && range.size() <= limit_bytes_ / spare_share && !offer_pages(range).empty();
+  const bool has_pages = is_kept || size_bytes < large_bytes || drop_pages(range).empty();
   const std::lock_guard lock(mutex_);
   used_bytes_ -= charge_for(owner, size_bytes);
   buffers_.erase(address_ + start + margins_in_zone(owner, size_bytes).before_bytes);
-  zones_.give_back(start, range.size(), has_pages);
+  if (is_kept) {
+    spares_.push_back({owner.client, start, range.size()});
+    auto count = spares_.size();
+    auto spare_bytes = std::transform_reduce(spares_.begin(), spares_.end(), std::uint64_t{0},
+                                             std::plus(), std::mem_fn(&spare_range::size_bytes));
+    drop_spares([&](const spare_range& oldest) {
+      const bool is_too_much = count > max_spares || spare_bytes > limit_bytes_ / spare_share;
+      count -= is_too_much ? 1 : 0;
+      spare_bytes -= is_too_much ? oldest.size_bytes : 0;
+      return is_too_much;
+    });
+  } else {
+    zones_.give_back(start, range.size(), has_pages);
+  }
   extent_bytes_ = zones_.extent_bytes();
+}
+
+std::uint64_t arena::trade(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes) {
+  const auto taken_bytes = footprint_bytes(owner, size_bytes);
+  const std::lock_guard lock(mutex_);
+  const auto spare = std::ranges::find_if(spares_, [&](const spare_range& each) {
+    return each.client == owner.client && each.size_bytes == taken_bytes;
+  });
+  if (spare == spares_.end()) {
+    return start;
+  }
+  const auto reused = spare->start;
+  spares_.erase(spare);
+  const auto lead = address_ + margins_in_zone(owner, size_bytes).before_bytes;
+  buffers_.erase(lead + start);
+  buffers_.emplace(lead + reused, size_bytes);
+  zones_.give_back(start, taken_bytes, false);
+  extent_bytes_ = zones_.extent_bytes();
+  return reused;
+}
+
+void arena::forget(std::uint64_t client) {
+  const std::lock_guard lock(mutex_);
+  drop_spares([client](const spare_range& each) { return each.client == client; });
+  extent_bytes_ = zones_.extent_bytes();
+}
+
+void arena::drop_spares(const std::function<bool(const spare_range&)>& is_unwanted) {
+  for (const auto& each : std::exchange(spares_, {})) {
+    if (is_unwanted(each)) {
+      zones_.give_back(each.start, each.size_bytes,
+                       drop_pages(space_.subspan(each.start, each.size_bytes)).empty());
+    } else {
+      spares_.push_back(each);
+    }
+  }
 }
 
 } // namespace gpubridge::gpu::cpu

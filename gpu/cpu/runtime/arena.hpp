@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "gpu/cpu/runtime/zone_allocator.hpp"
 #include "gpu/device.hpp"
@@ -30,6 +32,12 @@ public:
   /// calls this first, and gets `errc::out_of_memory` if others have taken it meanwhile.
   virtual result<void> commit(std::uint64_t /*offset*/, std::uint64_t /*size_bytes*/) { return {}; }
   virtual bool is_committed() const { return true; }
+
+protected:
+  void move_to(std::byte* data) {
+    address_ += data - data_;
+    data_ = data;
+  }
 
 private:
   std::byte* data_;
@@ -55,6 +63,9 @@ public:
   /// For variables and heaps: committed, and with margins.
   result<std::shared_ptr<buffer>> allocate_apart(std::uint64_t client, std::uint64_t size_bytes);
 
+  /// Drops what was kept for the client's next buffers.
+  void forget(std::uint64_t client);
+
   std::byte* data() const { return space_.data(); }
   std::uint64_t address() const { return address_; }
   /// Where the last buffer ends.
@@ -67,12 +78,24 @@ public:
 private:
   class allocation;
 
+  /// A large buffer's footprint that still has its pages, unless the system has needed them.
+  /// Clearing new pages takes as long as most kernels take to fill them.
+  struct spare_range {
+    std::uint64_t client = 0;
+    std::uint64_t start = 0;
+    std::uint64_t size_bytes = 0;
+  };
+
   arena(std::span<std::byte> mapping, std::span<std::byte> space, std::uint64_t limit_bytes,
         std::uint64_t address, std::unique_ptr<host_memory> host);
 
   /// Where the buffer's footprint starts.
   result<std::uint64_t> take(memory_owner owner, std::uint64_t size_bytes);
-  void give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes);
+  void give_back(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes, bool is_kept);
+  /// Gives back an untouched footprint for a spare one, if there is one.
+  std::uint64_t trade(memory_owner owner, std::uint64_t start, std::uint64_t size_bytes);
+  /// With the lock held.
+  void drop_spares(const std::function<bool(const spare_range&)>& is_unwanted);
 
   const std::span<std::byte> mapping_;
   const std::span<std::byte> space_;
@@ -85,6 +108,8 @@ private:
   mutable std::mutex mutex_;
   std::uint64_t used_bytes_ = 0;
   zone_allocator zones_;
+  /// The oldest first.
+  std::vector<spare_range> spares_;
   std::map<std::uint64_t, std::uint64_t> buffers_;
 };
 

@@ -25,9 +25,7 @@ std::uint64_t stagger(std::uint64_t offset) {
 }
 constexpr std::uint64_t max_lead_bytes = overread_bytes + std::uint64_t{60} * 256;
 
-} // namespace
-
-std::span<std::byte> drop_pages(std::span<std::byte> range) {
+std::span<std::byte> advise_on_pages(std::span<std::byte> range, int advice) {
   const auto page = page_bytes();
   const auto start = reinterpret_cast<std::uintptr_t>(range.data());
   const auto skipped = round_up(start, page) - start;
@@ -35,7 +33,17 @@ std::span<std::byte> drop_pages(std::span<std::byte> range) {
     return range.first(0);
   }
   const auto pages = range.subspan(skipped, (range.size() - skipped) / page * page);
-  return ::madvise(pages.data(), pages.size(), MADV_DONTNEED) == 0 ? pages : range.first(0);
+  return ::madvise(pages.data(), pages.size(), advice) == 0 ? pages : range.first(0);
+}
+
+} // namespace
+
+std::span<std::byte> drop_pages(std::span<std::byte> range) {
+  return advise_on_pages(range, MADV_DONTNEED);
+}
+
+std::span<std::byte> offer_pages(std::span<std::byte> range) {
+  return advise_on_pages(range, MADV_FREE);
 }
 
 zone_allocator::zone_allocator(std::span<std::byte> space)

@@ -18,6 +18,8 @@ inline constexpr std::uint64_t overread_bytes = std::uint64_t{256} << 10U;
 
 /// Returns the whole pages of a range to the system, and gives those, which now read as zeros.
 std::span<std::byte> drop_pages(std::span<std::byte> range);
+/// The same, but each keeps its content until the system needs it.
+std::span<std::byte> offer_pages(std::span<std::byte> range);
 
 /// Places buffers in a mapping, so that different clients' are far apart, and returns freed pages
 /// to the system.

@@ -129,6 +129,55 @@ TEST_CASE("freed memory goes back to the system, although its neighbours stay") 
   }
 }
 
+TEST_CASE("a buffer that will be overwritten reuses its client's pages, and no other's") {
+  cpu_rig on;
+  const auto for_overwrite = [&](std::uint64_t client, std::uint64_t size_bytes = 4 * mib) {
+    memory_ptr made = must(allocate_for(on, client, size_bytes));
+    made->expect_overwrite();
+    return made;
+  };
+  const auto resident = [](const memory_ptr& buffer) {
+    return resident_bytes(buffer->native_pointer(0), buffer->size_bytes());
+  };
+  const auto has_zeros = [](const memory_ptr& buffer) {
+    const std::span all(static_cast<std::byte*>(buffer->native_pointer(0)), buffer->size_bytes());
+    return std::ranges::count(all, std::byte{}) == std::ssize(all);
+  };
+  memory_ptr first = for_overwrite(1);
+  must(on.run({fill_whole(first)}));
+  const auto address = first->address();
+  SUBCASE("the same client") {
+    first.reset();
+    CHECK(has_zeros(for_overwrite(2)));
+    CHECK(has_zeros(must(allocate_for(on, 1, 4 * mib))));
+    const auto again = for_overwrite(1);
+    CHECK(again->address() == address);
+    CHECK(resident(again) >= 4 * mib);
+  }
+  SUBCASE("unless it was shared") {
+    first->note_shared();
+    first.reset();
+    CHECK(has_zeros(for_overwrite(1)));
+  }
+  SUBCASE("until the client leaves") {
+    auto* const start = first->native_pointer(0);
+    first.reset();
+    on.device().forget(1);
+    CHECK(resident_bytes(start, 4 * mib) < mib);
+  }
+  SUBCASE("and only the latest few are kept") {
+    auto* const start = first->native_pointer(0);
+    std::vector<memory_ptr> later(8);
+    for (auto& each : later) {
+      each = for_overwrite(1, mib);
+      must(on.run({fill_whole(each)}));
+    }
+    first.reset();
+    later.clear();
+    CHECK(resident_bytes(start, 4 * mib) < 3 * mib);
+  }
+}
+
 TEST_CASE("clients come and go with buffers of any size, and stay far apart") {
   cpu_rig on({.threads = 1, .memory_bytes = 1024 * mib});
   std::mt19937 random(1);

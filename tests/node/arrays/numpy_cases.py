@@ -82,6 +82,11 @@ def cases(seed: int) -> Iterator[Case]:
         code = some_type()
         yield Case("axis", names(code, False), noise(random, code, shape), axis)
         yield Case("axis", names("f4", True), noise(random, "f4", shape), axis)
+    for code, (shape, axis) in zip(TYPES, shapes[1:], strict=True):
+        if code != "c8":
+            yield Case("axis", ["median", "q1", "nanq0.1"], noise(random, code, shape), axis)
+    many = [f"q{each / 20}" for each in range(21)]
+    yield Case("axis", many, noise(random, "f4", about(700, 30)), 0)
     for key_count, key_code in (3, "u1"), (1500, "i8"), (3000, "f4"), (10**7, "i4"):
         shape = about(250_000)
         keys = (random.integers(0, key_count, shape) - key_count // 3).astype(key_code)
