@@ -12,16 +12,6 @@ constexpr unsigned keyed_leaf = 65536;
 constexpr unsigned leaf_keys = 2048;
 constexpr unsigned finished_chunk = 1024;
 
-/// The state for quantiles. Its records are never merged, but sorted by value too.
-struct sorted_value {
-  u64 key;
-
-  template <class T>
-  __device__ void add(T next, u64 /*index*/) {
-    key = ordered(next);
-  }
-};
-
 /// The keys that make the groups of a reduction along an axis.
 struct axis_keys {
   using stored = u64;
@@ -56,6 +46,7 @@ struct grouping {
   static_assert(sizeof(State) <= 8 * (Words - 1),
                 "a formula of real numbers must not give complex ones");
   static constexpr unsigned slot_bits = 13;
+  static constexpr unsigned run_length = 4;
   static constexpr unsigned absent = ~0U;
 
   union record {
@@ -121,6 +112,27 @@ struct grouping {
     }
   }
 
+  /// For a lone thread, whose searches overlap only while no store comes between them. It adds
+  /// nothing unless the table has all the keys.
+  template <class Keys, class Values>
+  __device__ static bool add_run(const table& known, const Keys& keys, const Values& values,
+                                 u64 start, u64 first) {
+    unsigned found[run_length];
+    bool has_all = true;
+#pragma unroll
+    for (unsigned each = 0; each < run_length; ++each) {
+      found[each] = known.find(ordered(keys.at(start + each)));
+      has_all &= found[each] != absent;
+    }
+    if (has_all) {
+#pragma unroll
+      for (unsigned each = 0; each < run_length; ++each) {
+        known.records[found[each]].state.add(values.at(start + each), first + start + each);
+      }
+    }
+    return has_all;
+  }
+
   /// A team fills the table of a leaf, and counts the records that the leaf will give. `ranges` are
   /// those of the keys, and where no state is kept of the values.
   template <class Keys, class Values>
@@ -133,6 +145,12 @@ struct grouping {
     bounds of_values{};
     const u64 end = least_of((u64{blockIdx.x} + 1) * keyed_leaf, count);
     for (u64 turn = u64{blockIdx.x} * keyed_leaf; turn < end; turn += Lanes) {
+      if constexpr (Lanes == 1 && Kept != 0) {
+        while (spilled == 0 && turn + run_length < end &&
+               add_run(known, keys, values, turn, first)) {
+          turn += run_length;
+        }
+      }
       const bool is_there = turn + all::lane() < end;
       const u64 i = is_there ? turn + all::lane() : turn;
       const u64 key = ordered(keys.at(i));

@@ -369,6 +369,16 @@ __device__ T from_ordered(u64 key) {
   }
 }
 
+/// The state for quantiles by key. Its records are never merged, but sorted by value too.
+struct sorted_value {
+  u64 key;
+
+  template <class T>
+  __device__ void add(T next, u64 /*index*/) {
+    key = ordered(next);
+  }
+};
+
 /// It has its counterpart in wanted.cpp.
 struct quantile {
   double fraction;

@@ -4,6 +4,9 @@
 // the order in which values meet depends only on their place in the tile, never on the device or
 // the grid. It includes no header, which keeps a new map's compile short.
 
+// Most kernels leave some of this unused, which would bury an expression's own errors in warnings.
+#pragma nv_diag_suppress declared_but_not_referenced
+
 namespace gpubridge {
 
 constexpr unsigned tile_bytes = 256 * 1024;

@@ -23,7 +23,7 @@ constexpr std::uint64_t min_warp_length = 64;
 /// Each length up to this has a kernel of its own.
 constexpr std::uint64_t max_short_length = 16;
 /// The states of one thread, where it takes several columns.
-constexpr std::uint64_t max_thread_bytes = 64;
+constexpr std::uint64_t max_thread_bytes = 128;
 
 std::string entries_for(const formula_code& values, std::string_view leaves,
                         std::uint64_t state_bytes, const summary_rule& rule) {
