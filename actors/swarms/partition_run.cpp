@@ -52,19 +52,30 @@ stage* partition_run::next_stage() {
   if (!exchange_.may_send()) {
     return nullptr;
   }
-  if (from_actors_.is_done() && exchange_.has_waiting(cut_)) {
-    exchange_.fill(from_actors_, runner_, table_.commands());
-  }
   if (!from_actors_.is_done()) {
     return &from_actors_;
   }
+  // A round costs much the same for few messages, so the clients' join a light load of the actors'.
+  const bool is_light =
+      !has_run_clients_ && exchange_.waiting_bytes() < share_bytes(started_.partitions) / 2;
+  if ((is_light || !exchange_.has_waiting(cut_)) && has_work_of_clients()) {
+    return &from_clients_;
+  }
+  if (exchange_.has_waiting(cut_)) {
+    exchange_.fill(from_actors_, runner_, table_.commands());
+    return &from_actors_;
+  }
+  return nullptr;
+}
+
+bool partition_run::has_work_of_clients() {
   if (exchange_.is_any_crowded()) {
-    return nullptr;
+    return false;
   }
   while (from_clients_.is_done() && intake_.has_work(may_begin_batch())) {
     fill_from_clients();
   }
-  return from_clients_.is_done() ? nullptr : &from_clients_;
+  return !from_clients_.is_done();
 }
 
 void partition_run::fill_from_clients() {
@@ -93,6 +104,7 @@ task<bool> partition_run::work() {
     if (os::now() > end) {
       co_return true;
     }
+    has_run_clients_ = from == &from_clients_;
     unwrap(co_await run_round(*from));
   }
   co_return false;

@@ -43,6 +43,8 @@ private:
   bool may_begin_batch() const;
   /// Null where it has nothing to run just now.
   stage* next_stage();
+  /// Fills their stage if it can.
+  bool has_work_of_clients();
   void fill_from_clients();
   task<void> run_round(stage& from);
   void on_failure(const stage& from, failed_record failed);
@@ -63,6 +65,8 @@ private:
   /// Since the last piece.
   std::uint64_t failures_ = 0;
   bool has_changed_ = false;
+  /// In the last round.
+  bool has_run_clients_ = false;
   bool is_paused_ = false;
 };
 
