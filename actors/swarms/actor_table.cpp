@@ -112,7 +112,7 @@ void actor_table::reserve(std::uint32_t more) {
   }
   if (needed > capacity_) {
     // So that a large state wastes no more than a small one.
-    const auto spare = needed * std::min(entry_bytes_, 64U) / entry_bytes_ / 4;
+    const auto spare = needed * std::min(entry_bytes_, 64U) / entry_bytes_ / 8;
     capacity_ = static_cast<std::uint32_t>(needed + std::max(spare, needed / 32));
     entries_ = grown(commands_, entries_, std::uint64_t{entry_count_} * entry_bytes_,
                      std::uint64_t{capacity_} * entry_bytes_);

@@ -281,7 +281,7 @@ struct saved_in_the_open {
 TEST_CASE("a saved array comes back from its file only until its own buffers are written") {
   using saved = const saved_in_the_open&;
   const std::map<std::string, void (*)(saved)> writes{
-      {"write", [](saved it) { it.commands.write(it.data.slice(0, 1), std::vector{1.5}); }},
+      {"write", [](saved it) { it.commands.write(it.data, shared_bytes(std::vector{1.5})); }},
       {"fill", [](saved it) { it.commands.fill(it.data, 1.5); }},
       {"copy",
        [](saved it) { it.commands.copy(it.commands.allocate<double>(1), it.data.slice(0, 1)); }},
