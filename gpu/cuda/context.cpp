@@ -1,7 +1,6 @@
 #include "gpu/cuda/context.hpp"
 
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include <fmt/core.h>
@@ -60,9 +59,6 @@ std::string read_uuid(const driver& api, unsigned ordinal) {
   }
   return text;
 }
-
-context::context(const driver& api, std::function<void(const loss&)> on_loss)
-    : api_(api), on_loss_(std::move(on_loss)) {}
 
 context::~context() {
   if (context_ != nullptr && !lost()) {
@@ -173,31 +169,6 @@ result<void> context::check(CUresult status, std::string_view action) {
 error context::lose(CUresult status) {
   const std::string words = api_.describe(status);
   return is_kernel_fault(status) ? lose("a kernel faulted with " + words, true) : lose(words);
-}
-
-error context::lose(std::string_view reason, bool by_kernel_fault) {
-  {
-    const std::lock_guard lock(loss_mutex_);
-    if (lost_) {
-      return loss_.cause;
-    }
-    loss_.cause.code = errc::device_lost;
-    loss_.cause.message = fmt::format("{} is lost to this process: {}", info_.name, reason);
-    loss_.by_kernel_fault = by_kernel_fault;
-    lost_ = true;
-  }
-  {
-    const std::lock_guard no_copy_runs(copy_mutex_);
-  }
-  on_loss_(loss_);
-  return loss_.cause;
-}
-
-void context::copy_unless_lost(std::byte* to, std::span<const std::byte> from) {
-  const std::shared_lock lock(copy_mutex_);
-  if (!lost_) {
-    std::memcpy(to, from.data(), from.size());
-  }
 }
 
 } // namespace gpubridge::gpu::cuda

@@ -3,15 +3,12 @@
 #include <atomic>
 #include <bit>
 #include <functional>
-#include <mutex>
 #include <optional>
-#include <shared_mutex>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "gpu/cuda/driver.hpp"
-#include "gpu/device.hpp"
+#include "gpu/scheduling/driver_context.hpp"
 #include "gpu/scheduling/path_log.hpp"
 
 namespace gpubridge::gpu::cuda {
@@ -50,20 +47,12 @@ private:
 /// As nvidia-smi prints it, or empty if the driver does not tell.
 std::string read_uuid(const driver& api, unsigned ordinal);
 
-/// Why a device can do no more work.
-struct loss {
-  /// Always `errc::device_lost`.
-  error cause;
-
-  bool by_kernel_fault = false;
-};
-
-/// A GPU's primary context, and whether it is lost. A lost context is left as it is: freeing
-/// anything in it would fail, or wait for a kernel that never ends.
-class context : public resource {
+/// A GPU's primary context. A lost one is left as it is: freeing anything in it would fail, or wait
+/// for a kernel that never ends.
+class context : public driver_context {
 public:
-  /// `on_loss` runs once, on the thread that first calls `lose`.
-  context(const driver& api, std::function<void(const loss&)> on_loss);
+  context(const driver& api, std::function<void(const loss&)> on_loss)
+      : driver_context(std::move(on_loss)), api_(api) {}
   ~context() override;
 
   /// Also adopts this thread.
@@ -81,7 +70,6 @@ public:
   const driver& api() const { return api_; }
   CUdevice handle() const { return device_; }
   CUcontext primary() const { return context_; }
-  const device_info& info() const { return info_; }
   path_log& paths() { return paths_; }
   /// Fractional virtual GPUs have none.
   bool has_memory_pools() const { return has_memory_pools_; }
@@ -97,37 +85,20 @@ public:
   /// Success, or `failure(status, action)`.
   result<void> check(CUresult status, std::string_view action);
 
-  /// Each returns the first cause of the loss, which need not be this one.
+  using driver_context::lose;
   error lose(CUresult status);
-  error lose(std::string_view reason, bool by_kernel_fault = false);
-
-  bool lost() const { return lost_; }
-  /// The device must be lost.
-  const error& cause_of_loss() const { return loss_.cause; }
-
-  /// Copies to or from a caller's memory, unless the device is lost: by then the caller may have
-  /// been told that its operation is over, and have taken the memory back.
-  void copy_unless_lost(std::byte* to, std::span<const std::byte> from);
 
 private:
   result<void> read_properties();
   CUresult enter();
 
   const driver& api_;
-  std::function<void(const loss&)> on_loss_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
-  device_info info_;
   path_log paths_;
   bool has_memory_pools_ = false;
   bool has_clusters_ = false;
   std::atomic<std::size_t> launches_in_flight_ = 0;
-
-  std::mutex loss_mutex_;
-  loss loss_;
-  std::atomic<bool> lost_ = false;
-  /// Shared by the copies in progress, which end before a loss is reported.
-  std::shared_mutex copy_mutex_;
 };
 
 } // namespace gpubridge::gpu::cuda

@@ -2,39 +2,45 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <future>
-#include <thread>
+#include <set>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gpu/cuda/engine.hpp"
 #include "gpu/cuda/memory_pool.hpp"
+#include "gpu/cuda/module.hpp"
 #include "gpu/cuda/peer_blocks.hpp"
 #include "gpu/memory/margins.hpp"
-#include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
 
-constexpr std::chrono::seconds teardown_patience{5};
-
-class cuda_stream final : public stream {
-public:
-  explicit cuda_stream(engine& runner) : engine_(runner) {}
-
-  // A callback that runs within these may destroy the stream, so each holds on to the queue.
-  void submit(std::vector<operation> batch, callback<void> done) override {
-    engine_.submit(std::shared_ptr(queue_), std::move(batch), std::move(done));
+/// The driver does not say which kernel faulted, so each one in flight is a suspect.
+void name_suspects(error& cause, const std::vector<shared_batch>& running) {
+  std::set<std::string_view> suspects;
+  bool may_overflow = false;
+  const auto note = [&](const operation& step) {
+    if (const auto* launch = std::get_if<launch_operation>(&step)) {
+      const kernel_info& kernel = kernel_of(*launch);
+      suspects.insert(kernel.name);
+      may_overflow |= kernel.metadata.extended.stack_bytes == unbounded_stack;
+    }
+  };
+  for (const shared_batch& batch : running) {
+    for (const operation& work : *batch) {
+      for_each_step(work, note);
+    }
   }
-
-  void cancel(error cause) override { engine_.cancel(std::shared_ptr(queue_), std::move(cause)); }
-
-private:
-  engine& engine_;
-  std::shared_ptr<batch_queue> queue_ = std::make_shared<batch_queue>();
-};
+  if (!suspects.empty()) {
+    cause.code = errc::kernel_fault;
+    cause.message += fmt::format("; this queue was running {}", fmt::join(suspects, ", "));
+  }
+  if (may_overflow) {
+    cause.message += "; a stack that is unbounded may need a larger gpu_stack_bytes";
+  }
+}
 
 /// All that a device's threads use. It outlives the device if one of them is stuck in the driver.
 ///
@@ -83,19 +89,17 @@ public:
   /// Answers all that is pending.
   void close() {
     in_service_ = false;
-    const error cause{errc::cancelled, info().name + " was closed", {}, outcome::unknown};
+    const error cause{errc::cancelled, gpu_.info().name + " was closed", {}, outcome::unknown};
     memory_thread_.refuse(cause);
     peers_.refuse(cause);
+    engine_.refuse_loads(cause);
     engine_.close(cause);
   }
 
-  const device_info& info() const { return gpu_.info(); }
+  context& gpu() { return gpu_; }
   memory_pool& pool() { return pool_; }
   peer_blocks& peers() { return peers_; }
-  path_log& paths() { return gpu_.paths(); }
   engine& streams() { return engine_; }
-
-  void give_up(const std::string& reason) { gpu_.lose(reason); }
 
 private:
   /// The handler comes last, as it may end the process and the failures should get out first.
@@ -106,7 +110,8 @@ private:
     memory_thread_.refuse(lost.cause);
     peers_.refuse(lost.cause);
     staging_.reads().await_after_loss();
-    engine_.abandon(lost);
+    engine_.refuse_loads(lost.cause);
+    engine_.abandon(lost.cause, lost.by_kernel_fault ? name_suspects : nullptr);
     if (in_service_ && on_loss_) {
       on_loss_(lost.cause);
     }
@@ -128,20 +133,12 @@ public:
   explicit cuda_device(std::unique_ptr<machinery> parts) : parts_(std::move(parts)) {}
 
   ~cuda_device() override {
-    const std::string name = parts_->info().name;
     parts_->close();
-    std::packaged_task<void()> teardown([parts = std::move(parts_)]() mutable { parts.reset(); });
-    const auto finished = teardown.get_future();
-    std::thread closer(std::move(teardown));
-    if (finished.wait_for(teardown_patience) == std::future_status::ready) {
-      closer.join();
-    } else {
-      os::log_warning(name + " is left open: a driver call has not returned");
-      closer.detach();
-    }
+    const context& gpu = parts_->gpu();
+    tear_down(std::move(parts_), gpu);
   }
 
-  const device_info& info() const override { return parts_->info(); }
+  const device_info& info() const override { return parts_->gpu().info(); }
 
   memory_usage usage() const override { return parts_->pool().usage(); }
 
@@ -161,18 +158,16 @@ public:
     parts_->streams().load(std::move(code), std::move(done));
   }
 
-  std::unique_ptr<stream> open_stream() override {
-    return std::make_unique<cuda_stream>(parts_->streams());
-  }
+  std::unique_ptr<stream> open_stream() override { return parts_->streams().open_stream(); }
 
   peer_access* peers() override { return &parts_->peers(); }
-  path_log* paths() override { return &parts_->paths(); }
+  path_log* paths() override { return &parts_->gpu().paths(); }
 
   void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) override {
     parts_->streams().limit_cancels(limit, on_overdue);
   }
 
-  void give_up(const std::string& reason) override { parts_->give_up(reason); }
+  void give_up(const std::string& reason) override { parts_->gpu().lose(reason); }
 
 private:
   std::unique_ptr<machinery> parts_;

@@ -1,8 +1,6 @@
 #include "gpu/cuda/engine.hpp"
 
 #include <algorithm>
-#include <set>
-#include <string_view>
 #include <utility>
 
 #include <pthread.h>
@@ -11,40 +9,13 @@
 #include <fmt/format.h>
 
 #include "gpu/cuda/backoff.hpp"
-#include "gpu/cuda/module.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
 
-constexpr std::chrono::seconds closing_patience{3};
 constexpr std::chrono::seconds slow_load_time{30};
 constexpr std::size_t max_spare_pipelines = 32;
-
-/// The driver does not say which kernel faulted, so each one in flight is a suspect.
-void name_suspects(error& cause, const std::vector<shared_batch>& running) {
-  std::set<std::string_view> suspects;
-  bool may_overflow = false;
-  const auto note = [&](const operation& step) {
-    if (const auto* launch = std::get_if<launch_operation>(&step)) {
-      const kernel_info& kernel = kernel_of(*launch);
-      suspects.insert(kernel.name);
-      may_overflow |= kernel.metadata.extended.stack_bytes == unbounded_stack;
-    }
-  };
-  for (const shared_batch& batch : running) {
-    for (const operation& work : *batch) {
-      for_each_step(work, note);
-    }
-  }
-  if (!suspects.empty()) {
-    cause.code = errc::kernel_fault;
-    cause.message += fmt::format("; this queue was running {}", fmt::join(suspects, ", "));
-  }
-  if (may_overflow) {
-    cause.message += "; a stack that is unbounded may need a larger gpu_stack_bytes";
-  }
-}
 
 } // namespace
 
@@ -85,37 +56,6 @@ void engine::limit_cancels(std::chrono::milliseconds limit, const overdue_handle
     loader_.refuse({errc::device_lost, gpu_.info().name + " loads no more code: " + reason, {}});
     on_overdue(reason);
   });
-}
-
-void engine::abandon(const loss& lost) {
-  loader_.refuse(lost.cause);
-  std::unique_lock lock(mutex_);
-  if (!refusal_) {
-    refusal_ = lost.cause;
-  }
-  const queue_list pending = busy_;
-  lock.unlock();
-  for (const auto& queue : pending) {
-    queue->abandon(lost.cause, lost.by_kernel_fault ? name_suspects : nullptr);
-  }
-}
-
-void engine::close(const error& cause) {
-  loader_.refuse(cause);
-  std::unique_lock lock(mutex_);
-  if (!refusal_) {
-    refusal_ = cause;
-  }
-  const queue_list pending = busy_;
-  lock.unlock();
-  for (const auto& queue : pending) {
-    queue->fail(cause);
-  }
-  for (const auto& queue : pending) {
-    if (!queue->await_drained(closing_patience)) {
-      gpu_.lose("it was closed under a kernel that does not end");
-    }
-  }
 }
 
 void engine::stop() {
@@ -254,12 +194,6 @@ void engine::detach_idle() {
     }
   }
   std::erase(active_, nullptr);
-}
-
-/// A queue that got new work just after it was detached is listed twice, and stays listed once.
-void engine::forget(const std::shared_ptr<batch_queue>& queue) {
-  const std::lock_guard lock(mutex_);
-  busy_.erase(std::ranges::find(busy_, queue));
 }
 
 } // namespace gpubridge::gpu::cuda

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -11,26 +10,22 @@
 #include "gpu/cuda/load_gate.hpp"
 #include "gpu/cuda/module_loader.hpp"
 #include "gpu/cuda/pipeline.hpp"
-#include "gpu/scheduling/batch_queue.hpp"
-#include "gpu/scheduling/cancel_watch.hpp"
+#include "gpu/scheduling/stream_runner.hpp"
 
 namespace gpubridge::gpu::cuda {
 
 /// The thread that runs all of a device's streams. A queue has a pipeline, and so a driver stream,
 /// only while it has work: an idle one costs the driver nothing, and shares none of the GPU's few
 /// hardware queues with a busy one. It also decides when code is loaded.
-class engine : public resource {
+class engine final : public stream_runner {
 public:
-  engine(context& gpu, staging_area& staging) : gpu_(gpu), staging_(staging), clock_(gpu) {}
+  engine(context& gpu, staging_area& staging)
+      : stream_runner(gpu, "gb-cuda-watch"), gpu_(gpu), staging_(staging), clock_(gpu) {}
 
   void start();
 
   void submit(const std::shared_ptr<batch_queue>& queue, std::vector<operation> batch,
-              callback<void> done);
-
-  void cancel(const std::shared_ptr<batch_queue>& queue, error cause) {
-    cancels_.cancel(queue, std::move(cause));
-  }
+              callback<void> done) override;
 
   void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue);
 
@@ -41,18 +36,13 @@ public:
 
   void put_off(std::function<void()> call) { loader_.put_off(std::move(call)); }
 
-  /// Answers every batch and load, present and future, without the engine's thread.
-  void abandon(const loss& lost);
-
-  /// Cancels every queue, present and future, and waits until they drain or the device is lost.
-  void close(const error& cause);
+  /// Fails every load, present and future.
+  void refuse_loads(const error& cause) { loader_.refuse(cause); }
 
   /// Ends the threads, after `close` or `abandon`. They may be stuck in the driver.
   void stop();
 
 private:
-  using queue_list = std::vector<std::shared_ptr<batch_queue>>;
-
   void run();
   void wake();
   /// Unless there is news or `pause` is zero, sleeps that long, or for good if nothing is in
@@ -63,20 +53,16 @@ private:
   /// Gives the loader a turn if it wants one and no launch is in flight.
   admitted_launches make_way_for_loads();
   void detach_idle();
-  void forget(const std::shared_ptr<batch_queue>& queue);
 
   context& gpu_;
   staging_area& staging_;
 
-  std::mutex mutex_;
   std::condition_variable wake_;
-  /// Every queue that has work. Those in `arrivals_` have no pipeline yet.
-  queue_list busy_;
+  /// The busy queues that have no pipeline yet.
   queue_list arrivals_;
   /// Written under the lock, and polled without it.
   std::atomic<bool> news_ = false;
   bool stopping_ = false;
-  std::optional<error> refusal_;
 
   // These belong to the engine's thread.
   device_clock clock_;
@@ -89,7 +75,6 @@ private:
   bool loader_had_turn_ = false;
 
   std::thread thread_;
-  cancel_watch cancels_{"gb-cuda-watch"};
   host_copier copier_{gpu_, [this] { wake(); }};
   module_loader loader_{gpu_, cancels_, [this] { wake(); }};
   graph_cache graphs_{gpu_, loader_};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 
 #include <fmt/core.h>
@@ -90,27 +89,6 @@ result<void> context::finish(cl_command_queue queue, command_events& commands) {
     return fail(lose("its work ended with " + describe(status)));
   }
   return {};
-}
-
-error context::lose(std::string_view reason) {
-  {
-    const std::lock_guard lock(loss_mutex_);
-    if (lost_) {
-      return loss_;
-    }
-    loss_.code = errc::device_lost;
-    loss_.message = fmt::format("{} is lost to this process: {}", info_.name, reason);
-    lost_ = true;
-  }
-  on_loss_(loss_);
-  return loss_;
-}
-
-void context::copy_unless_lost(std::byte* to, std::span<const std::byte> from) {
-  const std::lock_guard lock(loss_mutex_);
-  if (!lost_) {
-    std::memcpy(to, from.data(), from.size());
-  }
 }
 
 } // namespace gpubridge::gpu::opencl

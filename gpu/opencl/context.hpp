@@ -1,13 +1,10 @@
 #pragma once
 
-#include <atomic>
-#include <mutex>
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "gpu/device.hpp"
 #include "gpu/opencl/platform.hpp"
+#include "gpu/scheduling/driver_context.hpp"
 
 namespace gpubridge::gpu::opencl {
 
@@ -28,17 +25,14 @@ private:
   std::vector<cl_event> events_;
 };
 
-/// A device's context, and whether it is lost.
-class context : public resource {
+class context : public driver_context {
 public:
-  /// `on_loss` runs once, on the thread that first calls `lose`.
-  explicit context(loss_handler on_loss) : on_loss_(std::move(on_loss)) {}
+  using driver_context::driver_context;
 
   result<void> open(unsigned ordinal);
 
   cl_device_id device() const { return device_; }
   cl_context handle() const { return context_.get(); }
-  const device_info& info() const { return info_; }
 
   /// In order, and with profiling.
   result<owned<cl_command_queue>> create_queue();
@@ -50,23 +44,9 @@ public:
   /// context in which a command has ended abnormally.
   result<void> finish(cl_command_queue queue, command_events& commands);
 
-  /// Returns the first cause of the loss, which need not be this one.
-  error lose(std::string_view reason);
-  bool lost() const { return lost_; }
-
-  /// Copies to or from a caller's memory, unless the device is lost: by then the caller may have
-  /// been told that its operation is over, and have taken the memory back.
-  void copy_unless_lost(std::byte* to, std::span<const std::byte> from);
-
 private:
-  loss_handler on_loss_;
   cl_device_id device_ = nullptr;
   owned<cl_context> context_;
-  device_info info_;
-
-  std::mutex loss_mutex_;
-  error loss_;
-  std::atomic<bool> lost_ = false;
 };
 
 } // namespace gpubridge::gpu::opencl

@@ -2,42 +2,19 @@
 
 #include <atomic>
 #include <chrono>
-#include <future>
-#include <thread>
 #include <utility>
 
 #include "gpu/opencl/allocator.hpp"
 #include "gpu/opencl/dispatcher.hpp"
 #include "gpu/opencl/loaded_program.hpp"
-#include "os/log.hpp"
 
 namespace gpubridge::gpu::opencl {
 namespace {
 
-constexpr std::chrono::seconds teardown_patience{5};
-
-class opencl_stream final : public stream {
-public:
-  explicit opencl_stream(dispatcher& runner) : runner_(runner) {}
-
-  // A callback that runs within these may destroy the stream, so each holds on to the queue.
-  void submit(std::vector<operation> batch, callback<void> done) override {
-    runner_.submit(std::shared_ptr(queue_), std::move(batch), std::move(done));
-  }
-
-  void cancel(error cause) override {
-    runner_.cancels().cancel(std::shared_ptr(queue_), std::move(cause));
-  }
-
-private:
-  dispatcher& runner_;
-  std::shared_ptr<batch_queue> queue_ = std::make_shared<batch_queue>();
-};
-
 /// All that a device's threads use. It outlives the device if one of them is stuck in the driver.
 class machinery : public resource {
 public:
-  machinery() : driver_([this](const error& cause) { report(cause); }) {}
+  machinery() : driver_([this](const loss& lost) { report(lost.cause); }) {}
 
   ~machinery() override {
     // Each may hand memory or code to those after it.
@@ -100,18 +77,10 @@ public:
   explicit opencl_device(std::unique_ptr<machinery> parts) : parts_(std::move(parts)) {}
 
   ~opencl_device() override {
-    const std::string name = parts_->driver().info().name;
     parts_->close();
-    const auto patience = parts_->driver().lost() ? std::chrono::seconds(0) : teardown_patience;
-    std::packaged_task<void()> teardown([parts = std::move(parts_)]() mutable { parts.reset(); });
-    const auto finished = teardown.get_future();
-    std::thread closer(std::move(teardown));
-    if (finished.wait_for(patience) == std::future_status::ready) {
-      closer.join();
-    } else {
-      os::log_warning(name + " is left open: a driver call has not returned");
-      closer.detach();
-    }
+    const context& driver = parts_->driver();
+    tear_down(std::move(parts_), driver,
+              driver.lost() ? std::chrono::seconds(0) : teardown_patience);
   }
 
   const device_info& info() const override { return parts_->driver().info(); }
@@ -134,9 +103,7 @@ public:
     parts_->load(std::move(code), std::move(done));
   }
 
-  std::unique_ptr<stream> open_stream() override {
-    return std::make_unique<opencl_stream>(parts_->streams());
-  }
+  std::unique_ptr<stream> open_stream() override { return parts_->streams().open_stream(); }
 
   void limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) override {
     parts_->streams().cancels().set_limit(limit, on_overdue);

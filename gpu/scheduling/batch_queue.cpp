@@ -55,8 +55,7 @@ void batch_queue::fail(error cause) {
   }
 }
 
-void batch_queue::abandon(
-    error cause, const std::function<void(error&, const std::vector<shared_batch>&)>& blame) {
+void batch_queue::abandon(error cause, const blamer& blame) {
   std::unique_lock lock(mutex_);
   if (!failure_) {
     std::vector<shared_batch> running;

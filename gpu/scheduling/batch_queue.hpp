@@ -22,6 +22,8 @@ using shared_batch = std::shared_ptr<const std::vector<operation>>;
 /// Any thread may call any function, and those that settle a batch may run callbacks.
 class batch_queue {
 public:
+  using blamer = std::function<void(error&, const std::vector<shared_batch>&)>;
+
   /// True if nothing serves this queue, and the caller must see that something does.
   [[nodiscard]] bool push(std::vector<operation> batch, callback<void> done);
 
@@ -40,8 +42,7 @@ public:
 
   /// Fails the queue without waiting for what has started. `blame`, which runs under the queue's
   /// lock, may amend the cause in view of those batches.
-  void abandon(error cause,
-               const std::function<void(error&, const std::vector<shared_batch>&)>& blame = {});
+  void abandon(error cause, const blamer& blame = {});
 
   /// The device has finished some of what was started.
   void note_progress();
