@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <future>
 #include <map>
 #include <unordered_map>
 
@@ -36,7 +35,7 @@ public:
     CUresult status = gpu_.api().cuMemAlloc(&address, size_bytes);
     if (status == CUDA_ERROR_OUT_OF_MEMORY) {
       trim_to(0);
-      await_frees();
+      freeing_.ask([] {}).wait_for(free_patience);
       status = gpu_.api().cuMemAlloc(&address, size_bytes);
     }
     if (status == CUDA_SUCCESS) {
@@ -70,13 +69,6 @@ public:
   result<std::uint64_t> reserved_bytes() override { return held_bytes_ + leaving_bytes_; }
 
 private:
-  void await_frees() {
-    const auto done = std::make_shared<std::promise<void>>();
-    const auto freed = done->get_future();
-    freeing_.post([done] { done->set_value(); });
-    freed.wait_for(free_patience);
-  }
-
   context& gpu_;
   /// Of every block, used or not, and their sum.
   std::unordered_map<CUdeviceptr, std::uint64_t> sizes_;

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "os/fork.hpp"
+
 namespace gpubridge::gpu::cuda {
 namespace {
 
@@ -42,7 +44,18 @@ bool is_sticky(int status) {
   }
 }
 
+struct owners_kept_for_good {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<void>> all;
+};
+
 } // namespace
+
+void keep_for_good(std::shared_ptr<void> owner) {
+  auto& [mutex, all] = os::per_process<owners_kept_for_good>();
+  const std::lock_guard lock(mutex);
+  all.push_back(std::move(owner));
+}
 
 std::string read_uuid(const driver& api, unsigned ordinal) {
   CUdevice handle = 0;
@@ -83,33 +96,29 @@ result<void> context::set_limit(CUlimit limit, std::string_view setting, std::ui
   }
   const auto action = fmt::format("set {} to {}", setting, size_bytes);
   std::size_t granted_bytes = 0;
-  CUresult status = api_.cuCtxGetLimit(&granted_bytes, limit);
+  call_sequence calls;
+  calls.run(api_.cuCtxGetLimit, &granted_bytes, limit);
   // Once a kernel has used the heap or printf, their sizes cannot be set, even to what they are.
-  if (status == CUDA_SUCCESS && granted_bytes != size_bytes) {
-    status = api_.cuCtxSetLimit(limit, size_bytes);
+  if (granted_bytes != size_bytes) {
+    calls.run(api_.cuCtxSetLimit, limit, size_bytes);
   }
-  if (status == CUDA_SUCCESS) {
-    status = api_.cuCtxGetLimit(&granted_bytes, limit);
-  }
-  if (status == CUDA_SUCCESS && granted_bytes < size_bytes) {
+  calls.run(api_.cuCtxGetLimit, &granted_bytes, limit);
+  if (calls.status == CUDA_SUCCESS && granted_bytes < size_bytes) {
     return fail(errc::limit_exceeded, fmt::format("{} cannot {}: the driver allows {}", info_.name,
                                                   action, granted_bytes));
   }
-  return check(status, action);
+  return check(calls.status, action);
 }
 
 result<void> context::read_properties() {
   std::array<char, 256> model{};
   std::size_t memory_bytes = 0;
-  CUresult status = api_.cuDeviceGetName(model.data(), model.size() - 1, device_);
-  if (status == CUDA_SUCCESS) {
-    status = api_.cuDeviceTotalMem(&memory_bytes, device_);
-  }
+  call_sequence calls;
+  calls.run(api_.cuDeviceGetName, model.data(), model.size() - 1, device_);
+  calls.run(api_.cuDeviceTotalMem, &memory_bytes, device_);
   const auto read = [&](CUdevice_attribute attribute) {
     int value = 0;
-    if (status == CUDA_SUCCESS) {
-      status = api_.cuDeviceGetAttribute(&value, attribute, device_);
-    }
+    calls.run(api_.cuDeviceGetAttribute, &value, attribute, device_);
     return static_cast<std::uint32_t>(value);
   };
   info_.model = model.data();
@@ -128,7 +137,7 @@ result<void> context::read_properties() {
                     read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
                     read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)};
   has_memory_pools_ = read(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
-  return check(status, "read the device's properties");
+  return check(calls.status, "read the device's properties");
 }
 
 /// While any thread of the application captures a graph, a thread in the default mode may not so
@@ -164,6 +173,16 @@ result<void> context::check(CUresult status, std::string_view action) {
     return failure(status, action);
   }
   return {};
+}
+
+result<void> context::stock_event(std::vector<CUevent>& spares, CUevent_flags flags) {
+  if (!spares.empty()) {
+    return {};
+  }
+  CUevent event = nullptr;
+  return check(api_.cuEventCreate(&event, flags),
+               flags == CU_EVENT_DEFAULT ? "create a timed event" : "create an event")
+      .map([&] { spares.push_back(event); });
 }
 
 error context::lose(CUresult status) {

@@ -44,6 +44,24 @@ private:
   std::atomic<bool> is_shared_ = false;
 };
 
+/// Device memory that is another's to free. It keeps `owner`.
+class memory_view final : public device_memory {
+public:
+  memory_view(CUdeviceptr address, std::uint64_t size_bytes, std::shared_ptr<void> owner = {})
+      : address_(address), size_bytes_(size_bytes), owner_(std::move(owner)) {}
+
+  std::uint64_t size_bytes() const override { return size_bytes_; }
+  std::uint64_t address() const override { return address_; }
+
+private:
+  CUdeviceptr address_;
+  std::uint64_t size_bytes_;
+  std::shared_ptr<void> owner_;
+};
+
+/// For host memory that a GPU may still use.
+void keep_for_good(std::shared_ptr<void> owner);
+
 /// As nvidia-smi prints it, or empty if the driver does not tell.
 std::string read_uuid(const driver& api, unsigned ordinal);
 
@@ -84,6 +102,9 @@ public:
 
   /// Success, or `failure(status, action)`.
   result<void> check(CUresult status, std::string_view action);
+
+  /// Sees that `spares` has an event.
+  result<void> stock_event(std::vector<CUevent>& spares, CUevent_flags flags);
 
   using driver_context::lose;
   error lose(CUresult status);

@@ -25,20 +25,15 @@ device_clock::~device_clock() {
 }
 
 result<CUevent> device_clock::mark(CUstream stream) {
-  const driver& api = gpu_.api();
-  if (spares_.empty()) {
-    CUevent fresh = nullptr;
-    if (const CUresult status = api.cuEventCreate(&fresh, CU_EVENT_DEFAULT);
-        status != CUDA_SUCCESS) {
-      return gpu_.failure(status, "create a timed event");
-    }
-    spares_.push_back(fresh);
-  }
-  CUevent event = spares_.back();
-  return gpu_.check(api.cuEventRecord(event, stream), "record a timed event").map([&] {
-    spares_.pop_back();
-    return event;
-  });
+  return gpu_.stock_event(spares_, CU_EVENT_DEFAULT)
+      .and_then([&] {
+        return gpu_.check(gpu_.api().cuEventRecord(spares_.back(), stream), "record a timed event");
+      })
+      .map([&] {
+        CUevent event = spares_.back();
+        spares_.pop_back();
+        return event;
+      });
 }
 
 result<std::int64_t> device_clock::read(CUevent mark) {

@@ -6,18 +6,12 @@
 #include <thread>
 #include <vector>
 
-#include "os/fork.hpp"
 #include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
 
 constexpr std::chrono::seconds patience{2};
-
-struct owners_kept_for_good {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<void>> all;
-};
 
 } // namespace
 
@@ -83,11 +77,9 @@ void direct_reads::await_after_loss() {
     return;
   }
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  const auto done = std::make_shared<std::promise<bool>>();
-  auto have_ended = done->get_future();
-  waiter_.emplace("gb-cuda-loss").post([this, done, deadline] {
+  auto have_ended = waiter_.emplace("gb-cuda-loss").ask([this, deadline] {
     gpu_.adopt_thread();
-    done->set_value(std::ranges::all_of(in_flight_, [&](const copy& each) {
+    return std::ranges::all_of(in_flight_, [&](const copy& each) {
       while (!has_ended(each)) {
         if (std::chrono::steady_clock::now() >= deadline) {
           return false;
@@ -95,16 +87,14 @@ void direct_reads::await_after_loss() {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
       return true;
-    }));
+    });
   });
   if (have_ended.wait_until(deadline) == std::future_status::ready && have_ended.get()) {
     return;
   }
   os::log_warning(gpu_.info().name + " may still copy to pinned memory, which is therefore kept");
-  auto& [mutex, all] = os::per_process<owners_kept_for_good>();
-  const std::lock_guard lock(mutex);
   for (const copy& each : in_flight_) {
-    all.push_back(each.owner.lock());
+    keep_for_good(each.owner.lock());
   }
 }
 

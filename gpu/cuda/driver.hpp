@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 
 #include <cuda.h>
 
@@ -101,6 +102,16 @@ struct driver {
 
   /// The newest CUDA that the driver supports: "12.6".
   std::string version() const;
+};
+
+/// Makes driver calls up to the first that fails, and keeps the status of that one.
+struct call_sequence {
+  template <class... Parameters>
+  void run(CUresult (*function)(Parameters...), std::type_identity_t<Parameters>... arguments) {
+    status = status == CUDA_SUCCESS ? function(arguments...) : status;
+  }
+
+  CUresult status = CUDA_SUCCESS;
 };
 
 struct driver_location {

@@ -21,13 +21,12 @@ public:
     properties.handleTypes = CU_MEM_HANDLE_TYPE_NONE;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties.location.id = gpu_.handle();
-    if (const CUresult status = gpu_.api().cuMemPoolCreate(&pool_, &properties);
-        status != CUDA_SUCCESS) {
-      return status;
-    }
+    call_sequence calls;
+    calls.run(gpu_.api().cuMemPoolCreate, &pool_, &properties);
     // By default a pool gives up all that is free whenever anyone synchronises.
     cuuint64_t never = std::numeric_limits<cuuint64_t>::max();
-    return gpu_.api().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &never);
+    calls.run(gpu_.api().cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &never);
+    return calls.status;
   }
 
   CUresult take(CUdeviceptr& address, std::uint64_t size_bytes, CUstream stream) override {

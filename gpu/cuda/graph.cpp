@@ -68,20 +68,18 @@ public:
   }
 
   result<void> open() {
-    CUresult status = gpu_.api().cuMemAlloc(&address_, size_bytes());
-    if (status == CUDA_SUCCESS) {
-      status = gpu_.api().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
-    }
-    return gpu_.check(status, "set up a trial graph");
+    call_sequence calls;
+    calls.run(gpu_.api().cuMemAlloc, &address_, size_bytes());
+    calls.run(gpu_.api().cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+    return gpu_.check(calls.status, "set up a trial graph");
   }
 
   result<std::array<std::uint32_t, 2>> read() {
     std::array<std::uint32_t, 2> words{};
-    CUresult status = gpu_.api().cuMemcpyDtoHAsync(words.data(), address_, size_bytes(), stream_);
-    if (status == CUDA_SUCCESS) {
-      status = gpu_.api().cuStreamSynchronize(stream_);
-    }
-    return gpu_.check(status, "read what a trial graph wrote").map([&] { return words; });
+    call_sequence calls;
+    calls.run(gpu_.api().cuMemcpyDtoHAsync, words.data(), address_, size_bytes(), stream_);
+    calls.run(gpu_.api().cuStreamSynchronize, stream_);
+    return gpu_.check(calls.status, "read what a trial graph wrote").map([&] { return words; });
   }
 
   std::uint64_t size_bytes() const override { return 2 * sizeof(std::uint32_t); }

@@ -18,11 +18,6 @@ constexpr std::chrono::seconds idle_time{1};
 using graphs_by_queue =
     std::map<std::weak_ptr<batch_queue>, std::shared_ptr<list_graphs>, std::owner_less<>>;
 
-template <class T>
-bool is_ready(const std::future<T>& answer) {
-  return answer.valid() && answer.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
 std::shared_ptr<list_graphs> entry_for(list_identity& list,
                                        const std::shared_ptr<batch_queue>& queue) {
   if (!list.native) {
@@ -72,16 +67,12 @@ std::future<result<T>> graph_cache::in_background(Work work) {
     builder_ = std::make_unique<job_thread>("gb-cuda-graphs");
     builder_->post([this] { gpu_.adopt_thread(); });
   }
-  const auto task = std::make_shared<std::packaged_task<result<T>()>>(
-      // The future keeps the task, which must not keep what the work has used.
-      [this, work = std::optional(std::move(work))]() mutable -> result<T> {
-        auto own = std::move(*work);
-        work.reset();
-        return gpu_.lost() ? fail(gpu_.cause_of_loss()) : own();
-      });
-  auto answer = task->get_future();
-  builder_->post([task] { (*task)(); });
-  return answer;
+  // The future keeps the task, which must not keep what the work has used.
+  return builder_->ask([this, work = std::optional(std::move(work))]() mutable -> result<T> {
+    auto own = std::move(*work);
+    work.reset();
+    return gpu_.lost() ? fail(gpu_.cause_of_loss()) : own();
+  });
 }
 
 std::shared_ptr<list_graphs> graph_cache::find(const list_operation& list,

@@ -27,17 +27,6 @@ struct registration_table {
   std::map<const os::host_range*, registration> all;
 };
 
-struct ranges_kept_for_good {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<os::host_range>> all;
-};
-
-void keep_for_good(std::shared_ptr<os::host_range> range) {
-  auto& [mutex, all] = os::per_process<ranges_kept_for_good>();
-  const std::lock_guard lock(mutex);
-  all.push_back(std::move(range));
-}
-
 /// Unlike `context::check`, this leaves it to the engine to find the device lost.
 result<void> check(const context& gpu, CUresult status, std::string_view action) {
   if (status == CUDA_SUCCESS) {

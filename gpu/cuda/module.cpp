@@ -7,23 +7,6 @@
 #include "os/log.hpp"
 
 namespace gpubridge::gpu::cuda {
-namespace {
-
-class module_variable final : public device_memory {
-public:
-  module_variable(std::shared_ptr<loaded_code> owner, CUdeviceptr address, std::uint64_t size_bytes)
-      : owner_(std::move(owner)), address_(address), size_bytes_(size_bytes) {}
-
-  std::uint64_t size_bytes() const override { return size_bytes_; }
-  std::uint64_t address() const override { return address_; }
-
-private:
-  std::shared_ptr<loaded_code> owner_;
-  CUdeviceptr address_;
-  std::uint64_t size_bytes_;
-};
-
-} // namespace
 
 loaded_module::loaded_module(context& gpu, module_loader& loader,
                              std::shared_ptr<const compiled_code> code)
@@ -58,19 +41,16 @@ result<void> loaded_module::load() {
 CUresult loaded_module::prepare(const kernel_info& kernel, CUfunction& function) const {
   const driver& api = gpu_.api();
   int static_bytes = 0;
-  CUresult status = api.cuModuleGetFunction(&function, module_, kernel.symbol.c_str());
-  if (status == CUDA_SUCCESS) {
-    status = api.cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
-  }
-  if (status == CUDA_SUCCESS) {
-    status = api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    static_cast<int>(gpu_.info().max_shared_bytes) - static_bytes);
-  }
+  call_sequence calls;
+  calls.run(api.cuModuleGetFunction, &function, module_, kernel.symbol.c_str());
+  calls.run(api.cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+  calls.run(api.cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            static_cast<int>(gpu_.info().max_shared_bytes) - static_bytes);
   // Where this is refused, so is only a launch with more than 8 blocks in a cluster.
-  if (status == CUDA_SUCCESS && gpu_.has_clusters()) {
+  if (calls.status == CUDA_SUCCESS && gpu_.has_clusters()) {
     api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
-  return status;
+  return calls.status;
 }
 
 result<void> loaded_module::find_kernels() {
@@ -116,8 +96,8 @@ result<void> loaded_module::find_variables() {
 }
 
 std::shared_ptr<memory> loaded_module::variable(std::size_t index) {
-  return std::make_shared<module_variable>(shared_from_this(), variables_[index].address,
-                                           variables_[index].size_bytes);
+  return std::make_shared<memory_view>(variables_[index].address, variables_[index].size_bytes,
+                                       shared_from_this());
 }
 
 } // namespace gpubridge::gpu::cuda

@@ -41,26 +41,13 @@ std::vector<std::uint64_t> pattern_of(std::uint64_t id) {
   return words;
 }
 
-class block_storage : public device_memory {
-public:
-  block_storage(CUdeviceptr base, std::uint64_t size_bytes)
-      : address_(base + head_bytes), size_bytes_(size_bytes) {}
-
-  std::uint64_t size_bytes() const final { return size_bytes_; }
-  std::uint64_t address() const final { return address_; }
-
-private:
-  CUdeviceptr address_;
-  std::uint64_t size_bytes_;
-};
-
 } // namespace
 
 /// It has a hold of its own on the primary context.
 class exported_block final : public own_block {
 public:
   std::shared_ptr<memory> storage() override {
-    return std::make_shared<block_storage>(base, described.size_bytes);
+    return std::make_shared<memory_view>(base + head_bytes, described.size_bytes);
   }
 
   bytes handle() const override {
@@ -134,7 +121,7 @@ public:
     if (!os::set_mark(*readers_, mark_of(job))) {
       return nullptr;
     }
-    return {new block_storage(base_, size_bytes_),
+    return {new memory_view(base_ + head_bytes, size_bytes_),
             [self = shared_from_this(), job](const memory* storage) {
               delete storage;
               os::clear_mark(*self->readers_, mark_of(job));
@@ -198,25 +185,21 @@ result<std::shared_ptr<own_block>> peer_blocks::export_block(std::uint64_t size_
     return fail(readers.error());
   }
   block->readers = std::move(*readers);
-  CUresult status =
-      stream_ != nullptr ? CUDA_SUCCESS : api.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
-  if (status == CUDA_SUCCESS) {
-    status = api.cuMemAlloc(&block->base, head_bytes + size_bytes);
+  call_sequence calls;
+  if (stream_ == nullptr) {
+    calls.run(api.cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
   }
-  if (status != CUDA_SUCCESS) {
-    return gpu_.failure(status, "allocate its block for direct copies");
+  calls.run(api.cuMemAlloc, &block->base, head_bytes + size_bytes);
+  if (calls.status != CUDA_SUCCESS) {
+    return gpu_.failure(calls.status, "allocate its block for direct copies");
   }
   const auto pattern = pattern_of(block->described.id);
-  status = api.cuMemcpyHtoDAsync(block->base, pattern.data(), pattern_bytes, stream_);
-  if (status == CUDA_SUCCESS) {
-    status = api.cuStreamSynchronize(stream_);
-  }
-  if (status == CUDA_SUCCESS) {
-    status = api.cuDevicePrimaryCtxRetain(&block->owner, block->device);
-  }
-  if (status != CUDA_SUCCESS) {
+  calls.run(api.cuMemcpyHtoDAsync, block->base, pattern.data(), pattern_bytes, stream_);
+  calls.run(api.cuStreamSynchronize, stream_);
+  calls.run(api.cuDevicePrimaryCtxRetain, &block->owner, block->device);
+  if (calls.status != CUDA_SUCCESS) {
     put_off_([&api, base = block->base] { api.cuMemFree(base); });
-    return gpu_.failure(status, "prepare its block for direct copies");
+    return gpu_.failure(calls.status, "prepare its block for direct copies");
   }
   block->described.status = api.cuIpcGetMemHandle(&block->described.for_others, block->base);
   auto& [mutex, by_id] = os::per_process<process_blocks>();
@@ -270,20 +253,15 @@ result<void> peer_blocks::prove(CUdeviceptr peer, std::uint64_t id) {
   const CUdeviceptr room = own_->base + pattern_bytes;
   const auto expected = pattern_of(id);
   std::vector<std::uint64_t> found(expected.size());
-  CUresult status = api.cuMemsetD8Async(room, 0, pattern_bytes, stream_);
-  if (status == CUDA_SUCCESS) {
-    status = api.cuMemcpyDtoDAsync(room, peer, pattern_bytes, stream_);
-  }
-  if (status == CUDA_SUCCESS) {
-    status = api.cuMemcpyDtoHAsync(found.data(), room, pattern_bytes, stream_);
-  }
-  if (status == CUDA_SUCCESS) {
-    status = api.cuStreamSynchronize(stream_);
-  }
-  if (status == CUDA_SUCCESS && found != expected) {
+  call_sequence calls;
+  calls.run(api.cuMemsetD8Async, room, 0, pattern_bytes, stream_);
+  calls.run(api.cuMemcpyDtoDAsync, room, peer, pattern_bytes, stream_);
+  calls.run(api.cuMemcpyDtoHAsync, found.data(), room, pattern_bytes, stream_);
+  calls.run(api.cuStreamSynchronize, stream_);
+  if (calls.status == CUDA_SUCCESS && found != expected) {
     return fail(errc::corrupt, "a test pattern from the other GPU arrived damaged");
   }
-  return gpu_.check(status, "copy a test pattern from the other GPU");
+  return gpu_.check(calls.status, "copy a test pattern from the other GPU");
 }
 
 } // namespace gpubridge::gpu::cuda

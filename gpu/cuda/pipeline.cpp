@@ -15,11 +15,6 @@ namespace {
 constexpr std::size_t max_calls_in_flight = 128;
 constexpr std::uint64_t max_seed_bytes = std::uint64_t{64} << 10U;
 
-template <class T>
-bool is_ready(const std::future<T>& answer) {
-  return answer.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
 } // namespace
 
 pipeline::~pipeline() {
@@ -243,7 +238,7 @@ bool pipeline::drop_unfinished_batch() {
 
 result<void> pipeline::fill(segment& next) {
   // The event comes first: work that was issued without one could never be waited for.
-  if (auto stocked = stock_event(); !stocked) {
+  if (auto stocked = gpu_.stock_event(spare_events_, CU_EVENT_DISABLE_TIMING); !stocked) {
     return stocked;
   }
   while (next_operation_ < batch_->size() && has_room(next)) {
@@ -305,15 +300,6 @@ bool pipeline::must_wait(const operation& due) {
     return admitted_ == admitted_launches::none || time_of(*launch).measured() >= lookahead_time;
   }
   return std::holds_alternative<native_operation>(due);
-}
-
-result<void> pipeline::stock_event() {
-  if (!spare_events_.empty()) {
-    return {};
-  }
-  CUevent event = nullptr;
-  return gpu_.check(gpu_.api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event")
-      .map([&] { spare_events_.push_back(event); });
 }
 
 void pipeline::seal(segment next) {
@@ -456,12 +442,10 @@ void pipeline::lend_stream(const native_operation& native) {
   if (!borrower_) {
     borrower_ = std::make_unique<job_thread>("gb-cuda-native");
   }
-  const auto answer = std::make_shared<std::promise<result<void>>>();
-  loan_ = answer->get_future();
   // `batch_` keeps the operation until the answer is taken or the thread has ended.
-  borrower_->post([this, &native, answer] {
+  loan_ = borrower_->ask([this, &native] {
     gpu_.make_current();
-    answer->set_value(gpu_.lost() ? fail(gpu_.cause_of_loss()) : native.work(stream_));
+    return gpu_.lost() ? fail(gpu_.cause_of_loss()) : native.work(stream_);
   });
 }
 

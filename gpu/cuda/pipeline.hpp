@@ -151,7 +151,6 @@ private:
   /// Room in the segment's slot for up to `wanted_bytes`; empty where there is none.
   std::span<std::byte> stage(segment& next, std::size_t wanted_bytes);
   step advance_transfer(std::size_t piece_bytes, std::size_t total_bytes);
-  result<void> stock_event();
   void seal(segment next);
   bool has_ended(const segment& oldest);
   bool drop_unfinished_batch();

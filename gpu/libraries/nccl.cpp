@@ -220,12 +220,8 @@ void nccl_communicator::abort_and_wait() {
   if (handle_ == nullptr) {
     return;
   }
-  const auto aborted = std::make_shared<std::promise<void>>();
-  const auto ended = aborted->get_future();
-  user_->aborts_.post([handle = std::exchange(handle_, nullptr), aborted] {
-    loaded()->abort(handle);
-    aborted->set_value();
-  });
+  const auto ended =
+      user_->aborts_.ask([handle = std::exchange(handle_, nullptr)] { loaded()->abort(handle); });
   if (ended.wait_for(user_->patience_) != std::future_status::ready) {
     user_->on_stuck_("NCCL does not return from aborting a collective");
   }

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,6 +22,15 @@ public:
   ~job_thread() override;
 
   void post(std::function<void()> work) { enqueue({std::move(work), nullptr}); }
+
+  /// The future keeps `work`, and what that holds.
+  template <class Work>
+  auto ask(Work work) {
+    const auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+    auto answer = task->get_future();
+    post([task] { (*task)(); });
+    return answer;
+  }
 
   /// `done` gets the result of `work`, unless `refuse` answers it first.
   template <class T>
@@ -71,5 +81,10 @@ private:
   bool stopping_ = false;
   std::thread thread_;
 };
+
+template <class T>
+bool is_ready(const std::future<T>& answer) {
+  return answer.valid() && answer.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 } // namespace gpubridge::gpu
