@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "gpu/cuda/cuda_device.hpp"
+#include "gpu/shared_library.hpp"
 
 namespace gpubridge::gpu::cuda {
 namespace {
@@ -40,38 +41,29 @@ result<const driver*> without_library(const driver_location& where, std::string_
   return nullptr;
 }
 
-/// Fills in what the library has, and returns the name of a symbol that it lacks, or null.
-const char* resolve(void* library, driver& api) {
-  const char* missing = nullptr;
-  const auto find = [&]<class Function>(Function& entry, const char* symbol) {
-    entry = reinterpret_cast<Function>(::dlsym(library, symbol));
-    if (entry == nullptr) {
-      missing = symbol;
-    }
-  };
+void resolve(shared_library& library, driver& api) {
 #define GPUBRIDGE_CUDA_QUOTE(symbol) #symbol
-#define GPUBRIDGE_CUDA_FIND(name) find(api.name, GPUBRIDGE_CUDA_QUOTE(name));
-#define GPUBRIDGE_CUDA_FIND_FIXED(name, symbol) find(api.name, symbol);
+#define GPUBRIDGE_CUDA_FIND(name) library.bind(api.name, GPUBRIDGE_CUDA_QUOTE(name));
+#define GPUBRIDGE_CUDA_FIND_FIXED(name, symbol) library.bind(api.name, symbol);
   GPUBRIDGE_CUDA_FUNCTIONS(GPUBRIDGE_CUDA_FIND)
   GPUBRIDGE_CUDA_FIXED_SYMBOLS(GPUBRIDGE_CUDA_FIND_FIXED)
 #undef GPUBRIDGE_CUDA_FIND_FIXED
 #undef GPUBRIDGE_CUDA_FIND
 #undef GPUBRIDGE_CUDA_QUOTE
-  return missing;
 }
 
 } // namespace
 
 result<const driver*> start_driver(driver& api, const driver_location& where) {
-  void* library = ::dlopen(where.library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    const std::string_view complaint = ::dlerror();
+  shared_library library({where.library});
+  if (!library) {
+    const auto& complaint = library.complaint();
     if (means_not_installed(complaint, where.library)) {
       return without_library(where, "not installed");
     }
     return fail(errc::no_device, fmt::format("the CUDA driver does not load: {}", complaint));
   }
-  const char* missing = resolve(library, api);
+  resolve(library, api);
   // A driver's age does not matter on a machine without a GPU, so that is asked first.
   const CUresult status = api.cuInit != nullptr ? api.cuInit(0) : CUDA_SUCCESS;
   if (status == CUDA_ERROR_NO_DEVICE) {
@@ -80,9 +72,8 @@ result<const driver*> start_driver(driver& api, const driver_location& where) {
   if (status == CUDA_ERROR_STUB_LIBRARY) {
     return without_library(where, "only the toolkit's stub");
   }
-  if (missing != nullptr) {
-    return fail(errc::no_device,
-                fmt::format("the CUDA driver is too old: {} lacks {}", where.library, missing));
+  if (!library) {
+    return fail(errc::no_device, "the CUDA driver is too old: " + library.problem());
   }
   if (status != CUDA_SUCCESS) {
     return fail(errc::no_device, "the CUDA driver does not start: " + api.describe(status) +

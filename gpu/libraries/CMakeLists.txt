@@ -6,5 +6,4 @@ gpubridge_add_library(libraries
     nccl.cpp
     openblas.cpp
     plugin.cpp
-    shared_library.cpp
   PRIVATE gpubridge_messages gpubridge_scheduling ${CMAKE_DL_LIBS})

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "gpu/libraries/shared_library.hpp"
+#include "gpu/shared_library.hpp"
 #include "os/toolkit_places.hpp"
 
 namespace gpubridge::gpu::libraries {
@@ -45,15 +45,13 @@ std::vector<std::string> library_files() {
 }
 
 result<cublas_entries> load() {
-  const auto library = shared_library::open(library_files());
+  shared_library library(library_files());
   cublas_entries api;
-  auto found = library.map([](const shared_library&) {});
-#define GPUBRIDGE_CUBLAS_FIND(member, symbol)                                                      \
-  found = found ? library->find(api.member, #symbol) : found;
+#define GPUBRIDGE_CUBLAS_FIND(member, symbol) library.bind(api.member, #symbol);
   GPUBRIDGE_CUBLAS_FUNCTIONS(GPUBRIDGE_CUBLAS_FIND)
 #undef GPUBRIDGE_CUBLAS_FIND
-  if (!found) {
-    return fail(errc::unsupported, "gemm on a GPU needs cuBLAS 12 or 13: " + found.error().message);
+  if (!library) {
+    return fail(errc::unsupported, "gemm on a GPU needs cuBLAS 12 or 13: " + library.problem());
   }
   return api;
 }

@@ -9,7 +9,7 @@
 #include <fmt/core.h>
 
 #include "gpu/libraries/nccl_entries.hpp"
-#include "gpu/libraries/shared_library.hpp"
+#include "gpu/shared_library.hpp"
 
 namespace gpubridge::gpu::libraries {
 namespace {
@@ -27,43 +27,42 @@ struct library : nccl_entries {
   int (*query_stream)(void* stream) = nullptr;
 };
 
+auto cannot_load(const shared_library& file) {
+  return fail(errc::unsupported, "NCCL cannot be loaded: " + file.problem() +
+                                     "; install it, or name its file in GPUBRIDGE_NCCL");
+}
+
 result<library> load() {
   library api;
   const char* const named = std::getenv("GPUBRIDGE_NCCL");
-  auto nccl = shared_library::open({named != nullptr ? named : "libnccl.so.2"});
-  result<void> found = nccl.map([](const auto&) {});
-  const auto find = [&](auto& entry, const char* symbol) {
-    found = found.and_then([&] { return nccl->find(entry, symbol); });
-  };
-  find(api.version, "ncclGetVersion");
+  shared_library nccl({named != nullptr ? named : "libnccl.so.2"});
+  nccl.bind(api.version, "ncclGetVersion");
   if (int code = 0;
-      found && (api.version(&code) != library::success || code < library::oldest_version)) {
+      nccl && (api.version(&code) != library::success || code < library::oldest_version)) {
     return fail(errc::unsupported,
                 fmt::format("NCCL has the version code {}, and 2.14 is needed", code));
   }
-  find(api.error_name, "ncclGetErrorString");
-  find(api.last_error, "ncclGetLastError");
-  find(api.new_id, "ncclGetUniqueId");
-  find(api.open, "ncclCommInitRankConfig");
-  find(api.state_of, "ncclCommGetAsyncError");
-  find(api.abort, "ncclCommAbort");
-  find(api.start_group, "ncclGroupStart");
-  find(api.end_group, "ncclGroupEnd");
-  find(api.all_reduce, "ncclAllReduce");
-  find(api.reduce_scatter, "ncclReduceScatter");
-  find(api.reduce, "ncclReduce");
-  find(api.broadcast, "ncclBroadcast");
-  find(api.all_gather, "ncclAllGather");
-  find(api.send, "ncclSend");
-  find(api.receive, "ncclRecv");
-  return found.and_then([] { return shared_library::open({"libcuda.so.1"}); })
-      .and_then([&](const auto& driver) { return driver.find(api.query_stream, "cuStreamQuery"); })
-      .map([&] { return api; })
-      .map_error([](error cause) {
-        cause.message = "NCCL cannot be loaded: " + cause.message +
-                        "; install it, or name its file in GPUBRIDGE_NCCL";
-        return cause;
-      });
+  nccl.bind(api.error_name, "ncclGetErrorString");
+  nccl.bind(api.last_error, "ncclGetLastError");
+  nccl.bind(api.new_id, "ncclGetUniqueId");
+  nccl.bind(api.open, "ncclCommInitRankConfig");
+  nccl.bind(api.state_of, "ncclCommGetAsyncError");
+  nccl.bind(api.abort, "ncclCommAbort");
+  nccl.bind(api.start_group, "ncclGroupStart");
+  nccl.bind(api.end_group, "ncclGroupEnd");
+  nccl.bind(api.all_reduce, "ncclAllReduce");
+  nccl.bind(api.reduce_scatter, "ncclReduceScatter");
+  nccl.bind(api.reduce, "ncclReduce");
+  nccl.bind(api.broadcast, "ncclBroadcast");
+  nccl.bind(api.all_gather, "ncclAllGather");
+  nccl.bind(api.send, "ncclSend");
+  nccl.bind(api.receive, "ncclRecv");
+  if (!nccl) {
+    return cannot_load(nccl);
+  }
+  shared_library driver({"libcuda.so.1"});
+  driver.bind(api.query_stream, "cuStreamQuery");
+  return driver ? result<library>(api) : cannot_load(driver);
 }
 
 const result<library>& loaded() {

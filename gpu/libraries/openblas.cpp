@@ -4,7 +4,7 @@
 #include <complex>
 #include <mutex>
 
-#include "gpu/libraries/shared_library.hpp"
+#include "gpu/shared_library.hpp"
 #include "os/child_process.hpp"
 #include "os/float_environment.hpp"
 #include "os/text.hpp"
@@ -96,18 +96,16 @@ result<openblas::entries> openblas::load() {
   const std::string named(os::variable("GPUBRIDGE_OPENBLAS"));
   entries api;
   const char* (*configuration)() = nullptr;
-  const auto found = shared_library::open({named.empty() ? "libopenblas.so.0" : named})
-                         .and_then([&](const shared_library& library) {
-                           return library.find(configuration, "openblas_get_config")
-                               .and_then([&] { return library.find(api.f32, "cblas_sgemm"); })
-                               .and_then([&] { return library.find(api.f64, "cblas_dgemm"); })
-                               .and_then([&] { return library.find(api.c64, "cblas_cgemm"); })
-                               .and_then([&] { return library.find(api.c128, "cblas_zgemm"); });
-                         });
-  if (!found) {
+  shared_library library({named.empty() ? "libopenblas.so.0" : named});
+  library.bind(configuration, "openblas_get_config");
+  library.bind(api.f32, "cblas_sgemm");
+  library.bind(api.f64, "cblas_dgemm");
+  library.bind(api.c64, "cblas_cgemm");
+  library.bind(api.c128, "cblas_zgemm");
+  if (!library) {
     return fail(errc::unsupported,
                 "gemm on the CPU device needs OpenBLAS, which Debian has in libopenblas0: " +
-                    found.error().message);
+                    library.problem());
   }
   if (contains(configuration(), "USE64BITINT")) {
     return fail(errc::unsupported, "gemm needs an OpenBLAS with integers of 32 bits, not of 64");

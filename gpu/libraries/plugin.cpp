@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "gpu/libraries/shared_library.hpp"
+#include "gpu/shared_library.hpp"
 
 namespace gpubridge::gpu::libraries {
 
@@ -12,14 +12,15 @@ result<std::vector<native_function>> load_plugin(const std::filesystem::path& fi
                 fmt::format("cannot load the plugin {}: {}", file.string(), reason));
   };
   // The loader searches for a name without a slash.
-  const auto library = shared_library::open({file.has_parent_path() ? file : "." / file});
+  shared_library library({file.has_parent_path() ? file : "." / file});
   if (!library) {
-    return refuse(library.error().message);
+    return refuse(library.problem());
   }
   std::uint64_t (*interface)() = nullptr;
   void (*list)(std::vector<native_function>&) = nullptr;
-  if (!library->find(interface, "gpubridge_plugin_interface") ||
-      !library->find(list, "gpubridge_plugin_functions")) {
+  library.bind(interface, "gpubridge_plugin_interface");
+  library.bind(list, "gpubridge_plugin_functions");
+  if (!library) {
     return refuse("it was not made with GPUBRIDGE_PLUGIN");
   }
   if (interface() != detail::plugin_interface) {

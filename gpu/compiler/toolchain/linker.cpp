@@ -3,46 +3,34 @@
 #include <fmt/core.h>
 #include <nvJitLink.h>
 
-#include "gpu/compiler/toolchain/shared_library.hpp"
+#include "gpu/compiler/toolchain/toolkit_calls.hpp"
 
 namespace gpubridge::gpu::compiler {
 
 namespace {
 
+// clang-format off
+#define GPUBRIDGE_NVJITLINK_FUNCTIONS(each)                                                 \
+  each(nvJitLinkCreate) each(nvJitLinkDestroy)                                              \
+  each(nvJitLinkAddData) each(nvJitLinkAddFile) each(nvJitLinkComplete)                     \
+  each(nvJitLinkGetLinkedCubinSize) each(nvJitLinkGetLinkedCubin)                           \
+  each(nvJitLinkGetErrorLogSize) each(nvJitLinkGetErrorLog)                                 \
+  each(nvJitLinkGetInfoLogSize) each(nvJitLinkGetInfoLog)
+// clang-format on
+
 struct functions {
-  decltype(nvJitLinkCreate)* create = nullptr;
-  decltype(nvJitLinkDestroy)* destroy = nullptr;
-  decltype(nvJitLinkAddData)* add_data = nullptr;
-  decltype(nvJitLinkAddFile)* add_file = nullptr;
-  decltype(nvJitLinkComplete)* complete = nullptr;
-  decltype(nvJitLinkGetLinkedCubinSize)* cubin_size = nullptr;
-  decltype(nvJitLinkGetLinkedCubin)* cubin = nullptr;
-  decltype(nvJitLinkGetErrorLogSize)* errors_size = nullptr;
-  decltype(nvJitLinkGetErrorLog)* errors = nullptr;
-  decltype(nvJitLinkGetInfoLogSize)* report_size = nullptr;
-  decltype(nvJitLinkGetInfoLog)* report = nullptr;
+#define GPUBRIDGE_DECLARE(name) decltype(::name)* name = nullptr; // NOLINT(*-macro-parentheses)
+  GPUBRIDGE_NVJITLINK_FUNCTIONS(GPUBRIDGE_DECLARE)
 };
 
 result<functions> load(const std::filesystem::path& file) {
-  shared_library library(file);
+  shared_library library({file}, RTLD_LAZY);
   // The early libraries of CUDA 12 have no plain names, and all have those of their first release.
-  const auto bind = [&, major = file.extension().string().substr(1)](auto& function,
-                                                                     const char* name) {
-    library.bind(function, fmt::format("__nvJitLink{}_{}_0", name, major).c_str());
-  };
+  const auto major = file.extension().string().substr(1);
   functions api;
-  bind(api.create, "Create");
-  bind(api.destroy, "Destroy");
-  bind(api.add_data, "AddData");
-  bind(api.add_file, "AddFile");
-  bind(api.complete, "Complete");
-  bind(api.cubin_size, "GetLinkedCubinSize");
-  bind(api.cubin, "GetLinkedCubin");
-  bind(api.errors_size, "GetErrorLogSize");
-  bind(api.errors, "GetErrorLog");
-  bind(api.report_size, "GetInfoLogSize");
-  bind(api.report, "GetInfoLog");
-  return library.status().map([&] { return api; });
+#define GPUBRIDGE_BIND(name) library.bind(api.name, fmt::format("__" #name "_{}_0", major).c_str());
+  GPUBRIDGE_NVJITLINK_FUNCTIONS(GPUBRIDGE_BIND)
+  return library ? result<functions>(api) : cannot_load(library);
 }
 
 /// Its cache is the driver's, which it would load. Older libraries do not know the flag against it.
@@ -50,14 +38,14 @@ nvJitLinkResult create(const functions& api, nvJitLinkHandle& job, std::vector<s
   flags.emplace_back("-no-cache");
   auto options = c_strings(flags);
   const auto count = static_cast<std::uint32_t>(options.size());
-  const auto status = api.create(&job, count, options.data());
+  const auto status = api.nvJitLinkCreate(&job, count, options.data());
   if (status != NVJITLINK_ERROR_UNRECOGNIZED_OPTION) {
     return status;
   }
   if (job != nullptr) {
-    api.destroy(&job);
+    api.nvJitLinkDestroy(&job);
   }
-  return api.create(&job, count - 1, options.data());
+  return api.nvJitLinkCreate(&job, count - 1, options.data());
 }
 
 /// PTX and cubins alike spell out the names that they leave undefined.
@@ -86,21 +74,25 @@ result<linker::output> linker::link(const std::string& input, language form,
   nvJitLinkHandle job = nullptr;
   auto status = create(*api, job, std::move(flags));
   if (status == NVJITLINK_SUCCESS) {
-    status = api->add_data(job, form == language::ptx ? NVJITLINK_INPUT_PTX : NVJITLINK_INPUT_CUBIN,
-                           input.c_str(), input.size(), "the module");
+    status = api->nvJitLinkAddData(
+        job, form == language::ptx ? NVJITLINK_INPUT_PTX : NVJITLINK_INPUT_CUBIN, input.c_str(),
+        input.size(), "the module");
   }
   if (status == NVJITLINK_SUCCESS && needs_runtime) {
-    status = api->add_file(job, NVJITLINK_INPUT_LIBRARY, device_runtime_.c_str());
+    status = api->nvJitLinkAddFile(job, NVJITLINK_INPUT_LIBRARY, device_runtime_.c_str());
   }
   if (status == NVJITLINK_SUCCESS) {
-    status = api->complete(job);
+    status = api->nvJitLinkComplete(job);
   }
   output made{.succeeded = status == NVJITLINK_SUCCESS};
   if (job != nullptr) {
-    made.log = without_zeros(fetch_output(job, api->errors_size, api->errors)) +
-               without_zeros(fetch_output(job, api->report_size, api->report));
-    made.cubin = made.succeeded ? fetch_output(job, api->cubin_size, api->cubin) : "";
-    api->destroy(&job);
+    made.log =
+        without_zeros(fetch_output(job, api->nvJitLinkGetErrorLogSize, api->nvJitLinkGetErrorLog)) +
+        without_zeros(fetch_output(job, api->nvJitLinkGetInfoLogSize, api->nvJitLinkGetInfoLog));
+    made.cubin = made.succeeded ? fetch_output(job, api->nvJitLinkGetLinkedCubinSize,
+                                               api->nvJitLinkGetLinkedCubin)
+                                : "";
+    api->nvJitLinkDestroy(&job);
   }
   if (!made.succeeded && made.log.empty()) {
     made.log = fmt::format("error   : nvJitLink failed with status {}", static_cast<int>(status));

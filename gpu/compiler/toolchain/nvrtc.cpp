@@ -5,7 +5,7 @@
 
 #include "gpu/compiler/toolchain/attributes.hpp"
 #include "gpu/compiler/toolchain/literals.hpp"
-#include "gpu/compiler/toolchain/shared_library.hpp"
+#include "gpu/compiler/toolchain/toolkit_calls.hpp"
 #include "messages/linked_files.hpp"
 #include "os/text.hpp"
 
@@ -36,12 +36,12 @@ std::string digestible(std::string_view text) {
 } // namespace
 
 result<nvrtc> nvrtc::load(const std::filesystem::path& library, std::filesystem::path include_dir) {
-  shared_library loaded(library);
+  shared_library loaded({library}, RTLD_LAZY);
   functions api;
 #define GPUBRIDGE_BIND(name) loaded.bind(api.name, #name);
   GPUBRIDGE_NVRTC_FUNCTIONS(GPUBRIDGE_BIND)
-  if (const auto bound = loaded.status(); !bound) {
-    return fail(bound.error());
+  if (!loaded) {
+    return cannot_load(loaded);
   }
   int major = 0;
   int minor = 0;
@@ -56,9 +56,9 @@ result<nvrtc> nvrtc::load(const std::filesystem::path& library, std::filesystem:
   ready.architectures_.resize(count);
   api.nvrtcGetSupportedArchs(ready.architectures_.data());
   // NVRTC would look for this at its first compile, from inside the sandbox.
-  const shared_library builtins(library.parent_path() /
-                                fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
-  return builtins.status().map([&] { return ready; });
+  const shared_library builtins(
+      {library.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)}, RTLD_LAZY);
+  return builtins ? result<nvrtc>(ready) : cannot_load(builtins);
 }
 
 std::vector<std::filesystem::path> nvrtc::search_path() const {

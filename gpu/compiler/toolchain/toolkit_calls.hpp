@@ -1,40 +1,17 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include <dlfcn.h>
-
 #include <gpubridge/error.hpp>
+
+#include "gpu/shared_library.hpp"
 
 namespace gpubridge::gpu::compiler {
 
-/// A library of the toolkit, loaded for the rest of the process's life.
-class shared_library {
-public:
-  explicit shared_library(const std::filesystem::path& file)
-      : handle_(::dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL)),
-        problem_(handle_ == nullptr ? ::dlerror() : "") {}
-
-  template <class Function>
-  void bind(Function*& function, const char* name) {
-    if (problem_.empty()) {
-      function = reinterpret_cast<Function*>(::dlsym(handle_, name));
-      problem_ = function == nullptr ? ::dlerror() : "";
-    }
-  }
-
-  /// Fails with `no_compiler` unless the library and every function so far were found.
-  result<void> status() const {
-    return problem_.empty() ? result<void>()
-                            : fail(errc::no_compiler, "cannot load the toolkit: " + problem_);
-  }
-
-private:
-  void* handle_;
-  std::string problem_;
-};
+inline auto cannot_load(const shared_library& library) {
+  return fail(errc::no_compiler, "cannot load the toolkit: " + library.complaint());
+}
 
 inline std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
   std::vector<const char*> pointers;
