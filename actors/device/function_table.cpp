@@ -1,6 +1,7 @@
 #include "actors/device/function_table.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include <fmt/format.h>
 
@@ -41,12 +42,9 @@ kernel_info signature_of(const native_function& function) {
 
 /// "(a buffer of f32, u64)".
 std::string describe_all(const auto& parameters_or_arguments) {
-  std::vector<std::string> parts;
-  parts.reserve(parameters_or_arguments.size());
-  for (const auto& each : parameters_or_arguments) {
-    parts.push_back(messages::describe(each));
-  }
-  return fmt::format("({})", fmt::join(parts, ", "));
+  const auto describe = [](const auto& each) { return messages::describe(each); };
+  return fmt::format("({})",
+                     fmt::join(std::views::transform(parameters_or_arguments, describe), ", "));
 }
 
 bool is_buffer(const launch_argument& given) {
@@ -170,13 +168,9 @@ result<const function_table::overload*> function_table::choose(const call_step& 
     if (auto named = messages::check_function_name(call.function); !named) {
       return fail(std::move(named.error()));
     }
-    std::vector<std::string_view> names;
-    names.reserve(by_name_.size());
-    for (const auto& each : by_name_) {
-      names.emplace_back(each.first);
-    }
-    return fail(errc::entry_not_found, fmt::format("the node has no native function {}; it has {}",
-                                                   call.function, fmt::join(names, ", ")));
+    return fail(errc::entry_not_found,
+                fmt::format("the node has no native function {}; it has {}", call.function,
+                            fmt::join(std::views::keys(by_name_), ", ")));
   }
   const auto& overloads = found->second;
   if (overloads.empty()) {
@@ -190,11 +184,9 @@ result<const function_table::overload*> function_table::choose(const call_step& 
       return &each;
     }
   }
-  std::vector<std::string> offers;
-  offers.reserve(overloads.size());
-  for (const auto& each : overloads) {
-    offers.push_back(describe_all(each.signature.metadata.extended.parameters));
-  }
+  const auto offers = std::views::transform(overloads, [](const overload& each) {
+    return describe_all(each.signature.metadata.extended.parameters);
+  });
   return fail(errc::argument_mismatch,
               fmt::format("{} is called with {}, but takes {}", call.function,
                           describe_all(call.arguments), fmt::join(offers, " or ")));

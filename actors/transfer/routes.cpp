@@ -19,11 +19,14 @@ using messages::fast_path;
 
 constexpr std::size_t max_legs_at_once = 16;
 
+/// Which ways an exchange and its legs took, for its trace.
+using shared_story = std::shared_ptr<std::string>;
+
 /// The step of a fast path declines by an error that is not its member's, before it has written.
 class routed_exchange final : public lasting_step {
 public:
-  routed_exchange(exchange_end end, fast_routes& routes, std::string& story)
-      : end_(std::move(end)), routes_(routes), story_(story) {
+  routed_exchange(exchange_end end, fast_routes& routes, shared_story story)
+      : end_(std::move(end)), routes_(routes), story_(std::move(story)) {
     if (end_.part->nccl_group != 0 && routes.nccl) {
       path_ = fast_path::nccl;
       step_ = start_nccl_exchange(end_, routes.device, *routes.nccl);
@@ -46,7 +49,13 @@ public:
     return outcome;
   }
 
-  std::optional<messages::trace_span> describe() const override { return step_->describe(); }
+  std::optional<messages::trace_span> describe() const override {
+    auto span = end_.describe();
+    if (span) {
+      span->detail = *story_;
+    }
+    return span;
+  }
 
 private:
   static const char* name_of(fast_path path) {
@@ -54,8 +63,8 @@ private:
   }
 
   void tell(const std::string& what) {
-    if (story_.find(what) == std::string::npos) {
-      story_ += (story_.empty() ? "" : "; ") + what;
+    if (story_->find(what) == std::string::npos) {
+      *story_ += (story_->empty() ? "" : "; ") + what;
     }
   }
 
@@ -68,7 +77,7 @@ private:
 
   const exchange_end end_;
   fast_routes& routes_;
-  std::string& story_;
+  const shared_story story_;
   std::optional<fast_path> path_;
   std::unique_ptr<lasting_step> step_;
 };
@@ -76,8 +85,8 @@ private:
 /// Each leg finds its own way, so that none waits for the peer of a later one.
 class legs_apart final : public lasting_step {
 public:
-  legs_apart(exchange_end end, fast_routes& routes, std::string& story)
-      : end_(std::move(end)), routes_(routes), story_(story) {
+  legs_apart(exchange_end end, fast_routes& routes, shared_story story)
+      : end_(std::move(end)), routes_(routes), story_(std::move(story)) {
     if (end_.part->kind != exchange_kind::send) {
       auto meeting = *end_.part;
       meeting.legs.clear();
@@ -130,7 +139,7 @@ private:
 
   const exchange_end end_;
   fast_routes& routes_;
-  std::string& story_;
+  const shared_story story_;
   std::list<std::unique_ptr<lasting_step>> running_;
   std::size_t next_leg_ = 0;
 };
@@ -154,26 +163,6 @@ void routed_exchange::go_without_nccl() {
   }
 }
 
-/// Its trace says which ways it took.
-class traced_routes final : public lasting_step {
-public:
-  traced_routes(exchange_end end, fast_routes& routes) : step_(std::move(end), routes, story_) {}
-
-  eventually<void> advance() override { return step_.advance(); }
-
-  std::optional<messages::trace_span> describe() const override {
-    auto span = step_.describe();
-    if (span) {
-      span->detail = story_;
-    }
-    return span;
-  }
-
-private:
-  std::string story_;
-  routed_exchange step_;
-};
-
 } // namespace
 
 std::unique_ptr<lasting_step> start_exchange(exchange_end end, fast_routes* routes) {
@@ -181,7 +170,8 @@ std::unique_ptr<lasting_step> start_exchange(exchange_end end, fast_routes* rout
   if (routes == nullptr || (end.part->nccl_group == 0 && !may_go_direct(*end.part))) {
     return std::make_unique<exchange>(std::move(end));
   }
-  return std::make_unique<traced_routes>(std::move(end), *routes);
+  return std::make_unique<routed_exchange>(std::move(end), *routes,
+                                           std::make_shared<std::string>());
 }
 
 } // namespace gpubridge::actors

@@ -17,6 +17,7 @@
 #include <fmt/core.h>
 
 #include "os/system_error.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::net {
 
@@ -132,12 +133,10 @@ result<endpoint> parse_endpoint(const std::string& address) {
   if (where.host.starts_with('[') && where.host.ends_with(']')) {
     where.host = where.host.substr(1, where.host.size() - 2);
   }
-  const char* const end = address.data() + address.size();
-  if (colon != std::string::npos && !where.host.empty()) {
-    const auto parsed = std::from_chars(address.data() + colon + 1, end, where.port);
-    if (parsed.ec == std::errc{} && parsed.ptr == end) {
-      return where;
-    }
+  const auto port = whole_number<std::uint16_t>(std::string_view(address).substr(colon + 1));
+  if (colon != std::string::npos && !where.host.empty() && port) {
+    where.port = *port;
+    return where;
   }
   return fail(
       errc::invalid_argument,

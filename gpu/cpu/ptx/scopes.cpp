@@ -1,6 +1,6 @@
 #include "gpu/cpu/ptx/scopes.hpp"
 
-#include <charconv>
+#include "os/text.hpp"
 
 namespace gpubridge::gpu::cpu::ptx {
 
@@ -51,11 +51,8 @@ std::optional<operand> scopes::find_in(scope& searched, std::string_view name) {
   }
   const auto digits_at = name.find_last_not_of("0123456789") + 1;
   const auto range = searched.ranges.find(name.substr(0, digits_at));
-  std::uint64_t number = 0;
-  if (range == searched.ranges.end() ||
-      std::from_chars(name.data() + digits_at, name.data() + name.size(), number).ec !=
-          std::errc{} ||
-      number >= range->second.count) {
+  const auto number = whole_number<std::uint64_t>(name.substr(digits_at));
+  if (range == searched.ranges.end() || !number || *number >= range->second.count) {
     return std::nullopt;
   }
   return searched.names[name] = operand::of_register(add_register(range->second.bits));

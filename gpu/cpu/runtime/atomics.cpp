@@ -15,15 +15,12 @@ using abi::space;
 /// One number, or two side by side.
 [[gnu::noinline]] std::uint32_t combine_narrow(const abi::request& how, std::uint32_t old,
                                                std::uint32_t operand) {
-  const narrow_format format(how.kind);
   std::uint32_t found = 0;
   for (unsigned shift = 0; shift < how.element_bytes * 8U; shift += 16) {
-    const auto a = format.value_of(static_cast<std::uint16_t>(old >> shift));
-    const auto b = format.value_of(static_cast<std::uint16_t>(operand >> shift));
+    const auto a = narrow_value(how.kind, old >> shift);
+    const auto b = narrow_value(how.kind, operand >> shift);
     const auto extreme = how.action == operation::min ? std::fmin(a, b) : std::fmax(a, b);
-    found |=
-        static_cast<std::uint32_t>(format.bits_of(how.action == operation::add ? a + b : extreme))
-        << shift;
+    found |= narrow_bits(how.kind, how.action == operation::add ? a + b : extreme) << shift;
   }
   return found;
 }

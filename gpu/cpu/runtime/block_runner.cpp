@@ -62,14 +62,14 @@ lane_mask complete_meetings(const abi::warp_state& state, lane_mask waiting) {
 
 const loaded_variant& choose_variant(const loaded_kernel& kernel, extent block) {
   const auto left_over = block.x % abi::warp_size;
-  const auto found = std::ranges::find_if(kernel.variants, [&](const loaded_variant& each) {
+  const auto found = std::ranges::find_if(kernel.functions, [&](const loaded_variant& each) {
     if (each.layout == abi::warp_layout::packed) {
       return left_over != 0 && block.y * block.z > 1;
     }
     return each.layout == abi::warp_layout::halves && left_over != 0 &&
            left_over <= abi::lanes_of(each.layout);
   });
-  return found != kernel.variants.end() ? *found : kernel.variants.front();
+  return found != kernel.functions.end() ? *found : kernel.functions.front();
 }
 
 } // namespace

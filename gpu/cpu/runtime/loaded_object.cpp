@@ -110,7 +110,7 @@ public:
   }
 
   void* native_handle(std::size_t index) override {
-    const auto& variants = kernels_[index].variants;
+    const auto& variants = kernels_[index].functions;
     if (variants.empty()) {
       return nullptr;
     }
@@ -170,24 +170,15 @@ private:
   result<void> find_kernels(const compiled_code& code, const manifest& contents) {
     places_ = contents.places;
     for (const auto& entry : contents.kernels) {
-      loaded_kernel found{code.kernels[kernels_.size()].name,
-                          {},
-                          entry.argument_bytes,
-                          entry.shared_bytes,
-                          entry.local_bytes,
-                          entry.uses_heap,
-                          entry.checks_bounds,
-                          entry.pointers,
-                          storage_->address(),
-                          places_};
-      found.synchronises_grid = code.kernels[kernels_.size()].metadata.extended.synchronises_grid;
-      found.straight_instructions = entry.straight_instructions;
+      const auto& info = code.kernels[kernels_.size()];
+      loaded_kernel found{entry, info.name, {}, storage_->address(), places_};
+      found.synchronises_grid = info.metadata.extended.synchronises_grid;
       for (const auto& variant : entry.variants) {
         const auto function = linker_.find<void*>(variant.symbol);
         if (!function) {
           return fail(function.error());
         }
-        found.variants.push_back(
+        found.functions.push_back(
             {std::bit_cast<abi::warp_function>(variant.runs_block ? nullptr : *function),
              std::bit_cast<abi::block_function>(variant.runs_block ? *function : nullptr),
              variant.frame_bytes, variant.waits, variant.layout});

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpu/cpu/abi.hpp"
-#include "gpu/cpu/pointer_argument.hpp"
+#include "gpu/cpu/manifest.hpp"
 #include "gpu/cpu/runtime/arena.hpp"
 
 namespace gpubridge::gpu::cpu {
@@ -20,21 +20,14 @@ struct loaded_variant {
   abi::warp_layout layout = abi::warp_layout::rows;
 };
 
-struct loaded_kernel {
+struct loaded_kernel : kernel_entry {
   std::string name;
-  /// As in `kernel_entry`.
-  std::vector<loaded_variant> variants;
-  std::uint32_t argument_bytes = 0;
-  std::uint32_t shared_bytes = 0;
-  std::uint32_t local_bytes = 0;
-  bool uses_heap = false;
-  bool checks_bounds = false;
-  std::vector<pointer_argument> pointers;
+  /// One for each of `variants`.
+  std::vector<loaded_variant> functions;
   std::uint64_t variables_address = 0;
   /// As in `manifest`.
   std::span<const std::string> places;
   bool synchronises_grid = false;
-  std::uint32_t straight_instructions = 0;
 };
 
 /// An object file that `translate` made, linked into this process.

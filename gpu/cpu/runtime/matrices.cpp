@@ -107,7 +107,9 @@ void pack(const service_call& call, const fragment& matrix, const matrix_bits& e
 }
 
 double value_of(element type, std::uint64_t bits) {
-  const narrow_format half(abi::number::half);
+  const auto of_half = [](std::uint32_t pattern) {
+    return narrow_value(abi::number::half, pattern);
+  };
   const auto word = static_cast<std::uint32_t>(bits);
   const auto small = static_cast<int>(word);
   switch (type) {
@@ -116,10 +118,9 @@ double value_of(element type, std::uint64_t bits) {
   case element::s32: return small;
   case element::e4m3:
     // In a half's place, its exponent is biased by 8 more.
-    return (small & 0x7f) == 0x7f ? NAN
-                                  : 256 * half.value_of((small & 0x80) << 8 | (small & 0x7f) << 7);
-  case element::e5m2: return half.value_of(small << 8);
-  case element::f16: return half.value_of(small);
+    return (small & 0x7f) == 0x7f ? NAN : 256 * of_half((small & 0x80) << 8 | (small & 0x7f) << 7);
+  case element::e5m2: return of_half(small << 8);
+  case element::f16: return of_half(small);
   case element::bf16: return std::bit_cast<float>(word << 16U);
   case element::tf32: return std::bit_cast<float>(word & 0xffff'e000U);
   case element::f32: return std::bit_cast<float>(word);
@@ -131,7 +132,7 @@ double value_of(element type, std::uint64_t bits) {
 std::uint64_t bits_of_sum(const abi::matrix_request& request, double sum) {
   using limits = std::numeric_limits<std::int32_t>;
   switch (request.d.type) {
-  case element::f16: return static_cast<unsigned>(narrow_format(abi::number::half).bits_of(sum));
+  case element::f16: return narrow_bits(abi::number::half, sum);
   case element::f32: return std::bit_cast<std::uint32_t>(static_cast<float>(sum));
   case element::f64: return std::bit_cast<std::uint64_t>(sum);
   default:
