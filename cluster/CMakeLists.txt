@@ -12,6 +12,7 @@ gpubridge_add_library(cluster
     transport/connection_limiter.cpp
     transport/frame_guard.cpp
     transport/frame_reader.cpp
+    transport/frame_writer.cpp
     transport/keepalive.cpp
     transport/local_link.cpp
     transport/outbox.cpp

@@ -13,8 +13,8 @@
 #include "cluster/runtime/timers.hpp"
 #include "cluster/transport/connection_limiter.hpp"
 #include "cluster/transport/frame_reader.hpp"
+#include "cluster/transport/frame_writer.hpp"
 #include "cluster/transport/keepalive.hpp"
-#include "cluster/transport/outbox.hpp"
 #include "cluster/transport/rights.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/cipher.hpp"
@@ -31,25 +31,9 @@ using namespace std::chrono_literals;
 constexpr auto heartbeat_interval = 500ms;
 /// A client's host may be silent this many times as long as a node: by default, a minute.
 constexpr int host_silence_factor = 12;
-constexpr std::array<std::byte, sizeof(std::uint32_t)> empty_frame{};
 
 /// A node's answers hold compiled code, which no setting of the asking side bounds.
 constexpr std::uint64_t max_reply_bytes = std::uint64_t{1} << 30U;
-
-/// Credit keeps honest traffic far below this; only a peer that asks and never reads gets here.
-/// Grains' answers do not count: a grain starts no call for a peer that is far behind, and those
-/// that have started must be answered, however large their answers turn out.
-constexpr std::size_t max_unsent_bytes = std::size_t{512} << 20U;
-
-/// Enough to make the broker wait for a full socket, and little to copy.
-constexpr std::size_t probe_bytes = 1024;
-
-std::size_t answer_bytes_in(const messages::message& outgoing) {
-  const auto* const reply = std::get_if<messages::reply>(&outgoing);
-  const auto* const answer =
-      reply != nullptr ? std::get_if<messages::grain_answer>(&reply->body) : nullptr;
-  return answer != nullptr ? answer->value.size() : 0;
-}
 
 /// What the links of one listener share, on the I/O thread.
 struct entrance {
@@ -73,9 +57,7 @@ public:
         reader_(max_message_bytes, [this](const shared_bytes& frame) {
           frame.size() > 0 ? deliver(frame) : on_greeting();
           return handler_ != nullptr;
-        }) {
-    outbox_.append(std::as_bytes(std::span(preface)));
-  }
+        }) {}
 
   /// For an accepted link, on the I/O thread. It costs no more than one timer, and nobody hears of
   /// it, until the peer has greeted.
@@ -129,9 +111,7 @@ public:
     if (cause_) {
       return;
     }
-    outbox_.append(outgoing);
-    answer_bytes_ += answer_bytes_in(outgoing);
-    if (outbox_.size_bytes() > max_unsent_bytes + answer_bytes_) {
+    if (!writer_.append(outgoing)) {
       shut({errc::overloaded, peer_ + " does not read what it is sent", {}, outcome::unknown});
     } else if (when == urgency::immediate) {
       write_out(lock);
@@ -147,7 +127,7 @@ public:
 
   std::size_t unsent_bytes() override {
     const std::scoped_lock lock(mutex_);
-    return outbox_.size_bytes();
+    return writer_.waiting_bytes();
   }
 
   void forbid_pauses() override { allows_pauses_ = false; }
@@ -286,9 +266,7 @@ private:
     if (cause_) {
       return;
     }
-    if (outbox_.empty()) {
-      outbox_.append(empty_frame);
-    }
+    writer_.append_heartbeat();
     timer_ = start_timer(heartbeat_interval,
                          [self = shared_from_this()] { self->on_io_thread(&socket_link::beat); });
     write_out(lock);
@@ -339,65 +317,31 @@ private:
     }
   }
 
-  /// Lets go of the lock during the system call, so that senders keep filling the outbox.
   void write_out(std::unique_lock<std::mutex>& lock) {
     if (writing_ || !socket_ || cause_ || !has_unsent()) {
       return;
     }
-    if (being_written_.empty()) {
-      std::swap(outbox_, being_written_);
-      being_written_.seal();
-      answer_bytes_ = 0;
+    writing_ = true;
+    auto probe = writer_.write_some(lock, socket_.get(), cipher_.get());
+    writing_ = probe.has_value();
+    if (probe) {
+      // Under the lock, so that `on_drained` cannot come before `writing_` is set.
+      broker_.tell([self = shared_from_this(), probe = std::move(*probe)](socket_broker& io) {
+        if (!self->has_finished_) {
+          io.write(self->broker_socket_, probe);
+        }
+      });
     }
-    writing_ = in_system_call_ = true;
-    lock.unlock();
-    const bool had_room = write_some();
-    lock.lock();
-    in_system_call_ = false;
-    writing_ = !had_room;
     if (cause_) {
-      being_written_ = {};
-    } else if (had_room && has_unsent()) {
+      writer_.discard();
+    } else if (!writing_ && has_unsent()) {
       schedule_write();
     }
   }
 
+  /// An accepted link with TLS has no cipher until the peer has spoken.
   bool has_unsent() const {
-    const bool has_messages = !being_written_.empty() || !outbox_.empty();
-    if (!credentials_) {
-      return has_messages;
-    }
-    return cipher_ && (!records_.empty() || cipher_->has_output() ||
-                       (has_messages && cipher_->is_established()));
-  }
-
-  bool write_some() {
-    if (cipher_ && records_.empty()) {
-      records_.encrypt(being_written_, *cipher_);
-    }
-    auto& wire = cipher_ ? records_ : being_written_;
-    if (wire.empty()) {
-      return true; // TLS has failed, which the reader reports.
-    }
-    const auto pieces = wire.next_pieces();
-    msghdr gathered{};
-    gathered.msg_iov = pieces.data();
-    gathered.msg_iovlen = pieces.size();
-    if (const auto taken = ::sendmsg(socket_.get(), &gathered, MSG_DONTWAIT | MSG_NOSIGNAL);
-        taken > 0) {
-      wire.consume(taken);
-      return true;
-    }
-    // After an error too: the broker meets it again, and reports the socket closed.
-    const auto* next = static_cast<const std::byte*>(pieces.front().iov_base);
-    bytes probe(next, next + std::min(pieces.front().iov_len, probe_bytes));
-    wire.consume(probe.size());
-    broker_.tell([self = shared_from_this(), probe = std::move(probe)](socket_broker& io) {
-      if (!self->has_finished_) {
-        io.write(self->broker_socket_, probe);
-      }
-    });
-    return false;
+    return (cipher_ || !credentials_) && writer_.has_unsent(cipher_.get());
   }
 
   /// With the lock held. The first cause is the one that counts.
@@ -406,11 +350,7 @@ private:
       return;
     }
     cause_ = std::move(cause);
-    // They hold the senders' data, and a closed link may live on.
-    outbox_ = {};
-    if (!in_system_call_) {
-      being_written_ = {};
-    }
+    writer_.discard();
     cancel_timer(timer_);
     if (socket_) {
       ::shutdown(socket_.get(), SHUT_RDWR);
@@ -456,14 +396,9 @@ private:
 
   std::mutex mutex_;
   os::unique_fd socket_;
-  outbox outbox_;
-  /// Of the grains' answers in it.
-  std::size_t answer_bytes_ = 0;
-  /// These two belong to whoever set `writing_`.
-  outbox being_written_;
-  outbox records_;
+  frame_writer writer_;
+  /// From the start of a write until the socket has room again.
   bool writing_ = false;
-  bool in_system_call_ = false;
   bool write_scheduled_ = false;
   /// Of the next beat, or of the end of the wait for a greeting.
   timer_id timer_ = 0;
