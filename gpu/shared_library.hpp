@@ -14,7 +14,8 @@ public:
   /// The first of `files` that loads.
   explicit shared_library(const std::vector<std::string>& files, int binding = RTLD_NOW) {
     for (const auto& file : files) {
-      if ((handle_ = ::dlopen(file.c_str(), binding | RTLD_LOCAL)) != nullptr) {
+      handle_ = ::dlopen(file.c_str(), binding | RTLD_LOCAL);
+      if (handle_ != nullptr) {
         file_ = file;
         complaint_.clear();
         return;
