@@ -5,6 +5,7 @@
 #include "gpu/cpu/cpu_device.hpp"
 #include "gpu/cuda/cuda_device.hpp"
 #include "gpu/opencl/opencl_device.hpp"
+#include "os/allotment.hpp"
 #include "os/log.hpp"
 #include "os/text.hpp"
 
@@ -12,6 +13,7 @@ namespace gpubridge::node {
 
 namespace {
 
+constexpr std::uint64_t mib = std::uint64_t{1} << 20U;
 constexpr std::string_view gpu_prefix = "cuda:";
 
 std::optional<unsigned> ordinal_after(std::string_view prefix, std::string_view name) {
@@ -22,12 +24,20 @@ tl::unexpected<error> left_out(const std::string& name, const std::string& optio
   return fail(errc::no_device, "cannot open " + name + ": gpubridge was built without " + option);
 }
 
+/// 0 where the process has no limit of its own.
+[[maybe_unused]] std::uint64_t cpu_device_bytes() {
+  const auto limit_bytes = os::allotted_memory_bytes().value_or(0);
+  // The rest is for the node itself and its compilers.
+  return limit_bytes - std::min({limit_bytes / 2, 256 * mib + limit_bytes / 16, 4096 * mib});
+}
+
 } // namespace
 
 result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] bool is_repeatable) {
   if constexpr (GPUBRIDGE_WITH_CPU) {
-    return gpu::cpu::open_device(
-        {.threads = is_repeatable ? 1U : 0U, .has_fixed_addresses = is_repeatable});
+    return gpu::cpu::open_device({.threads = is_repeatable ? 1U : os::allotted_cores(),
+                                  .memory_bytes = is_repeatable ? 0 : cpu_device_bytes(),
+                                  .has_fixed_addresses = is_repeatable});
   }
   return left_out("cpu", "GPUBRIDGE_WITH_CPU");
 }
@@ -60,6 +70,15 @@ result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                   "' is not a device; they are named cpu, cuda:0, cuda:1, opencl:0 and so on");
 }
 
+std::vector<unsigned> gpus_to_serve(unsigned count) {
+  auto ordinals = os::allotted_gpus(count);
+  if (ordinals.empty() && count != 0) {
+    os::log_warning("Slurm has given this job none of the machine's GPUs, so the node serves none; "
+                    "ask for them with --gpus-per-node, or name them in --devices");
+  }
+  return ordinals;
+}
+
 result<std::vector<std::string>> all_device_names() {
   std::vector<std::string> names;
   if constexpr (GPUBRIDGE_WITH_CUDA) {
@@ -68,7 +87,7 @@ result<std::vector<std::string>> all_device_names() {
       gpus.error().message += "; to work without the GPU, ask for the device cpu alone";
       return fail(std::move(gpus.error()));
     }
-    for (unsigned ordinal = 0; ordinal < *gpus; ++ordinal) {
+    for (const unsigned ordinal : gpus_to_serve(*gpus)) {
       names.push_back(std::string(gpu_prefix) + std::to_string(ordinal));
     }
   }

@@ -19,6 +19,10 @@ namespace gpubridge::node {
 /// present but unusable is an error.
 result<std::vector<std::string>> all_device_names();
 
+/// The ordinals of those among the driver's `count` GPUs that a node serves unless it is told
+/// which.
+std::vector<unsigned> gpus_to_serve(unsigned count);
+
 /// `gpu_uuid` is as `server_options` has it.
 result<std::unique_ptr<gpu::device>> open_device(const std::string& name, gpu::loss_handler on_loss,
                                                  const node_limits& limits,

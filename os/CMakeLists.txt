@@ -1,5 +1,6 @@
 gpubridge_add_library(os
   SOURCES
+    allotment.cpp
     child_process.cpp
     clock.cpp
     disk.cpp

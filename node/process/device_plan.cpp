@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/cuda/cuda_device.hpp"
+#include "node/devices.hpp"
 #include "node/process/node_process.hpp"
 
 namespace gpubridge::node {
@@ -52,9 +53,9 @@ result<device_plan> plan_named_devices(const std::vector<std::string>& names, gp
 }
 
 device_plan plan_all_devices(unsigned gpus, gpu_share share) {
-  std::vector<std::string> names(gpus);
-  for (unsigned ordinal = 0; ordinal < gpus; ++ordinal) {
-    names[ordinal] = "cuda:" + std::to_string(ordinal);
+  std::vector<std::string> names;
+  for (const unsigned ordinal : gpus_to_serve(gpus)) {
+    names.push_back("cuda:" + std::to_string(ordinal));
   }
   device_plan plan{.gpus = take_share(names, share)};
   if constexpr (GPUBRIDGE_WITH_CPU) {
