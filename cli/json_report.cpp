@@ -48,7 +48,9 @@ json describe(const node_status& status) {
              {"problems", node.problems},
              {"grain_types", node.grain_types},
              {"holds_store", node.holds_store},
-             {"is_draining", node.is_draining}};
+             {"is_draining", node.is_draining},
+             {"is_starting", node.is_starting},
+             {"parent", node.parent}};
   if (!counts) {
     return found;
   }

@@ -10,6 +10,7 @@
 #include "cli/console.hpp"
 #include "cli/json_report.hpp"
 #include "cli/text_report.hpp"
+#include "cluster/store/rendezvous_file.hpp"
 #include "node/process/device_plan.hpp"
 #include "node/process/resource_settings.hpp"
 #include "os/child_process.hpp"
@@ -35,6 +36,8 @@ void session::declare_nodes(node::command_line& line) {
   line.heading("Where the work runs (by default, on a node inside this process)");
   line.setting("--cluster HOST:PORT", node::address(address_),
                "On the cluster that this node belongs to");
+  line.setting("--rendezvous FILE", node::rendezvous_file(rendezvous_),
+               "On the cluster whose nodes were given this file");
   line.setting("--tls-dir DIR", client_.tls_dir, "The certificates for that cluster");
   line.setting("--nodes N", node::binding(node_count_, 1, node::local_cluster::max_nodes),
                "On N throwaway local nodes, which divide the GPUs");
@@ -46,16 +49,23 @@ void session::declare_nodes(node::command_line& line) {
 
 result<void> session::settle(const node::command_line& line) {
   const auto& declared = line.parameters();
-  const auto& remote = *std::ranges::find(declared, "--cluster", &parameter::names);
+  const auto& by_address = *std::ranges::find(declared, "--cluster", &parameter::names);
+  const auto& by_file = *std::ranges::find(declared, "--rendezvous", &parameter::names);
+  const auto& remote = by_file.given_by > by_address.given_by ? by_file : by_address;
   const auto& local = *std::ranges::find(declared, "--nodes", &parameter::names);
   if (remote.given_by == origin::preset || local.given_by > remote.given_by) {
     address_.clear();
     client_.tls_dir.clear();
     return {};
   }
-  if (local.given_by == remote.given_by) {
-    return fail(errc::invalid_argument,
-                fmt::format("{} and {} exclude each other", remote.source, local.source));
+  for (const auto* const rival : {&local, &by_file}) {
+    if (rival != &remote && rival->given_by == remote.given_by) {
+      return fail(errc::invalid_argument,
+                  fmt::format("{} and {} exclude each other", remote.source, rival->source));
+    }
+  }
+  if (&remote == &by_file) {
+    address_ = std::string(net::rendezvous_scheme) + rendezvous_.string();
   }
   for (const auto& other : declared | std::views::drop(first_resource_setting_)) {
     if (other.given_by == origin::flag) {
@@ -70,6 +80,11 @@ result<void> session::settle(const node::command_line& line) {
 result<void> session::require_cluster() const {
   return address_.empty() ? fail(errc::invalid_argument, "name a running cluster with --cluster")
                           : result<void>();
+}
+
+void session::wait_for_nodes(std::size_t count, std::chrono::milliseconds timeout) {
+  awaited_nodes_ = count;
+  wait_time_ = timeout;
 }
 
 result<cluster> session::connect() {
@@ -90,7 +105,9 @@ result<cluster> session::connect() {
     return reached;
   }
   // Asked for its members, a cluster that was not reached would be waited for a second time.
-  auto members = reached->ready().get().and_then([&] { return reached->nodes().get(); });
+  auto ready =
+      awaited_nodes_ == 0 ? reached->ready() : reached->wait_for_nodes(awaited_nodes_, wait_time_);
+  auto members = ready.get().and_then([&] { return reached->nodes().get(); });
   if (!members) {
     return fail(members.error());
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -25,13 +26,18 @@ public:
   void declare_output(node::command_line& line);
   void declare_nodes(node::command_line& line);
 
-  /// Picks between --cluster and --nodes once `line` is parsed. A failure is misuse.
+  /// Picks between --cluster, --rendezvous and --nodes once `line` is parsed. A failure is misuse.
   result<void> settle(const node::command_line& line);
 
   /// After `settle`, for a command that would find nothing on nodes of its own.
   result<void> require_cluster() const;
   /// Has `connect` show the node's certificate of --tls-dir in place of the client's.
   void act_as_operator() { is_operator_ = true; }
+
+  /// Has `connect` wait until so many nodes serve, even if there is none yet.
+  void wait_for_nodes(std::size_t count, std::chrono::milliseconds timeout);
+  /// After `settle`: how many nodes `connect` will start, unless it has a cluster to go to.
+  unsigned own_nodes() const { return std::max(node_count_, 1U); }
 
   bool wants_json() const { return json_; }
   output_files& outputs() { return outputs_; }
@@ -68,6 +74,9 @@ private:
   bool verbose_ = false;
   bool is_operator_ = false;
   std::string address_;
+  std::filesystem::path rendezvous_;
+  std::size_t awaited_nodes_ = 0;
+  std::chrono::milliseconds wait_time_{};
   std::optional<std::filesystem::path> trace_path_;
   os::log_settings log_ = os::current_log_settings();
   unsigned node_count_ = 0;

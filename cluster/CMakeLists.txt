@@ -6,6 +6,7 @@ gpubridge_add_library(cluster
     runtime/seam/caf_runtime.cpp
     runtime/strand.cpp
     runtime/timers.cpp
+    store/rendezvous_file.cpp
     transport/bulk_data.cpp
     transport/channel.cpp
     transport/client_link.cpp

@@ -185,8 +185,7 @@ private:
       }
       return address;
     };
-    return is_self(options_.join)
-        .and_then(std::bind_front(remote_store::find_holder, dial_))
+    return remote_store::find_holder(dial_, options_.join)
         .and_then(is_self)
         .and_then([this](const std::string& holder) {
           gained_.holder = holder;

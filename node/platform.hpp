@@ -24,8 +24,12 @@ public:
   /// As `server::address` and `server::bound_address`.
   virtual std::string address() const = 0;
   virtual std::string bound_address() const = 0;
+  /// Whether `other` is an address of this node's. It fails while that cannot be told.
+  virtual result<bool> is_reached_at(const std::string& other) const { return other == address(); }
   virtual std::uint32_t process_id() const = 0;
   virtual unsigned cores() const = 0;
+  /// The most compilers that should run at once.
+  virtual unsigned compilers() const { return cores(); }
 
   virtual result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
                                                            gpu::loss_handler on_loss) = 0;

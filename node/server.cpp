@@ -34,6 +34,7 @@ constexpr unsigned state_file_threads = 4;
 /// to stop together have also said so by then.
 constexpr auto settling_time = 200ms;
 constexpr auto drain_poll_interval = 10ms;
+constexpr auto join_retry_interval = 100ms;
 constexpr auto resignation_patience = 1s;
 
 node_info describe(const server_options& options, const platform& machine,
@@ -41,7 +42,7 @@ node_info describe(const server_options& options, const platform& machine,
                    const std::vector<grain_type>& types) {
   node_info self;
   self.address = machine.address();
-  self.incarnation = os::random_number(1);
+  self.incarnation = options.incarnation != 0 ? options.incarnation : os::random_number(1);
   self.process_id = machine.process_id();
   self.compiler = toolchain;
   self.holds_store = options.join.empty() && options.etcd.endpoints.empty();
@@ -193,6 +194,7 @@ public:
 
   const std::string& address() const override { return view_.self().address; }
   std::string bound_address() const override { return machine_->bound_address(); }
+  std::vector<node_info> members() const override { return view_.members(); }
 
   void report_problems(std::vector<std::string> problems) override {
     amend([problems = std::move(problems)](node_info& own) { own.problems = problems; });
@@ -251,7 +253,7 @@ public:
 private:
   std::vector<std::unique_ptr<gpu::compiler::job_runner>> make_compilers(bool has_toolchain,
                                                                          unsigned wanted) {
-    const auto count = wanted != 0 ? wanted : machine_->cores();
+    const auto count = wanted != 0 ? wanted : machine_->compilers();
     std::vector<std::unique_ptr<gpu::compiler::job_runner>> made(has_toolchain ? count : 0);
     std::ranges::generate(made, [this] { return machine_->make_compiler(); });
     return made;
@@ -382,6 +384,23 @@ result<node_setup> set_up_node(const server_options& options, std::unique_ptr<pl
                     std::move(*admitted), std::move(*functions)};
 }
 
+/// Drops a `join` that leads to the node itself. Its name may resolve late, or at first to where
+/// the node was before.
+result<server_options> settle_join(server_options options, const platform& machine) {
+  for (const auto deadline = os::now() + options.join_time; !options.join.empty();) {
+    auto is_self = machine.is_reached_at(options.join);
+    if (is_self) {
+      options.join = *is_self ? "" : options.join;
+      break;
+    }
+    if (os::now() >= deadline) {
+      return fail(is_self.error().code, "cannot join the cluster: " + is_self.error().message);
+    }
+    os::sleep_for(join_retry_interval);
+  }
+  return options;
+}
+
 } // namespace
 
 result<std::unique_ptr<server>> server::start(const server_options& options) {
@@ -389,8 +408,13 @@ result<std::unique_ptr<server>> server::start(const server_options& options) {
       [&](std::unique_ptr<platform> machine) { return start(options, std::move(machine)); });
 }
 
-result<std::unique_ptr<server>> server::start(const server_options& options,
+result<std::unique_ptr<server>> server::start(const server_options& given,
                                               std::unique_ptr<platform> machine) {
+  const auto settled = settle_join(given, *machine);
+  if (!settled) {
+    return fail(settled.error());
+  }
+  const auto& options = *settled;
   return set_up_node(options, std::move(machine)).and_then([&](node_setup laid) {
     auto node = std::make_unique<wired_server>(options, std::move(laid));
     // Those who turn to it as soon as it is on the list wait in the socket's backlog.

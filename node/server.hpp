@@ -38,8 +38,8 @@ struct server_options {
   bool insecure = false;
   /// Moves bulk data over UCX, with each client that has it too.
   bool offers_ucx = false;
-  /// Any node of the cluster to join. With neither this nor `etcd`, it is the first node, which
-  /// holds the cluster store.
+  /// Any node of the cluster to join. With neither this nor `etcd`, or if this leads to itself, it
+  /// is the first node, which holds the cluster store.
   std::string join;
   net::etcd_settings etcd;
   /// How long to keep trying either.
@@ -66,6 +66,8 @@ struct server_options {
   /// As in `node_info`. A node that is starting says so until `report_started`.
   std::string parent;
   bool is_starting = false;
+  /// 0 to draw one.
+  std::uint64_t incarnation = 0;
 };
 
 /// One node in this process: its devices, grains, compiler pool and membership, wired together.
@@ -86,6 +88,8 @@ public:
   virtual const std::string& address() const = 0;
   /// Where it listens, with the port that was bound.
   virtual std::string bound_address() const = 0;
+  /// As it last knew them. Any thread may ask.
+  virtual std::vector<node_info> members() const = 0;
 
   /// Replaces what `node_info::problems` says of devices that other processes should serve.
   virtual void report_problems(std::vector<std::string> problems) = 0;

@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <thread>
 
-#include <sched.h>
 #include <unistd.h>
 
 #include "cluster/transport/shared_memory/shared_memory_link.hpp"
@@ -11,11 +9,19 @@
 #include "cluster/transport/ucx/bulk_channel.hpp"
 #include "cluster/transport/ucx/ucx_link.hpp"
 #include "node/platform.hpp"
+#include "os/allotment.hpp"
+#include "os/clock.hpp"
 #include "os/file_cache.hpp"
+#include "os/text.hpp"
+#include "os/thread.hpp"
 
 namespace gpubridge::node {
 
 namespace {
+
+/// Most compiles take a fraction of this, which leaves the rest to the node.
+constexpr std::uint64_t memory_bytes_per_compiler = std::uint64_t{1} << 30U;
+constexpr std::chrono::milliseconds resolve_interval{100};
 
 /// How a node is reached. One that does not listen has no socket.
 struct listen_setup {
@@ -32,8 +38,16 @@ result<listen_setup> set_up_listening(const server_options& options) {
   if (!credentials) {
     return fail(credentials.error());
   }
-  auto listener =
-      net::listen_on(options.listen, options.last_port, options.insecure || *credentials);
+  const auto listen = [&] {
+    return net::listen_on(options.listen, options.last_port, options.insecure || *credentials);
+  };
+  auto listener = listen();
+  // The name of a new container may take a while to resolve.
+  for (const auto deadline = os::now() + options.join_time;
+       !listener && listener.error().code == errc::unreachable && os::now() < deadline;
+       listener = listen()) {
+    os::sleep_for(resolve_interval);
+  }
   if (!listener) {
     return fail(std::move(listener.error()));
   }
@@ -56,11 +70,29 @@ public:
   std::string bound_address() const override { return front_.listener.address; }
   std::uint32_t process_id() const override { return static_cast<std::uint32_t>(::getpid()); }
 
-  unsigned cores() const override {
-    cpu_set_t allowed;
-    return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-               ? CPU_COUNT(&allowed)
-               : std::max(std::thread::hardware_concurrency(), 1U);
+  result<bool> is_reached_at(const std::string& other) const override {
+    const auto own = net::local_endpoint(front_.listener.socket.get());
+    if (const auto where = net::parse_endpoint(other);
+        other == address() || !where || where->port != own.port) {
+      return other == address();
+    }
+    // The socket takes connections already, though nobody answers them yet.
+    return net::connect_to(other, silence_limit_).map([&](const os::unique_fd& socket) {
+      const auto reached =
+          net::parse_endpoint(net::peer_address(socket.get())).value_or(net::endpoint{}).host;
+      const bool is_here =
+          reached.starts_with("127.") || reached == net::local_endpoint(socket.get()).host;
+      const bool takes_any = own.host == "::" || (own.host == "0.0.0.0" && !contains(reached, ":"));
+      return reached == own.host || (is_here && takes_any);
+    });
+  }
+
+  unsigned cores() const override { return cores_; }
+
+  unsigned compilers() const override {
+    const auto fitting =
+        os::allotted_memory_bytes().value_or(UINT64_MAX) / memory_bytes_per_compiler;
+    return static_cast<unsigned>(std::clamp<std::uint64_t>(fitting, 1, cores_));
   }
 
   result<std::unique_ptr<gpu::device>> open_device(const std::string& name,
@@ -110,6 +142,7 @@ private:
   const std::chrono::milliseconds silence_limit_;
   const bool offers_ucx_;
   const std::string gpu_uuid_;
+  const unsigned cores_ = os::allotted_cores();
   std::unique_ptr<net::runtime> runtime_;
 };
 

@@ -1,5 +1,6 @@
 #include "cli/commands/command.hpp"
 #include "cli/doctor/checks.hpp"
+#include "cluster/store/rendezvous_file.hpp"
 
 namespace gpubridge::cli {
 
@@ -9,7 +10,7 @@ class doctor_command final : public command {
 public:
   void declare(node::command_line& line) override {
     line.setting("--cluster HOST:PORT", node::address(cluster_),
-                 "A node of the cluster to check (default: that of --join)");
+                 "A node of the cluster to check (default: that of --join or --rendezvous)");
     line.heading("A node's settings, to be checked");
     node::add_node_settings(line, settings_);
     line.footer("Examples:\n"
@@ -31,11 +32,17 @@ public:
     add("cache", doctor::check_cache(settings_));
     add("certificates", doctor::check_certificates(settings_));
     add("etcd", doctor::check_etcd(settings_));
-    add("cluster", doctor::check_cluster(cluster_.empty() ? settings_.join : cluster_, settings_));
+    add("cluster", doctor::check_cluster(cluster_.empty() ? own_cluster() : cluster_, settings_));
     return found;
   }
 
 private:
+  std::string own_cluster() const {
+    return settings_.rendezvous.empty()
+               ? settings_.join
+               : std::string(net::rendezvous_scheme) + settings_.rendezvous.string();
+  }
+
   std::string cluster_;
   node::node_settings settings_;
 };

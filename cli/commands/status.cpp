@@ -9,10 +9,20 @@ namespace {
 class status_command final : public command {
 public:
   void declare(node::command_line& line) override {
-    line.footer("Example:\n  gpubridge status --cluster 127.0.0.1:7400");
+    line.option("--wait-for N", node::binding(awaited_nodes_, 1),
+                "First wait until N nodes serve; a node with its GPUs counts as one");
+    line.option("--timeout DURATION", timeout_, "How long to wait for them");
+    line.footer("Examples:\n"
+                "  gpubridge status --cluster 127.0.0.1:7400\n"
+                "  gpubridge status --rendezvous cluster.txt --wait-for 4");
+  }
+
+  result<void> check(const session& work) const override {
+    return awaited_nodes_ > work.own_nodes() ? work.require_cluster() : result<void>();
   }
 
   result<report> execute(session& work) override {
+    work.wait_for_nodes(awaited_nodes_, timeout_);
     return work.connect().map([&](const cluster& nodes) {
       const auto answers = node::http::survey_cluster(nodes);
       status_report found;
@@ -26,6 +36,10 @@ public:
       return report(std::move(found));
     });
   }
+
+private:
+  unsigned awaited_nodes_ = 0;
+  std::chrono::milliseconds timeout_ = std::chrono::minutes(5);
 };
 
 } // namespace

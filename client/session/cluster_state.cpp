@@ -7,7 +7,9 @@
 
 #include "client/grains/route_table.hpp"
 #include "client/programs/program_state.hpp"
+#include "client/session/open_cluster.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "cluster/store/rendezvous_file.hpp"
 
 namespace gpubridge::client {
 
@@ -54,39 +56,47 @@ error no_match(const device_filter& filter, const std::vector<node_info>& member
 } // namespace
 
 cluster_state::cluster_state(dialer dial, std::string address, const client_options& options)
-    : dial_(std::move(dial)), first_address_(std::move(address)), options_(options) {}
+    : dial_(std::move(dial)), first_address_(std::move(address)),
+      has_rendezvous_(net::rendezvous_path(first_address_)), options_(options) {}
 
 cluster_state::~cluster_state() = default;
 
 future<std::vector<node_info>> cluster_state::refresh() {
   std::unique_lock lock(mutex_);
-  auto addresses = known_addresses_;
-  std::erase(addresses, first_address_);
+  auto contacts = known_contacts_;
+  std::erase_if(contacts, [this](const contact& each) { return each.address == first_address_; });
   // Last if it has just been lost, as it may be frozen.
-  const bool is_suspect = !known_addresses_.empty() &&
+  const bool is_suspect = !has_rendezvous_ && !known_contacts_.empty() &&
                           std::ranges::count(view_.nodes, first_address_, &node_info::address) == 0;
-  addresses.insert(is_suspect ? addresses.end() : addresses.begin(), first_address_);
+  contacts.insert(is_suspect ? contacts.end() : contacts.begin(), {first_address_});
   lock.unlock();
   const promise<std::vector<node_info>> answer;
-  ask_in_turn(std::move(addresses), answer, std::nullopt);
+  ask_in_turn(std::move(contacts), answer, std::nullopt);
   return answer.get_future(options_.timeout);
 }
 
-void cluster_state::ask_in_turn(std::vector<std::string> addresses,
+void cluster_state::ask_in_turn(std::vector<contact> contacts,
                                 const promise<std::vector<node_info>>& answer,
                                 std::optional<error> first_failure) {
   std::unique_lock lock(mutex_);
   auto asked = guide_;
   const bool is_in_use = asked && !asked->is_closed();
   if (!is_in_use) {
-    if (addresses.empty()) {
+    if (contacts.empty()) {
       failure_ = first_failure;
       view_.nodes.clear();
       lock.unlock();
       answer(fail(std::move(*first_failure)));
       return;
     }
-    asked = open(addresses.front(), 0);
+    const auto next = contacts.front();
+    contacts.erase(contacts.begin());
+    if (has_rendezvous_ && next.incarnation == 0 && !closed_) {
+      lock.unlock();
+      ask_by_file(std::move(contacts), answer, std::move(first_failure));
+      return;
+    }
+    asked = open(next.address, next.incarnation);
     asked->follow_members([weak = weak_from_this()](std::optional<messages::member_list> list) {
       if (const auto self = weak.lock(); self && list) {
         self->adopt(std::move(*list), nullptr);
@@ -94,11 +104,10 @@ void cluster_state::ask_in_turn(std::vector<std::string> addresses,
         self->on_guide_lost();
       }
     });
-    addresses.erase(addresses.begin());
   }
   lock.unlock();
   asked->ask_for<messages::member_list>(messages::list_members{})
-      .on_ready([self = shared_from_this(), asked, addresses = std::move(addresses), answer,
+      .on_ready([self = shared_from_this(), asked, contacts = std::move(contacts), answer,
                  first_failure, is_in_use](result<messages::member_list> list) {
         if (list) {
           self->adopt(*list, asked);
@@ -107,9 +116,48 @@ void cluster_state::ask_in_turn(std::vector<std::string> addresses,
           answer(fail(std::move(list.error()))); // Closing it would free all that is on that node.
         } else {
           asked->wire().close(list.error());
-          self->ask_in_turn(addresses, answer, first_failure.value_or(list.error()));
+          if (self->has_rendezvous_ && list.error().code == errc::stale_handle) {
+            list.error() = {
+                errc::unreachable,
+                fmt::format("the node that {} names has gone, and another has its address",
+                            self->first_address_),
+                {}};
+          }
+          self->ask_in_turn(contacts, answer, first_failure.value_or(list.error()));
         }
       });
+}
+
+/// On a thread of its own, as a shared disk may be slow.
+void cluster_state::ask_by_file(std::vector<contact> others,
+                                const promise<std::vector<node_info>>& answer,
+                                std::optional<error> first_failure) {
+  auto task = [self = shared_from_this(), contacts = std::move(others), answer,
+               failure = std::move(first_failure)]() mutable {
+    const auto file = *net::rendezvous_path(self->first_address_);
+    const auto found = net::read_rendezvous(file);
+    if (found && *found && (*found)->record.incarnation != 0) {
+      contacts.insert(contacts.begin(), {(*found)->record.address, (*found)->record.incarnation});
+    } else if (!failure) {
+      failure = found ? error{errc::unreachable,
+                              "no node has written the rendezvous file " + file.string(),
+                              {}}
+                      : found.error();
+    }
+    self->ask_in_turn(std::move(contacts), answer, std::move(failure));
+  };
+  // What it holds has to go as soon as it has run.
+  run_in_background([once = std::make_shared<std::function<void()>>(std::move(task))] {
+    std::exchange(*once, nullptr)();
+  });
+}
+
+bool cluster_state::may_appear_after(const error& failure) const {
+  const auto code = failure.code;
+  // An old file may name a port that anything has taken since.
+  return code == errc::unreachable || code == errc::node_lost || code == errc::unavailable ||
+         code == errc::timed_out ||
+         (has_rendezvous_ && (code == errc::not_trusted || code == errc::protocol));
 }
 
 void cluster_state::adopt(messages::member_list list, const std::shared_ptr<connection>& from) {
@@ -124,9 +172,9 @@ void cluster_state::adopt(messages::member_list list, const std::shared_ptr<conn
   }
   failure_.reset();
   view_ = std::move(list);
-  known_addresses_.clear();
+  known_contacts_.clear();
   for (const auto& member : view_.nodes) {
-    known_addresses_.push_back(member.address);
+    known_contacts_.push_back({member.address, has_rendezvous_ ? member.incarnation : 0});
   }
 }
 
@@ -138,8 +186,8 @@ void cluster_state::on_guide_lost() {
   guide_.reset();
   if (const auto lost = std::ranges::find(view_.nodes, view_.sender, &node_info::incarnation);
       lost != view_.nodes.end()) {
-    std::erase(known_addresses_, lost->address);
-    known_addresses_.push_back(lost->address);
+    std::ranges::stable_partition(
+        known_contacts_, [&](const contact& each) { return each.address != lost->address; });
     view_.nodes.erase(lost);
   }
   lock.unlock();
@@ -182,7 +230,7 @@ result<node_info> cluster_state::member_to_ask(unsigned detour) const {
   std::unique_lock lock(mutex_);
   const auto& all = view_.nodes;
   if (all.empty()) {
-    const bool may_return = !known_addresses_.empty() && !closed_;
+    const bool may_return = !known_contacts_.empty() && !closed_;
     lock.unlock();
     auto cause = why_empty();
     cause.code = may_return ? errc::unavailable : cause.code;

@@ -18,7 +18,9 @@ class route_table;
 
 /// A client's view of the members, and its direct connections to them. It follows the member list
 /// of the node that it was pointed at, and moves on to another if that one is lost; with none left,
-/// it keeps trying the addresses that it last knew. Safe to use from any thread.
+/// it keeps trying the addresses that it last knew. If it was pointed at a rendezvous file, it
+/// reads that anew each time, and takes only the very runs that the file or a member has named.
+/// Safe to use from any thread.
 class cluster_state : public std::enable_shared_from_this<cluster_state> {
 public:
   /// Makes a link, not yet started, to an address.
@@ -35,6 +37,8 @@ public:
   std::vector<node_info> members() const;
   /// The reason, where `members` are none.
   error why_empty() const;
+  /// Whether a node's start may mend what `refresh` has failed with, unlike a bad address.
+  bool may_appear_after(const error& failure) const;
   std::uint64_t source_limit_bytes() const;
   const client_options& options() const { return options_; }
   std::chrono::milliseconds timeout() const { return options_.timeout; }
@@ -76,8 +80,15 @@ private:
     std::map<std::uint32_t, std::shared_ptr<device_state>> devices{};
   };
 
-  void ask_in_turn(std::vector<std::string> addresses,
-                   const promise<std::vector<node_info>>& answer,
+  /// With the incarnation 0, any run of a node will do.
+  struct contact {
+    std::string address;
+    std::uint64_t incarnation = 0;
+  };
+
+  void ask_in_turn(std::vector<contact> contacts, const promise<std::vector<node_info>>& answer,
+                   std::optional<error> first_failure);
+  void ask_by_file(std::vector<contact> others, const promise<std::vector<node_info>>& answer,
                    std::optional<error> first_failure);
   void adopt(messages::member_list list, const std::shared_ptr<connection>& from);
   void on_guide_lost();
@@ -88,6 +99,7 @@ private:
 
   const dialer dial_;
   const std::string first_address_;
+  const bool has_rendezvous_;
   const client_options options_;
 
   mutable std::mutex mutex_;
@@ -96,7 +108,7 @@ private:
   messages::member_list view_;
   std::optional<error> failure_;
   /// Of the last list that a node gave.
-  std::vector<std::string> known_addresses_;
+  std::vector<contact> known_contacts_;
   std::map<std::uint64_t, known_node> nodes_;
   std::vector<std::weak_ptr<connection>> opened_;
   std::map<std::string, std::shared_ptr<kernel_state>> library_kernels_;

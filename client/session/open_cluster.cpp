@@ -9,6 +9,7 @@
 #include "client/session/handle_access.hpp"
 #include "cluster/runtime/runtime.hpp"
 #include "cluster/runtime/timers.hpp"
+#include "cluster/store/rendezvous_file.hpp"
 #include "cluster/transport/client_link.hpp"
 #include "cluster/transport/sockets.hpp"
 #include "cluster/transport/tls/credentials.hpp"
@@ -96,21 +97,31 @@ cluster with_members(cluster made) {
   return made;
 }
 
-result<cluster> make_remote_cluster(const std::string& address, const client_options& options,
+/// A file keeps its meaning if the working directory changes.
+result<std::string> settle_address(const std::string& address) {
+  if (const auto file = net::rendezvous_path(address)) {
+    std::error_code ignored;
+    return std::string(net::rendezvous_scheme) + std::filesystem::absolute(*file, ignored).string();
+  }
+  return net::parse_endpoint(address).map([&](const net::endpoint&) { return address; });
+}
+
+result<cluster> make_remote_cluster(const std::string& given, const client_options& options,
                                     net::tls::holder shown_as) {
   if (os::simulated != nullptr) {
     return fail(errc::unsupported,
                 "this thread runs a simulated cluster, whose clients come from its connect()");
   }
-  const auto credentials = net::parse_endpoint(address).and_then(
-      [&](const net::endpoint&) { return net::tls::credentials::load(options.tls_dir, shown_as); });
+  const auto address = settle_address(given);
+  const auto credentials = address.and_then(
+      [&](const std::string&) { return net::tls::credentials::load(options.tls_dir, shown_as); });
   return credentials.map([&](const net::shared_credentials& shown) {
     std::shared_ptr<net::runtime> runtime = net::runtime::start(1);
     auto dial = [broker = runtime->broker(), limit = options.node_timeout,
                  shown](const std::string& to) {
       return net::make_client_link([=] { return net::ucx::dial(broker, to, limit, shown); });
     };
-    return make_cluster(std::move(dial), address, options, std::move(runtime));
+    return make_cluster(std::move(dial), *address, options, std::move(runtime));
   });
 }
 

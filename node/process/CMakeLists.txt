@@ -25,6 +25,7 @@ gpubridge_add_library(node_process
     node_process.cpp
     node_settings.cpp
     owner_link.cpp
+    rendezvous.cpp
     restart_policy.cpp
     roles.cpp
     service_manager.cpp

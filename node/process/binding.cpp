@@ -134,6 +134,12 @@ binding path_setting(std::filesystem::path& target) {
   return binding(parsed_by(target, path_as_meant).set, target.string());
 }
 
+binding rendezvous_file(std::filesystem::path& target) {
+  return binding([&target](const std::string& text) -> result<void> {
+    return text.empty() ? expected("a file") : path_setting(target).set(text);
+  });
+}
+
 binding address(std::string& target) {
   const auto parse = [](const std::string& text) -> result<std::string> {
     if (!net::parse_endpoint(text)) {

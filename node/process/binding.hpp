@@ -79,6 +79,9 @@ binding byte_size(std::uint64_t& target, std::uint64_t least = 0);
 /// and a stray space, quote or line end is refused.
 binding path_setting(std::filesystem::path& target);
 
+/// The same, but not empty, as a shell variable that is not set would make it.
+binding rendezvous_file(std::filesystem::path& target);
+
 /// HOST:PORT. The host is not looked up.
 binding address(std::string& target);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include <gpubridge/node.hpp>
 
 #include "node/process/json_failure.hpp"
+#include "node/process/rendezvous.hpp"
 #include "node/process/roles.hpp"
 #include "node/process/service_manager.hpp"
 #include "os/log.hpp"
@@ -87,6 +89,11 @@ int run_for_user(std::span<const std::string> words, embedded_options own) {
     }
     if (auto sound = check_node_settings(wanted.settings); !sound) {
       return sound;
+    }
+    const auto& join_time =
+        *std::ranges::find(line.parameters(), "--join-time", &command_line::parameter::names);
+    if (!wanted.settings.rendezvous.empty() && join_time.given_by == command_line::origin::preset) {
+      wanted.settings.join_time = rendezvous_join_time;
     }
     const service_manager manager;
     return run(

@@ -85,7 +85,9 @@ void add_node_settings(command_line& line, node_settings& settings) {
   line.setting("--advertise HOST[:PORT]", parsed_by(settings.advertise, parse_advertised),
                "Where others reach the node, as through NAT (default: --listen)");
   line.setting("--join HOST:PORT", address(settings.join),
-               "Any node of the cluster; omit it on the first");
+               "Any node of the cluster; the first omits it, or names itself");
+  line.setting("--rendezvous FILE", rendezvous_file(settings.rendezvous),
+               "Found or join the cluster that this file on a shared disk names");
   line.setting("--tls-dir DIR", path_setting(settings.tls_dir),
                "Mutual TLS, with what `gpubridge certs` has made");
   line.setting("--insecure", settings.insecure,
@@ -97,7 +99,7 @@ void add_node_settings(command_line& line, node_settings& settings) {
   line.setting("--node-timeout DURATION", settings.node_timeout,
                "Silence after which a peer counts as lost");
   line.setting("--join-time DURATION", settings.join_time,
-               "How long to keep trying --join or --etcd");
+               "How long to keep trying --join or --etcd; 60s with --rendezvous");
   line.setting("--drain-time DURATION", settings.drain_time,
                "How long stopping may go on without progress");
 
@@ -143,6 +145,10 @@ result<void> check_node_settings(const node_settings& settings) {
   }
   if (!settings.etcd.endpoints.empty() && !settings.join.empty()) {
     return fail(errc::invalid_argument, "--join and --etcd exclude each other");
+  }
+  if (!settings.rendezvous.empty() &&
+      (!settings.join.empty() || !settings.etcd.endpoints.empty())) {
+    return fail(errc::invalid_argument, "--rendezvous excludes --join and --etcd");
   }
   return {};
 }

@@ -24,6 +24,7 @@ struct node_settings {
   std::string listen = "127.0.0.1:7400";
   std::string advertise{};
   std::string join{};
+  std::filesystem::path rendezvous{};
   net::etcd_settings etcd{};
   std::filesystem::path tls_dir{};
   bool insecure = false;

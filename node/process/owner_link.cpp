@@ -19,8 +19,9 @@ using wire_report = std::variant<report, error>;
 /// Unpacks by position, so that a new setting or limit does not compile until it is listed.
 auto fields_of(auto& message) {
   auto& [part, settings, share, expects_grains, gpu_uuid, parent] = message;
-  auto& [listen, advertise, join, etcd, tls_dir, insecure, ucx, ports, node_timeout, join_time,
-         drain_time, read_dir, write_dir, resources, http, insecure_http, log] = settings;
+  auto& [listen, advertise, join, rendezvous, etcd, tls_dir, insecure, ucx, ports, node_timeout,
+         join_time, drain_time, read_dir, write_dir, resources, http, insecure_http, log] =
+      settings;
   auto& [endpoints, prefix, authority, certificate, key, is_shared] = etcd;
   // The grain types and the functions are the program's own.
   auto& [devices, cache_dir, compilers, limits, grains, data_dir, state_dir, in_memory, functions,
@@ -34,7 +35,7 @@ auto fields_of(auto& message) {
                   memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
                   cancel_time, http, insecure_http, log.level, log.format, is_shared,
                   expects_grains, plugins, gpu_uuid, gpu_stack, gpu_heap, gpu_printf, collectives,
-                  write_dir, parent);
+                  write_dir, parent, rendezvous);
 }
 
 void get_field(messages::reader& in, auto& field) {

@@ -5,6 +5,7 @@
 #include "node/http/routes.hpp"
 #include "node/process/device_plan.hpp"
 #include "node/process/gpu_supervisor.hpp"
+#include "node/process/rendezvous.hpp"
 #include "node/server.hpp"
 #include "os/log.hpp"
 
@@ -38,6 +39,7 @@ node_settings child_settings(node_settings settings, const std::string& parent_a
     settings.advertise = parent_address.substr(0, parent_address.rfind(':'));
   }
   settings.join = settings.etcd.endpoints.empty() ? parent_address : "";
+  settings.rendezvous.clear();
   settings.http.clear();
   return settings;
 }
@@ -66,6 +68,17 @@ result<http::port> open_http_port(const node_settings& settings) {
              : http::open_port(settings.http, settings.insecure_http || settings.insecure);
 }
 
+result<std::shared_ptr<server>> start_server(const server_options& options,
+                                             const std::filesystem::path& rendezvous_file) {
+  if (rendezvous_file.empty()) {
+    return server::start(options);
+  }
+  return rendezvous::start(rendezvous_file, options)
+      .map([](const std::shared_ptr<rendezvous>& met) {
+        return std::shared_ptr<server>(met, &met->node());
+      });
+}
+
 result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
                              const announcer& announce) {
   const auto command = own_command();
@@ -89,7 +102,7 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   options.expects_grains = wanted.expects_grains;
   const bool has_children = !plan->gpus.empty() || (probed && !probed->empty());
   options.is_starting = has_children;
-  const auto started = server::start(options);
+  const auto started = start_server(options, wanted.settings.rendezvous);
   if (!started) {
     return fail(started.error());
   }
