@@ -57,6 +57,7 @@ endforeach()
 if(GPUBRIDGE_WITH_CPU)
   add_subdirectory(fuzz)
   add_subdirectory(released)
+  add_subdirectory(schedulers)
 endif()
 # It reduces on the CPU device.
 if(PROJECT_IS_TOP_LEVEL AND GPUBRIDGE_INSTALL AND GPUBRIDGE_WITH_CPU)
