@@ -144,9 +144,10 @@ class Network:
     """Machines on one switch. Their names are in a hosts file, and no name server is asked."""
 
     OWN_ADDRESS = "10.0.0.1"
+    _numbers = itertools.count(2)
 
-    def __init__(self, folder: Path) -> None:
-        self._numbers = itertools.count(2)
+    def __init__(self, case: Case) -> None:
+        folder = case.folder
         self._names = {"localhost": ["127.0.0.1"]}
         self._hosts = folder / "hosts"
         self._hosts.touch()
@@ -154,6 +155,8 @@ class Network:
         run("mount", "--bind", self._hosts, "/etc/hosts")
         run("mount", "--bind", folder / "nsswitch.conf", "/etc/nsswitch.conf")
         run("mount", "-t", "tmpfs", "run", "/run")
+        case.addCleanup(run, "umount", "--lazy", "/etc/hosts", "/etc/nsswitch.conf", "/run")
+        case.addCleanup(self._ip, "link delete switch")
         self._ip("link set lo up")
         self._ip("link add switch address 02:00:00:00:00:01 up type bridge")
         self._ip(f"address add {self.OWN_ADDRESS}/24 dev switch")

@@ -127,7 +127,8 @@ class Pod:
         self.program = self._case.start(
             *self._network.enter(self.address, self.name),
             *words,
-            environment=variables | stand_in_gpus(gpus),
+            # So that a busy machine costs no lease.
+            environment=variables | stand_in_gpus(gpus) | {"GPUBRIDGE_NODE_TIMEOUT": "20s"},
         )
 
     def _mounted(self, word: str) -> str:
@@ -209,7 +210,7 @@ class Kubernetes(Case):
         pod.await_probes()
 
     def test_the_cluster_starts_and_outlasts_new_addresses(self) -> None:
-        self.network = Network(self.folder)
+        self.network = Network(self)
         make_secrets()
         self.nodes, self.etcd = self.pods("gpubridge"), self.pods("gpubridge-etcd")
         self.start_with_late_names()
@@ -220,6 +221,7 @@ class Kubernetes(Case):
             self.assertEqual(pod.delete(), 0)
             self.replace(pod)
         self.assertEqual(self.add(1), 6)
+        self.client("call", "subject/k", "save").answer()
 
         # All nodes use this member, as it is the first on their list.
         for pod in (self.etcd[0], self.nodes[0]):
@@ -231,6 +233,31 @@ class Kubernetes(Case):
             pod.await_probes()
         self.check_members(self.waiter())
         self.assertEqual(self.add(1), 7)
+
+    def test_without_etcd_the_first_pod_joins_itself_once_its_name_resolves(self) -> None:
+        network = Network(self)
+        run("gpubridge", "certs", "tls")
+        shared = ["--tls-dir=tls", "--node-timeout=1m"]
+        flags = [*shared, "--join=first:7400", "--join-time=5m", "--devices=cpu", "--in-memory"]
+        hosts = {name: network.add_machine() for name in ("first", "second", "third")}
+        nodes = [
+            self.start(*network.enter(hosts[name], name), "gpubridge", "node", *flags, listen)
+            for name, listen in [
+                ("first", "--listen=0.0.0.0:7400"),
+                ("second", "--listen=0.0.0.0:7400"),
+                ("third", "--listen=third:7400"),
+            ]
+        ]
+        early = ["gpubridge", "status", *shared, "--cluster=first:7400", "--wait-for=3", "--json"]
+        self.assertEqual(self.start(*early, "--timeout=1s").finish(), 1)
+        self.assertEqual([node.output() + node.errors() for node in nodes], [""] * 3)
+        status = self.start(*early)
+        for name, address in hosts.items():
+            network.resolve(name, address)
+        self.assertEqual(
+            {node["address"]: node["holds_store"] for node in status.answer()["nodes"]},
+            {f"{hosts['first']}:7400": True, f"{hosts['second']}:7400": False, "third:7400": False},
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """How nodes with one command line find each other, and what they take of their machine."""
 
+import http.client
 import os
+import re
 import signal
 import socket
 import unittest
@@ -149,12 +151,36 @@ class Joining(Nodes):
         by_another = self.node("--join", member.address(), listen=nodes[2].address())
         self.check_refused(by_another, 2, "would hold the cluster store")
 
+    def test_a_command_may_wait_for_its_own_nodes(self) -> None:
+        for count, flags in [(1, []), (2, ["--nodes=2"])]:
+            status = self.status(f"--wait-for={count}", "--devices=cpu", *flags)
+            self.assertEqual(len(status.answer()["nodes"]), count)
+
 
 class Limits(Nodes):
     def test_the_affinity_bounds_the_threads(self) -> None:
         core = str(min(os.sched_getaffinity(0)))
         status = self.start("taskset", "-c", core, "gpubridge", "status", "--json", "--devices=cpu")
         self.assertEqual(status.answer()["nodes"][0]["devices"][0]["compute_units"], 1)
+
+    def test_the_memory_bounds_the_compilers(self) -> None:
+        job = {"GPUBRIDGE_DEVICES": "cpu", "SLURMD_NODENAME": "n1", "SLURM_MEM_PER_NODE": "2000"}
+        node = self.node("--in-memory", "--http=0", environment=job)
+        node.address()
+        asked = http.client.HTTPConnection(node.output().split("//")[1].strip(), timeout=PATIENCE_S)
+        self.addCleanup(asked.close)
+
+        def compilers() -> list[str]:
+            asked.close()
+            asked.request("GET", "/metrics")
+            return re.findall(
+                r"\ngpubridge_compilers{.*} (\d+)", asked.getresponse().read().decode()
+            )
+
+        # A process that takes over a second to answer has no counts.
+        found: list[str] = []
+        eventually(lambda: found.extend(compilers()) or found, "the node's metrics")
+        self.assertEqual(found, ["1"])
 
     @unittest.skipUnless(stand_in_gpus(1), "this build has no CUDA")
     def test_a_node_takes_what_slurm_gave_it_and_counts_once(self) -> None:

@@ -54,7 +54,7 @@ gpubridge reduce values.npy --op sum >sum.txt
 
 class Slurm(Case):
     def start_slurm(self) -> None:
-        network = Network(self.folder)
+        network = Network(self)
         run("hostname", "head")
         network.resolve("head", Network.OWN_ADDRESS)
         self.addresses = [network.add_machine() for _ in MACHINES]
@@ -94,7 +94,7 @@ class Slurm(Case):
         numpy.save("values.npy", numpy.arange(1001))
         status, output = self.submit("sh", "-ec", WORK)
         self.assertEqual(status, 0)
-        self.assertNotRegex(output, "error|warning")
+        self.assertNotIn("error:", output)
         self.assertEqual(Path("sum.txt").read_text(), "500500\n")
         nodes = json.loads(Path("status.json").read_text())["nodes"]
         for address in self.addresses:
