@@ -186,8 +186,10 @@ void cluster_state::on_guide_lost() {
   guide_.reset();
   if (const auto lost = std::ranges::find(view_.nodes, view_.sender, &node_info::incarnation);
       lost != view_.nodes.end()) {
-    std::ranges::stable_partition(
-        known_contacts_, [&](const contact& each) { return each.address != lost->address; });
+    if (const auto known = std::ranges::find(known_contacts_, lost->address, &contact::address);
+        known != known_contacts_.end()) {
+      std::rotate(known, known + 1, known_contacts_.end());
+    }
     view_.nodes.erase(lost);
   }
   lock.unlock();

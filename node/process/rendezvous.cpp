@@ -25,9 +25,11 @@ constexpr std::chrono::milliseconds touch_interval{500};
 /// Some file systems keep times in whole seconds.
 constexpr std::chrono::seconds quiet_time{3};
 constexpr std::chrono::milliseconds poll_interval{100};
+constexpr std::chrono::milliseconds retry_pause{10};
 
 /// A first node that is started again with the port 0 needs the port that the others know.
-result<std::unique_ptr<platform>> open_machine(const fs::path& file, server_options options) {
+result<std::unique_ptr<platform>> open_machine(const fs::path& file,
+                                               const server_options& options) {
   const auto found = net::read_rendezvous(file);
   if (!found) {
     return fail(found.error());
@@ -61,12 +63,18 @@ result<rendezvous_record> ask_first_node(const fs::path& file, const server_opti
       });
 }
 
-/// Whether the file stays as it is `seen` now, as far as `time` tells.
+/// The file as it is now, if it still names that run.
+std::optional<rendezvous_state> look_for(const fs::path& file, std::uint64_t incarnation) {
+  auto now = net::read_rendezvous(file).value_or(std::nullopt);
+  return now && now->record.incarnation == incarnation ? now : std::nullopt;
+}
+
+/// Whether the record stays, and that `time` of the file's stands still.
 bool stays_quiet(const fs::path& file, std::uint64_t incarnation,
                  std::chrono::nanoseconds rendezvous_state::* time) {
   const auto look = [&]() -> std::optional<std::chrono::nanoseconds> {
-    const auto now = net::read_rendezvous(file).value_or(std::nullopt);
-    return now && now->record.incarnation == incarnation ? std::optional(*now.*time) : std::nullopt;
+    const auto now = look_for(file, incarnation);
+    return now ? std::optional(*now.*time) : std::nullopt;
   };
   const auto before = look();
   for (const auto end = steady_clock::now() + quiet_time; before;) {
@@ -96,44 +104,55 @@ error out_of_reach(const fs::path& file, const rendezvous_record& first,
   return cause;
 }
 
-/// The first node, which may be `own`.
+/// One attempt. It gives the first node, which may be `own`; or nothing if the file has to be read
+/// again. With `is_last`, a cluster that lives but cannot be joined is a failure.
+result<std::optional<rendezvous_record>> try_to_meet(const fs::path& file,
+                                                     const rendezvous_record& own,
+                                                     const server_options& options, bool is_last) {
+  const auto propose = [&](std::optional<std::uint64_t> replaced) {
+    return net::propose_rendezvous(file, replaced, own, quiet_time).map([] {
+      return std::optional<rendezvous_record>();
+    });
+  };
+  const auto found = net::read_rendezvous(file);
+  if (!found) {
+    return fail(found.error());
+  }
+  if (!*found) {
+    return propose(std::nullopt);
+  }
+  const auto& named = (*found)->record;
+  if (named.incarnation == own.incarnation) {
+    return own;
+  }
+  if (named.incarnation == 0) {
+    return propose(0);
+  }
+  const bool has_own_address = named.address == own.address;
+  const auto first = has_own_address ? fail(errc::unreachable, "this node has the same address")
+                                     : ask_first_node(file, options);
+  if (first) {
+    return *first;
+  }
+  if (stays_quiet(file, named.incarnation,
+                  has_own_address ? &rendezvous_state::touched_by_first
+                                  : &rendezvous_state::touched_by_any)) {
+    return propose(named.incarnation);
+  }
+  if (is_last && look_for(file, named.incarnation)) {
+    return fail(out_of_reach(file, named, own, first.error()));
+  }
+  return std::nullopt;
+}
+
 result<rendezvous_record> meet(const fs::path& file, const rendezvous_record& own,
                                const server_options& options) {
   for (const auto deadline = steady_clock::now() + options.join_time;;) {
-    const auto found = net::read_rendezvous(file);
-    if (!found) {
-      return fail(found.error());
+    const auto first = try_to_meet(file, own, options, steady_clock::now() >= deadline);
+    if (!first || *first) {
+      return first.map([](const auto& known) { return *known; });
     }
-    const auto named = found->value_or(rendezvous_state{}).record;
-    if (named.incarnation == own.incarnation) {
-      return own;
-    }
-    if (named.incarnation != 0) {
-      const bool has_own_address = named.address == own.address;
-      auto first = has_own_address ? fail(errc::unreachable, "this node has the same address")
-                                   : ask_first_node(file, options);
-      if (first) {
-        return first;
-      }
-      const bool is_late = steady_clock::now() >= deadline;
-      if (!stays_quiet(file, named.incarnation,
-                       has_own_address ? &rendezvous_state::touched_by_first
-                                       : &rendezvous_state::touched_by_any)) {
-        if (const auto now = net::read_rendezvous(file).value_or(std::nullopt);
-            is_late && now && now->record.incarnation == named.incarnation) {
-          return fail(out_of_reach(file, named, own, first.error()));
-        }
-        continue;
-      }
-    }
-    const auto proposed = net::propose_rendezvous(
-        file, *found ? std::optional(named.incarnation) : std::nullopt, own, quiet_time);
-    if (!proposed) {
-      return fail(proposed.error());
-    }
-    if (!*found) {
-      std::this_thread::sleep_for(poll_interval / 10); // A cache may hide the winner's file.
-    }
+    std::this_thread::sleep_for(retry_pause);
   }
 }
 

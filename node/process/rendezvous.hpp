@@ -29,7 +29,7 @@ inline constexpr std::chrono::seconds rendezvous_join_time{60};
 class rendezvous {
 public:
   /// Returns once the node serves, as `server::start` does.
-  static result<std::unique_ptr<rendezvous>> start(const std::filesystem::path& file,
+  static result<std::unique_ptr<rendezvous>> start(const std::filesystem::path& given,
                                                    server_options options);
 
   rendezvous(std::filesystem::path file, net::rendezvous_record first, bool is_first,
