@@ -19,6 +19,7 @@ from harness import (
     stand_in_gpus,
 )
 
+SCRIPT = ROOT / "packaging/gpubridge.sbatch"
 MACHINES = ("n1", "n2")
 # It enforces nothing, and does not set CUDA_VISIBLE_DEVICES, which the stand-in driver ignores.
 SLURM_CONF = """\
@@ -50,6 +51,13 @@ WORK = """\
 gpubridge status --json >status.json
 gpubridge reduce values.npy --op sum >sum.txt
 """
+# Its grain takes a while to stop, and is saved only then.
+UNSAVED_WORK = """\
+gpubridge call subject/k delay_stopping 2000
+gpubridge call subject/k add_to_field 5
+touch added
+sleep 600
+"""
 
 
 class Slurm(Case):
@@ -76,23 +84,27 @@ class Slurm(Case):
 
         eventually(lambda: states() == "2 idle\n", "Slurm's machines")
 
-    def submit(self, *command: str) -> tuple[int, str]:
-        """The job's exit status and output."""
-        Path("job.out").unlink(missing_ok=True)
-        script = ROOT / "packaging/gpubridge.sbatch"
-        small = ["--cpus-per-task=1", "--mem=2G", "--output=job.out"]
-        environment = stand_in_gpus(2) | {"GPUBRIDGE_NODE_TIMEOUT": "1m"}
-        job = self.start("sbatch", "--parsable", *small, script, *command, environment=environment)
-        number = str(job.answer())
+    def submit(self, script: Path, work: str) -> str:
+        """Returns the job's number."""
+        small = ["--cpus-per-task=1", "--mem=2G"]
+        environment = stand_in_gpus(2) | {
+            "GPUBRIDGE_NODE_TIMEOUT": "1m",
+            "GPUBRIDGE_SAVES": "saves",
+        }
+        command = ["sbatch", "--parsable", *small, str(script), "sh", "-ec", work]
+        return str(self.start(*command, environment=environment).answer())
+
+    def finish(self, job: str) -> tuple[int, str]:
+        """Its exit status and output."""
         eventually(lambda: run("squeue", "-h") == "", "the job's end")
-        shown = run("scontrol", "show", "job", number)
-        print(output := Path("job.out").read_text())
+        shown = run("scontrol", "show", "job", job)
+        print(output := Path(f"slurm-{job}.out").read_text())
         return int(shown.partition(" ExitCode=")[2].partition(":")[0]), output
 
     def test_a_job_gets_a_cluster_of_what_it_asked_for(self) -> None:
         self.start_slurm()
         numpy.save("values.npy", numpy.arange(1001))
-        status, output = self.submit("sh", "-ec", WORK)
+        status, output = self.finish(self.submit(SCRIPT, WORK))
         self.assertEqual(status, 0)
         self.assertNotIn("error:", output)
         self.assertEqual(Path("sum.txt").read_text(), "500500\n")
@@ -105,7 +117,17 @@ class Slurm(Case):
             self.assertLess(devices["cpu"]["memory_bytes"], 2 << 30)
         self.assertEqual(list(Path().glob("gpubridge-*/tls")), [])
 
-        self.assertEqual(self.submit("sh", "-c", "exit 7")[0], 7)
+        self.check_that_a_cancelled_job_saves()
+
+    def check_that_a_cancelled_job_saves(self) -> None:
+        with_grains = Path("grains.sbatch")
+        with_grains.write_text(SCRIPT.read_text().replace("gpubridge node ", "saving_node "))
+        job = self.submit(with_grains, UNSAVED_WORK)
+        eventually(Path("added").exists, "the job's calls")
+        run("scancel", job)
+        self.finish(job)
+        job = self.submit(with_grains, "exit $(gpubridge call subject/k add_to_field 2)")
+        self.assertEqual(self.finish(job)[0], 7)
 
 
 if __name__ == "__main__":
