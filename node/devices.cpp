@@ -13,7 +13,6 @@ namespace gpubridge::node {
 
 namespace {
 
-constexpr std::uint64_t mib = std::uint64_t{1} << 20U;
 constexpr std::string_view gpu_prefix = "cuda:";
 
 std::optional<unsigned> ordinal_after(std::string_view prefix, std::string_view name) {
@@ -24,20 +23,12 @@ tl::unexpected<error> left_out(const std::string& name, const std::string& optio
   return fail(errc::no_device, "cannot open " + name + ": gpubridge was built without " + option);
 }
 
-/// 0 where the process has no limit of its own.
-[[maybe_unused]] std::uint64_t cpu_device_bytes() {
-  const auto limit_bytes = os::allotted_memory_bytes().value_or(0);
-  // The rest is for the node itself and its compilers.
-  return limit_bytes - std::min({limit_bytes / 2, 256 * mib + limit_bytes / 16, 4096 * mib});
-}
-
 } // namespace
 
 result<std::unique_ptr<gpu::device>> open_cpu_device([[maybe_unused]] bool is_repeatable) {
   if constexpr (GPUBRIDGE_WITH_CPU) {
-    return gpu::cpu::open_device({.threads = is_repeatable ? 1U : os::allotted_cores(),
-                                  .memory_bytes = is_repeatable ? 0 : cpu_device_bytes(),
-                                  .has_fixed_addresses = is_repeatable});
+    return gpu::cpu::open_device(
+        {.threads = is_repeatable ? 1U : 0U, .has_fixed_addresses = is_repeatable});
   }
   return left_out("cpu", "GPUBRIDGE_WITH_CPU");
 }

@@ -6,6 +6,7 @@
 #include "gpu/cpu/runtime/command_stream.hpp"
 #include "gpu/cpu/runtime/loaded_object.hpp"
 #include "gpu/cpu/runtime/machine.hpp"
+#include "os/allotment.hpp"
 
 namespace gpubridge::gpu::cpu {
 namespace {
@@ -22,7 +23,7 @@ device_info describe(const device_options& options, std::uint64_t memory_bytes) 
           .node = {},
           .target = host_target(),
           .memory_bytes = memory_bytes,
-          .compute_units = options.threads > 0 ? options.threads : usable_cores(),
+          .compute_units = options.threads > 0 ? options.threads : os::allotted_cores(),
           .max_threads_per_block = abi::max_threads_per_block,
           .max_shared_bytes = abi::max_shared_bytes,
           .max_block = {1024, 1024, 64},

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include <pthread.h>
-#include <sched.h>
 
+#include "os/allotment.hpp"
 #include "os/spin.hpp"
 
 namespace gpubridge::gpu::cuda {
@@ -15,9 +15,7 @@ constexpr std::size_t share_bytes = std::size_t{256} << 10U;
 
 /// Half of the cores are left to the engine and the application.
 std::size_t thread_limit() {
-  cpu_set_t allowed;
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
-  return static_cast<std::size_t>(std::clamp(cores / 2, 2, 8));
+  return std::clamp(os::allotted_cores() / 2, 2U, 8U);
 }
 
 bool order_matters(const std::vector<host_copy>& copies) {

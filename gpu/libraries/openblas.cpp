@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "gpu/shared_library.hpp"
+#include "os/allotment.hpp"
 #include "os/child_process.hpp"
 #include "os/float_environment.hpp"
 #include "os/text.hpp"
@@ -96,8 +97,12 @@ result<openblas::entries> openblas::load() {
   const std::string named(os::variable("GPUBRIDGE_OPENBLAS"));
   entries api;
   const char* (*configuration)() = nullptr;
+  int (*threads)() = nullptr;
+  void (*set_threads)(int) = nullptr;
   shared_library library({named.empty() ? "libopenblas.so.0" : named});
   library.bind(configuration, "openblas_get_config");
+  library.bind(threads, "openblas_get_num_threads");
+  library.bind(set_threads, "openblas_set_num_threads");
   library.bind(api.f32, "cblas_sgemm");
   library.bind(api.f64, "cblas_dgemm");
   library.bind(api.c64, "cblas_cgemm");
@@ -110,6 +115,8 @@ result<openblas::entries> openblas::load() {
   if (contains(configuration(), "USE64BITINT")) {
     return fail(errc::unsupported, "gemm needs an OpenBLAS with integers of 32 bits, not of 64");
   }
+  // It heeds the affinity, but neither a control group's quota nor Slurm's variables.
+  set_threads(std::min(threads(), static_cast<int>(os::allotted_cores())));
   return api;
 }
 

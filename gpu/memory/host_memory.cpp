@@ -8,6 +8,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "os/allotment.hpp"
+
 namespace gpubridge::gpu {
 namespace {
 
@@ -67,6 +69,7 @@ host_memory::host_memory(const fs::path& root)
   for (const control_group& group : groups_) {
     total_bytes_ = std::min(total_bytes_, number_in(group.limit).value_or(total_bytes_));
   }
+  total_bytes_ = std::min(total_bytes_, os::allotted_memory_bytes(root).value_or(total_bytes_));
 }
 
 /// Each group from the top down to its own binds it. A container sees its own at the top.

@@ -7,6 +7,7 @@
 #include <list>
 #include <thread>
 
+#include "os/allotment.hpp"
 #include "os/fork.hpp"
 #include "os/simulated_process.hpp"
 #include "os/thread.hpp"
@@ -65,7 +66,7 @@ result<void> start_nvcc_task(nvcc_task task) {
     return fail(errc::overloaded, std::to_string(max_waiting) + " compiles already wait for nvcc");
   }
   tasks.waiting.push_back(std::move(task));
-  if (tasks.threads.size() < std::max(std::thread::hardware_concurrency(), 2U)) {
+  if (tasks.threads.size() < std::max(os::allotted_cores(), 2U)) {
     std::thread(serve, std::ref(tasks), tasks.threads.emplace(tasks.threads.end())).detach();
   }
   return {};

@@ -7,9 +7,6 @@
 
 namespace gpubridge::gpu::cpu {
 
-/// The cores that it may run on, or fewer where its control group's quota is less.
-unsigned usable_cores();
-
 std::uint64_t page_bytes();
 
 /// As its maker calls it; empty where the system does not say.

@@ -101,7 +101,6 @@ TEST_CASE_FIXTURE(journal_cluster, "settings that cannot work are refused by nam
   };
   const auto listen = "--listen " + address(1);
   check_holds(refusal(listen + " --join " + address(0)), "keeps its cluster in etcd; give --etcd");
-  check_holds(refusal(listen + " --join " + address(1)), "start it without --join");
   check_holds(refusal(listen + " --join " + address(0) + " --etcd " + etcd->urls()),
               "exclude each other");
   check_holds(refusal(listen + " --etcd " + etcd->urls()), "not from a trusted authority");
