@@ -84,6 +84,7 @@ gpubridge_add_library(client
     session/device.cpp
     session/device_choice.cpp
     session/device_state.cpp
+    session/node_wait.cpp
     session/open_cluster.cpp
     streams/batch.cpp
     streams/device_stages.cpp

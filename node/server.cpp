@@ -45,6 +45,8 @@ node_info describe(const server_options& options, const platform& machine,
   self.process_id = machine.process_id();
   self.compiler = toolchain;
   self.holds_store = options.join.empty() && options.etcd.endpoints.empty();
+  self.parent = options.parent;
+  self.is_starting = options.is_starting;
   for (const auto& device : devices.opened) {
     auto& described = self.devices.emplace_back(device->info());
     described.node = self.address;
@@ -194,6 +196,10 @@ public:
 
   void report_problems(std::vector<std::string> problems) override {
     amend([problems = std::move(problems)](node_info& own) { own.problems = problems; });
+  }
+
+  void report_started() override {
+    amend([](node_info& own) { own.is_starting = false; });
   }
 
   std::shared_ptr<net::link> connect_locally() override {

@@ -63,6 +63,9 @@ struct server_options {
   std::function<void(std::function<void()> give_up)> on_device_overdue;
   /// For a node with one CUDA GPU: the card to open, whatever number the driver now gives it.
   std::string gpu_uuid;
+  /// As in `node_info`. A node that is starting says so until `report_started`.
+  std::string parent;
+  bool is_starting = false;
 };
 
 /// One node in this process: its devices, grains, compiler pool and membership, wired together.
@@ -86,6 +89,7 @@ public:
 
   /// Replaces what `node_info::problems` says of devices that other processes should serve.
   virtual void report_problems(std::vector<std::string> problems) = 0;
+  virtual void report_started() = 0;
 
   /// A client's end of a new link within this process, not yet started.
   virtual std::shared_ptr<net::link> connect_locally() = 0;

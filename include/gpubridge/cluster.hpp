@@ -54,6 +54,12 @@ public:
   /// Asks for the current members, and brings this client's view of them up to date.
   future<std::vector<node_info>> nodes() const;
 
+  /// Ready once `count` nodes serve: they have started their GPUs, and are not stopping. A node and
+  /// the processes of its GPUs count as one. It keeps trying a cluster that was not reached, which
+  /// then works. After `timeout` it fails with `errc::timed_out`, and says how many serve.
+  future<void> wait_for_nodes(std::size_t count,
+                              std::chrono::milliseconds timeout = std::chrono::minutes(5)) const;
+
   /// The devices that match, best first: CUDA GPUs, CPUs, OpenCL devices; then the larger. They
   /// are those of this client's view, so the call asks no node.
   std::vector<gpubridge::device> devices(const device_filter& filter = {}) const;
@@ -208,9 +214,9 @@ private:
                                 std::vector<detail::shard_argument> arguments) const;
 };
 
-/// Connects to the cluster that has a node at HOST:PORT, and waits for its member list. A failure
-/// shows in `cluster::ready` and in all work; on a thread that runs actors it is
-/// `errc::would_block`.
+/// Connects to the cluster that has a node at HOST:PORT, or whose nodes have the rendezvous file at
+/// file:PATH, and waits for its member list. A failure shows in `cluster::ready` and in all work;
+/// on a thread that runs actors it is `errc::would_block`.
 cluster connect(const std::string& address, const client_options& options = {});
 
 /// The same without waiting, as an actor needs it.

@@ -75,6 +75,10 @@ struct node_info {
   bool holds_store = false;
   /// It is about to stop, and nothing picks it.
   bool is_draining = false;
+  /// For the process of one GPU, the address of the node that started it; otherwise empty.
+  std::string parent{};
+  /// It has joined, and is still starting the processes of its GPUs.
+  bool is_starting = false;
 
   friend bool operator==(const node_info&, const node_info&) = default;
 };

@@ -146,7 +146,10 @@ void gpu_supervisor::watch_child(const std::string& gpu, node_process& child) {
 }
 
 result<node_process> gpu_supervisor::start_child(const std::string& gpu, std::string& uuid) {
-  orders wanted{.part = role::gpu, .settings = options_.settings, .gpu_uuid = uuid};
+  orders wanted{.part = role::gpu,
+                .settings = options_.settings,
+                .gpu_uuid = uuid,
+                .parent = options_.parent};
   wanted.settings.resources.devices = {gpu};
   auto child = node_process::start(options_.command, wanted);
   if (!child) {

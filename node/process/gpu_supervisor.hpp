@@ -21,6 +21,8 @@ public:
     std::vector<std::string> command;
     /// For every child, except that each gets one GPU as its devices.
     node_settings settings;
+    /// The address of this node.
+    std::string parent;
     /// GPUs that the user asked for. One that fails its first start fails the node.
     std::vector<std::string> named;
     /// The answer of `probe_gpus`, which is asked again for as long as it fails. Of these GPUs,

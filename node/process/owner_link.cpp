@@ -18,7 +18,7 @@ using wire_report = std::variant<report, error>;
 
 /// Unpacks by position, so that a new setting or limit does not compile until it is listed.
 auto fields_of(auto& message) {
-  auto& [part, settings, share, expects_grains, gpu_uuid] = message;
+  auto& [part, settings, share, expects_grains, gpu_uuid, parent] = message;
   auto& [listen, advertise, join, etcd, tls_dir, insecure, ucx, ports, node_timeout, join_time,
          drain_time, read_dir, write_dir, resources, http, insecure_http, log] = settings;
   auto& [endpoints, prefix, authority, certificate, key, is_shared] = etcd;
@@ -27,13 +27,14 @@ auto fields_of(auto& message) {
          plugins, collectives] = resources;
   auto& [source, time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
          waiting_calls, json_depth, cancel_time, gpu_stack, gpu_heap, gpu_printf] = limits;
-  return std::tie(
-      part, share.index, share.count, listen, advertise, tls_dir, join, endpoints, prefix,
-      authority, certificate, key, insecure, ucx, ports.first, ports.last, node_timeout, join_time,
-      drain_time, read_dir, devices, cache_dir, compilers, data_dir, state_dir, in_memory, source,
-      time, memory, frame, pending, memory_cache, disk_cache, loaded_code, client_memory,
-      waiting_calls, json_depth, cancel_time, http, insecure_http, log.level, log.format, is_shared,
-      expects_grains, plugins, gpu_uuid, gpu_stack, gpu_heap, gpu_printf, collectives, write_dir);
+  return std::tie(part, share.index, share.count, listen, advertise, tls_dir, join, endpoints,
+                  prefix, authority, certificate, key, insecure, ucx, ports.first, ports.last,
+                  node_timeout, join_time, drain_time, read_dir, devices, cache_dir, compilers,
+                  data_dir, state_dir, in_memory, source, time, memory, frame, pending,
+                  memory_cache, disk_cache, loaded_code, client_memory, waiting_calls, json_depth,
+                  cancel_time, http, insecure_http, log.level, log.format, is_shared,
+                  expects_grains, plugins, gpu_uuid, gpu_stack, gpu_heap, gpu_printf, collectives,
+                  write_dir, parent);
 }
 
 void get_field(messages::reader& in, auto& field) {

@@ -39,8 +39,9 @@ struct orders {
   gpu_share share{};
   /// As `server_options` has it; true for a node that a user started.
   bool expects_grains = false;
-  /// As `server_options` has it.
+  /// As `server_options` has them.
   std::string gpu_uuid{};
+  std::string parent{};
 };
 
 struct report {

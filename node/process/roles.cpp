@@ -87,6 +87,8 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   auto options = to_server_options(wanted.settings);
   options.resources.devices = plan->own;
   options.expects_grains = wanted.expects_grains;
+  const bool has_children = !plan->gpus.empty() || (probed && !probed->empty());
+  options.is_starting = has_children;
   const auto started = server::start(options);
   if (!started) {
     return fail(started.error());
@@ -98,6 +100,7 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   gpu_supervisor children(
       {.command = *command,
        .settings = child_settings(wanted.settings, node.address()),
+       .parent = node.address(),
        .named = plan->gpus,
        .probed = probed,
        .share = wanted.share,
@@ -113,6 +116,9 @@ result<void> serve_as_parent(const orders& wanted, shutdown_watch& shutdown,
   }
   auto outcome = children.await_first_starts();
   if (outcome && !shutdown.requested().is_set()) {
+    if (has_children) {
+      node.report_started();
+    }
     if (routes) {
       routes->on_started();
     }
@@ -145,6 +151,7 @@ result<void> serve_gpu(const orders& wanted, shutdown_watch& shutdown, const ann
   auto options = to_server_options(wanted.settings);
   options.last_port = wanted.settings.child_ports.last;
   options.gpu_uuid = wanted.gpu_uuid;
+  options.parent = wanted.parent;
   std::atomic<bool> is_lost = false;
   options.on_device_lost = [&](const error& cause) {
     is_lost = true;
