@@ -18,5 +18,6 @@ gpubridge_add_library(messages
     pinned.cpp
     protocol.cpp
     safetensors.cpp
+    statistic_names.cpp
     tiling.cpp
   PUBLIC gpubridge_os)

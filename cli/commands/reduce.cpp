@@ -9,48 +9,18 @@
 #include "cli/console.hpp"
 #include "cli/kernel_argument.hpp"
 #include "messages/safetensors.hpp"
+#include "messages/statistic_names.hpp"
 
 namespace gpubridge::cli {
 
 namespace {
 
+using messages::named_operation;
+using messages::operation_names;
+using messages::parse_operation;
+
 /// How often files are read again because a device went with their data.
 constexpr unsigned max_restarts = 8;
-
-struct named_operation {
-  bool takes_fraction() const { return name.ends_with("quantile"); }
-
-  std::string_view name;
-  statistic::kind which = statistic::sum;
-};
-
-constexpr std::string_view operation_names =
-    "sum, min, max, mean, argmin, argmax, variance, stddev, median or quantile, any of those after "
-    "\"nan\" to skip NaN, or count, size, any or all";
-
-result<named_operation> parse_operation(std::string_view text) {
-  using enum statistic::kind;
-  constexpr auto operations = std::to_array<named_operation>({
-      {"sum", sum},           {"nansum", nansum},
-      {"min", min},           {"nanmin", nanmin},
-      {"max", max},           {"nanmax", nanmax},
-      {"mean", mean},         {"nanmean", nanmean},
-      {"argmin", argmin},     {"nanargmin", nanargmin},
-      {"argmax", argmax},     {"nanargmax", nanargmax},
-      {"variance", variance}, {"nanvariance", nanvariance},
-      {"stddev", stddev},     {"nanstddev", nanstddev},
-      {"median", median},     {"nanmedian", nanmedian},
-      {"quantile", median},   {"nanquantile", nanmedian},
-      {"count", count},       {"size", size},
-      {"any", any},           {"all", all},
-  });
-  for (const auto& operation : operations) {
-    if (operation.name == text) {
-      return operation;
-    }
-  }
-  return fail(errc::invalid_argument, fmt::format("expected {}", operation_names));
-}
 
 template <class Number>
 std::optional<Number> number_in(std::string_view text) {
