@@ -29,6 +29,7 @@ gpubridge_add_library(client
     arrays/statistics/streamed_summary.cpp
     arrays/statistics/summary.cpp
     arrays/statistics/wanted.cpp
+    async/admission.cpp
     async/coroutine_frames.cpp
     async/forked.cpp
     async/future.cpp

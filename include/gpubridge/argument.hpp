@@ -83,6 +83,7 @@ public:
 
 private:
   friend client::handle_access;
+  friend client::untyped;
 
   template <std::size_t Size>
   static constexpr std::array<std::byte, Size> zeros{};

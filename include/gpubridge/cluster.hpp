@@ -203,6 +203,8 @@ public:
   future<void> clear_cache(const std::string& node = {}) const;
 
 private:
+  friend client::untyped;
+
   any_sharded scatter_elements(detail::element element, const shared_bytes& values,
                                const sharding& how) const;
   any_sharded generate_elements(detail::element element, const any_kernel& code, std::uint64_t rows,

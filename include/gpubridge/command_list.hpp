@@ -66,6 +66,8 @@ public:
   }
 
 private:
+  friend client::untyped;
+
   void fill_with(const any_buffer& to, const argument& value) const;
 
   client::recording* target_;

@@ -55,6 +55,8 @@ public:
   }
 
 private:
+  friend client::untyped;
+
   any_buffer variable(const device& where, std::string name, dtype type, dtype scalar,
                       std::uint64_t count, std::size_t element_bytes) const;
 };

@@ -212,6 +212,8 @@ public:
   void cancel() const;
 
 private:
+  friend client::untyped;
+
   any_buffer allocate(dtype type, std::uint64_t count, std::size_t element_bytes) const;
   void fill_with(const any_buffer& to, const argument& value) const;
   void replay_with(const detail::handle<client::remote_resource>& list, bytes scalars) const;

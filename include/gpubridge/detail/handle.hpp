@@ -23,6 +23,7 @@ class remote_resource;
 class replica_set;
 class stream_state;
 struct handle_access;
+struct untyped;
 
 } // namespace gpubridge::client
 
