@@ -31,6 +31,13 @@ if(GPUBRIDGE_WITH_CPU)
       GPUBRIDGE_PEER_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/statistics/peer.py")
     add_dependencies(bench_statistics gpubridge_cli)
   endif()
+  if(GPUBRIDGE_BUILD_PYTHON)
+    gpubridge_add_benchmark(python python/main.cpp)
+    target_compile_definitions(bench_python PRIVATE GPUBRIDGE_PYTHON="${GPUBRIDGE_PYTHON}"
+      GPUBRIDGE_PACKAGE_PATH="${PROJECT_BINARY_DIR}/python"
+      GPUBRIDGE_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/python")
+    add_dependencies(bench_python gpubridge_python)
+  endif()
   gpubridge_add_benchmark(stream stream.cpp)
   add_dependencies(bench_stream gpubridge_cli)
   gpubridge_add_library(bench_peers

@@ -22,6 +22,8 @@ cmake_dependent_option(GPUBRIDGE_BUILD_SAMPLES "Build the samples, which the tes
                        ${PROJECT_IS_TOP_LEVEL} "NOT GPUBRIDGE_BUILD_TESTS" ON)
 cmake_dependent_option(GPUBRIDGE_BUILD_BENCHMARKS "Build the benchmarks"
                        ${PROJECT_IS_TOP_LEVEL} with_node OFF)
+cmake_dependent_option(GPUBRIDGE_BUILD_PYTHON "Build the Python package, which needs nanobind"
+                       OFF GPUBRIDGE_INSTALL OFF)
 option(GPUBRIDGE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT GPUBRIDGE_INSTALL AND NOT GPUBRIDGE_BUILD_SAMPLES

@@ -12,8 +12,8 @@ from installation import compiler, fresh_home
 from manual import Block, Page, exit_with, read_manual
 
 FRAME = Path(__file__).with_name("fragments.cpp.in")
-# commands_test.py takes these.
-RUN_LANGUAGES = {"console", "jsonc", "sh"}
+# commands_test.py takes these, and python/tests those of Python.
+RUN_LANGUAGES = {"console", "jsonc", "sh", "pycon", "python"}
 # Diagrams and formats, and what tests/install builds in a form of its own.
 UNCHECKED_LANGUAGES = {"", "cmake"}
 

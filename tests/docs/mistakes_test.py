@@ -55,8 +55,11 @@ MISTAKES = [
         "names a method that GPUBRIDGE_GRAIN does not",
     ),
     (
-        grain('auto m(gb::grain_context& self, int) -> gb::future<void> {'
-              'return self.subscribe<&g::m>("t"); }') + HOST,
+        grain(
+            "auto m(gb::grain_context& self, int) -> gb::future<void> {"
+            'return self.subscribe<&g::m>("t"); }'
+        )
+        + HOST,
         "takes one gb::result<T>",
     ),
     (

@@ -49,7 +49,8 @@ class Terminal:
         return job, log.read_text(encoding="utf-8")
 
     def _enter(self, command: str, answer: str) -> tuple[int, Path]:
-        assert self._shell.stdin and self._shell.stdout
+        assert self._shell.stdin
+        assert self._shell.stdout
         self._commands += 1
         log = self._folder / f".output-{self._commands}"
         self._shell.stdin.write(

@@ -29,7 +29,12 @@ set(environment
   COMPILER=${CMAKE_CXX_COMPILER}
   COMPILER_FLAGS=${CMAKE_CXX_FLAGS})
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
-foreach(route IN ITEMS client_only fetch_content find_package packages pkg_config)
+set(routes client_only fetch_content find_package packages pkg_config)
+if(GPUBRIDGE_BUILD_PYTHON)
+  list(APPEND routes wheels)
+  list(APPEND environment PYTHON=${GPUBRIDGE_PYTHON})
+endif()
+foreach(route IN LISTS routes)
   add_test(NAME install_${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${route}_test.sh)
   # Without ccache, two of them take as long as a build of the libraries.
   set_tests_properties(install_${route} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${environment}"

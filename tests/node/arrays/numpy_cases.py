@@ -1,7 +1,7 @@
 """Draws the cases of numpy_test.cpp into the current folder, and later judges their results.
 
-    numpy_cases.py draw SEED    prints a line for each case
-    numpy_cases.py judge SEED
+numpy_cases.py draw SEED    prints a line for each case
+numpy_cases.py judge SEED
 """
 
 import sys
@@ -185,7 +185,10 @@ def judge(number: int, case: Case) -> None:
         found = np.load(f"{number}.{index}.npy")
         label = f"case {number}: {name} by {case.how} {case.axis} of {values.dtype}{values.shape}"
         if case.how == "key":
-            wanted, kind = by_key(name, values, places), expected(name, np.ones(1, values.dtype), 0)[1]
+            wanted, kind = (
+                by_key(name, values, places),
+                expected(name, np.ones(1, values.dtype), 0)[1],
+            )
         else:
             wanted, kind = expected(name, values, case.axis if case.how == "axis" else None)
         assert case.how == "all" or found.dtype == kind, (label, found.dtype, kind)
