@@ -63,6 +63,10 @@ install(TARGETS gpubridge_python DESTINATION . COMPONENT python)
 set_property(TARGET ${libraries} PROPERTY VERSION)
 set_property(TARGET ${libraries} PROPERTY SOVERSION)
 set_property(TARGET ${libraries} PROPERTY INSTALL_RPATH $ORIGIN)
+# A RUNPATH would switch off the interpreter's own RPATH. Conda's Python would then get the system's
+# OpenSSL or SQLite from us, and its own modules could not load.
+set_property(TARGET gpubridge_python ${libraries} APPEND PROPERTY LINK_OPTIONS
+             LINKER:--disable-new-dtags)
 install(TARGETS ${libraries} DESTINATION lib COMPONENT python)
 if(NOT GPUBRIDGE_CLIENT_ONLY)
   get_property(workers GLOBAL PROPERTY GPUBRIDGE_WORKERS)

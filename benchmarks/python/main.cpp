@@ -108,14 +108,14 @@ void beside_ray(const script& python, const script& ray) {
 } // namespace
 
 int main() {
+  const std::filesystem::path scripts = GPUBRIDGE_SCRIPTS;
   ::setenv("PYTHONPATH", GPUBRIDGE_PACKAGE_PATH, 1);
   const auto node = must(node::local_cluster::start(
       {.command = {os::own_executable().replace_filename("gpubridge"), "node"},
        .resources = {.devices = {"cpu"}, .cache_dir = make_scratch_folder()}}));
-  const script python(
-      {GPUBRIDGE_PYTHON, "-B", GPUBRIDGE_SCRIPTS "/ours.py", node.address(), source_text});
+  const script python({GPUBRIDGE_PYTHON, "-B", scripts / "ours.py", node.address(), source_text});
   beside_cpp(python, node.address());
   if (const char* const with_ray = std::getenv("GPUBRIDGE_RAY_PYTHON")) {
-    beside_ray(python, script({with_ray, "-B", GPUBRIDGE_SCRIPTS "/ray_actor.py"}));
+    beside_ray(python, script({with_ray, "-B", scripts / "ray_actor.py"}));
   }
 }

@@ -285,7 +285,7 @@ void bind_arguments(nb::module_& module) {
         self.pointers.push_back({offset_bytes, target});
       });
 
-  nb::class_<signature>(module, "Signature");
+  const nb::class_<signature> opaque_signature(module, "Signature");
   nb::class_<launch_shape>(module, "Shape")
       .def("__init__",
            [](launch_shape* self, std::uint64_t threads, std::uint32_t shared_bytes) {

@@ -164,7 +164,8 @@ nb::object exception_for(const error& cause) {
 }
 
 nb::str text_of(std::string_view text) {
-  auto* const decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  auto* const decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
   if (decoded == nullptr) {
     throw nb::python_error();
   }

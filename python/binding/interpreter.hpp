@@ -87,9 +87,10 @@ nb::object array_of(bytes raw);
 class pending {
 public:
   template <class T, class Convert>
-  pending(future<T> answer, Convert convert)
+  pending(future<T> answer, const Convert& convert)
       : core_(client::handle_access::core(answer).lock()),
-        take_([kept = std::make_shared<future<T>>(std::move(answer)), convert]() -> nb::object {
+        take_([kept = std::make_shared<future<T>>(std::move(answer)),
+               convert = std::decay_t<Convert>(convert)]() -> nb::object {
           if constexpr (std::is_void_v<T>) {
             unwrap(kept->get());
             return convert();
@@ -124,8 +125,8 @@ private:
 
 /// Starts work without the GIL, since that may wait for room.
 template <class Start, class... Convert>
-pending start(const Start& work, Convert... convert) {
-  return pending(without_gil(work), std::move(convert)...);
+pending start(const Start& work, const Convert&... convert) {
+  return pending(without_gil(work), convert...);
 }
 
 /// Host data for the runtime to send, and a future that is ready when it has let go of the data.

@@ -103,7 +103,7 @@ void bind_queue(nb::module_& module) {
 
 void bind_lists(nb::module_& module) {
   using list = recording<recorder>;
-  nb::class_<command_list<>>(module, "CommandList");
+  const nb::class_<command_list<>> opaque_list(module, "CommandList");
   nb::class_<list>(module, "Recorder")
       .def(
           "launch",

@@ -173,9 +173,9 @@ class Array(_Values):
         """Has the nodes write a .npy file, each its own part, within their --write-dir."""
         return Future(self._core.save(os.fspath(path)))
 
-    def reshape(self, shape: ShapeLike) -> Array:
+    def reshape(self, *shape: ShapeLike) -> Array:
         """A new array with the same elements."""
-        return Array(self._core.reshape(reshaped(self.size, shape)), self._dtype)
+        return Array(self._core.reshape(reshaped(self.size, *shape)), self._dtype)
 
     def map(self, expression: str, dtype: DTypeLike | None = None) -> Array:
         """A new array of the expression's values, by default of this one's type."""

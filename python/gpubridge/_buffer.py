@@ -78,8 +78,8 @@ class Buffer:
         """Ready once the memory exists, which says nothing of the commands that fill it."""
         return Future(self._core.ready())
 
-    def reshape(self, shape: ShapeLike) -> Buffer:
-        return Buffer(self._core, self._dtype, reshaped(self.size, shape))
+    def reshape(self, *shape: ShapeLike) -> Buffer:
+        return Buffer(self._core, self._dtype, reshaped(self.size, *shape))
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another type. As in NumPy, the last axis takes the change of size."""

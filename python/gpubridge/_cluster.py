@@ -47,7 +47,9 @@ def _options(
 
 
 def _sharding(shape: tuple[int, ...], devices: str, like: Array | None) -> _core.Sharding:
-    row_length = max(math.prod(shape[1:]), 1)
+    row_length = math.prod(shape[1:])
+    if row_length == 0:
+        raise InvalidArgumentError(f"only an array's first axis may be empty, unlike in {shape}")
     chosen = _core.DeviceFilter(devices, "", 0)
     return _core.Sharding(row_length, chosen, None if like is None else like._core)
 

@@ -67,7 +67,7 @@ def _options(
         min_block_size,
         macros,
         list((headers or {}).items()),
-        flags,
+        flags.split() if isinstance(flags, str) else flags,
         check_bounds,
     )
 

@@ -52,6 +52,8 @@ def grid(
             raise InvalidLaunchError(f"{sizes} is not up to three sizes of 32 bits")
         return (*sizes, 1, 1, 1)[:3]
 
+    if not 0 <= shared_bytes < 2**32:
+        raise InvalidLaunchError(f"no launch has {shared_bytes} shared bytes")
     return Shape(extent(blocks), extent(threads), extent(cluster), shared_bytes)
 
 

@@ -29,6 +29,11 @@ def test_any_shape_is_kept(cluster, shape):
     assert str(shape) in repr(array)
 
 
+def test_empty_rows_are_refused(cluster):
+    with pytest.raises(gb.InvalidArgumentError, match="first axis"):
+        cluster.scatter(np.ones((3, 0)))
+
+
 def test_reductions_agree_with_numpy(table):
     wide = VALUES.astype(float)
     assert table.reduce("max").get() == VALUES.max()
@@ -60,7 +65,7 @@ def test_maps_scans_folds_filters_and_keys(cluster):
     assert_array_equal(x.scan().get(), values.cumsum())
     assert x.fold(1, "a * b").get() == values.prod()
     assert_array_equal(x.filter("x > 7").get(), [8, 9, 10])
-    assert x.reshape((-1, 5)).shape == (2, 5)
+    assert x.reshape(-1, 5).shape == x.reshape((2, 5)).shape == (2, 5)
     weighed = gb.Formula("x * w + y", x=x, y=x, w=2)
     keys, sums = weighed.reduce_by_key(gb.Formula("x % 2", x=x), "sum").get()
     assert (np.asarray(keys).tolist(), np.asarray(sums).tolist()) == ([0, 1], [90, 75])

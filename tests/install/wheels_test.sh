@@ -31,6 +31,7 @@ CMAKE_ARGS="$settings -C$scratch/node.cmake" install_into whole "git+file://$scr
 expect_output $sum isolated whole/bin/python -c "$(reduction "gb.embedded(devices=['cpu'])")"
 expect_compilers_from whole/lib/*/site-packages/gpubridge/libexec/gpubridge \
   isolated whole/bin/python -c "$(reduction "gb.embedded(devices=['cpu'])")"
+expect_no_match RUNPATH readelf --dynamic whole/lib/*/site-packages/gpubridge/{.,lib}/*.so
 start_node whole/bin/gpubridge node
 
 # From here on the machine has no CUDA and no LLVM, unless its compiler is LLVM.
