@@ -26,8 +26,9 @@ future<shared_bytes> read_piece(const queue& commands, const any_buffer& from,
 
 } // namespace
 
-result<array_reader> open_array(const std::filesystem::path& path, std::optional<dtype> type) {
-  auto reader = array_reader::open(path, type);
+result<array_reader> open_array(const std::filesystem::path& path, std::optional<dtype> type,
+                                const std::string& tensor) {
+  auto reader = array_reader::open(path, type, {}, tensor);
   if (reader && reader->surplus_bytes() != 0) {
     print_warning(fmt::format("{}: the {} bytes after its first array are ignored", reader->name(),
                               reader->surplus_bytes()));

@@ -13,7 +13,8 @@ namespace gpubridge::cli {
 using piece_sink = std::function<result<void>(std::uint64_t, const shared_bytes&)>;
 
 /// `array_reader::open`, with a warning if part of the file goes unread.
-result<array_reader> open_array(const std::filesystem::path& path, std::optional<dtype> type = {});
+result<array_reader> open_array(const std::filesystem::path& path, std::optional<dtype> type = {},
+                                const std::string& tensor = {});
 
 /// Hands all of `from` to `sink`, and returns the count of bytes.
 result<std::uint64_t> stream(array_reader& from, const piece_sink& sink);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include <fmt/format.h>
 
@@ -8,7 +7,9 @@
 #include "cli/commands/command.hpp"
 #include "cli/console.hpp"
 #include "cli/kernel_argument.hpp"
+#include "cli/transfers.hpp"
 #include "messages/safetensors.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::cli {
 
@@ -52,21 +53,14 @@ result<named_operation> parse_operation(std::string_view text) {
   return fail(errc::invalid_argument, fmt::format("expected {}", operation_names));
 }
 
-template <class Number>
-std::optional<Number> number_in(std::string_view text) {
-  Number value{};
-  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
-  return problem == std::errc{} && end == text.end() ? std::optional(value) : std::nullopt;
-}
-
 result<int> parse_axis(std::string_view text) {
-  const auto axis = number_in<int>(text);
+  const auto axis = whole_number<int>(text);
   return axis ? result<int>(*axis)
               : fail(errc::invalid_argument, "expected an axis, such as 0 or -1");
 }
 
 result<double> parse_fraction(std::string_view text) {
-  const auto q = number_in<double>(text).value_or(-1);
+  const auto q = whole_number<double>(text).value_or(-1);
   return q >= 0 && q <= 1
              ? result<double>(q)
              : fail(errc::invalid_argument, "expected a number from 0 to 1, such as 0.99");
@@ -211,14 +205,10 @@ private:
     for (std::size_t named = 0; const auto& path : all) {
       const bool has_values = readers.size() < files_.size();
       const bool is_named = !tensors_.empty() && (goes_by_name ? has_tensors(path) : has_values);
-      auto reader = array_reader::open(path, has_values ? type_ : std::nullopt, {},
-                                       is_named ? tensors_[named++ % tensors_.size()] : "");
+      auto reader = open_array(path, has_values ? type_ : std::nullopt,
+                               is_named ? tensors_[named++ % tensors_.size()] : "");
       if (!reader) {
         return fail(reader.error());
-      }
-      if (reader->surplus_bytes() != 0) {
-        print_warning(fmt::format("{}: the {} bytes after its first array are ignored",
-                                  reader->name(), reader->surplus_bytes()));
       }
       readers.push_back(std::move(*reader));
     }

@@ -1,9 +1,7 @@
 #include <gpubridge/testing.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
-#include <cstdlib>
 #include <deque>
 #include <list>
 
@@ -18,7 +16,9 @@
 #include "node/devices.hpp"
 #include "node/simulation/machine_disk.hpp"
 #include "node/simulation/node_slot.hpp"
+#include "os/child_process.hpp"
 #include "os/ids.hpp"
+#include "os/text.hpp"
 #include "os/thread.hpp"
 
 namespace gpubridge::testing {
@@ -35,14 +35,9 @@ constexpr std::uint64_t max_reply_bytes = std::uint64_t{1} << 30U;
 }
 
 std::optional<std::uint64_t> seed_in_environment() {
-  const char* const value = std::getenv("GPUBRIDGE_SEED");
-  const std::string_view text = value != nullptr ? value : "";
-  if (text.empty()) {
-    return std::nullopt;
-  }
-  std::uint64_t seed = 0;
-  if (const auto [end, flaw] = std::from_chars(text.begin(), text.end(), seed);
-      flaw != std::errc() || end != text.end()) {
+  const auto text = os::variable("GPUBRIDGE_SEED");
+  const auto seed = whole_number<std::uint64_t>(text);
+  if (!seed && !text.empty()) {
     refuse(fmt::format("GPUBRIDGE_SEED is '{}', which is no whole number of 64 bits", text));
   }
   return seed;

@@ -1,12 +1,12 @@
 #include "client/arrays/statistics/formula_code.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include <fmt/format.h>
 
 #include "client/arrays/reduction/tile_pass.hpp"
 #include "client/session/handle_access.hpp"
+#include "os/text.hpp"
 
 namespace gpubridge::client {
 
@@ -15,10 +15,8 @@ namespace {
 constexpr std::size_t max_operands = 32;
 
 bool is_name(const std::string& text) {
-  return !text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) == 0 &&
-         !text.starts_with("gpubridge") && std::ranges::all_of(text, [](unsigned char letter) {
-           return std::isalnum(letter) != 0 || letter == '_';
-         });
+  return !text.empty() && !is_digit(text.front()) && !text.starts_with("gpubridge") &&
+         std::ranges::all_of(text, is_identifier_character);
 }
 
 bool is_array(const formula_code::input& given) {
