@@ -131,6 +131,14 @@ public:
                    "a member's result overlaps its data, and is not exactly in place");
   }
 
+  bool can_take_results(const buffer_list& results, const buffer_list& data) const {
+    bool holds = has_one_each(results) && are_like(results, data[0]);
+    for (std::size_t rank = 0; holds && rank < data.size(); ++rank) {
+      holds = is_apart_or(results[rank], data[rank], data[rank]);
+    }
+    return holds;
+  }
+
   bool can_combine(const any_buffer& data, reduce_op op) const {
     const auto type = data.type();
     return require(type != dtype::opaque && data.size_bytes() % size_of(type) == 0,
@@ -308,12 +316,8 @@ void group_recorder::all_reduce(const buffer_list& data, reduce_op op) const {
 void group_recorder::all_reduce(const buffer_list& data, reduce_op op,
                                 const buffer_list& results) const {
   const checks check(*target_);
-  bool holds = check.are_alike(data) && check.can_combine(data[0], op) &&
-               check.has_one_each(results) && check.are_like(results, data[0]);
-  for (std::size_t rank = 0; holds && rank < data.size(); ++rank) {
-    holds = check.is_apart_or(results[rank], data[rank], data[rank]);
-  }
-  if (holds) {
+  if (check.are_alike(data) && check.can_combine(data[0], op) &&
+      check.can_take_results(results, data)) {
     exchange_among_all(*target_, reducing(exchange_kind::all_reduce, data[0], op), data, results);
   }
 }
@@ -361,12 +365,8 @@ void group_recorder::reduce_scatter(const buffer_list& wholes, reduce_op op) con
 
 void group_recorder::all_to_all(const buffer_list& data, const buffer_list& results) const {
   const checks check(*target_);
-  bool holds = check.are_alike(data) && check.splits_evenly(data[0]) &&
-               check.has_one_each(results) && check.are_like(results, data[0]);
-  for (std::size_t rank = 0; holds && rank < data.size(); ++rank) {
-    holds = check.is_apart_or(results[rank], data[rank], data[rank]);
-  }
-  if (!holds) {
+  if (!check.are_alike(data) || !check.splits_evenly(data[0]) ||
+      !check.can_take_results(results, data)) {
     return;
   }
   const auto kept = own_blocks(data);

@@ -17,6 +17,14 @@ namespace {
 constexpr std::size_t max_list_bytes = std::size_t{16} << 20U;
 constexpr std::size_t step_overhead_bytes = 128;
 
+void lend_buffers(std::span<const argument> arguments) {
+  for (const auto& given : arguments) {
+    if (const auto* memory = handle_access::buffer(given)) {
+      handle_access::state(*memory)->lend();
+    }
+  }
+}
+
 } // namespace
 
 void recording::add(messages::recorded_step step, std::size_t value_bytes) {
@@ -53,11 +61,7 @@ std::shared_ptr<remote_resource> recording::define() {
 
 void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
                            std::span<const argument> arguments) const {
-  for (const auto& given : arguments) {
-    if (const auto* memory = client::handle_access::buffer(given)) {
-      client::handle_access::state(*memory)->lend();
-    }
-  }
+  client::lend_buffers(arguments);
   std::vector<messages::slot_use> slots;
   auto step = target_->builder.launch(code, shape, arguments, &slots);
   const auto value_bytes =
@@ -68,11 +72,7 @@ void recorder::launch_with(const any_kernel& code, const launch_shape& shape,
 }
 
 void recorder::call_with(std::string_view function, std::span<const argument> arguments) const {
-  for (const auto& given : arguments) {
-    if (const auto* memory = client::handle_access::buffer(given)) {
-      client::handle_access::state(*memory)->lend();
-    }
-  }
+  client::lend_buffers(arguments);
   std::vector<messages::slot_use> slots;
   auto step = target_->builder.call(function, arguments, &slots);
   const auto value_bytes =

@@ -48,8 +48,6 @@ transaction merge(const batch& members) {
   merged.conditions.reserve(2 * members.size());
   merged.changes.reserve(2 * members.size());
   std::unordered_set<std::string_view> changed;
-  merged.conditions.reserve(2 * members.size());
-  merged.changes.reserve(members.size());
   for (const auto& each : members) {
     const auto& [conditions, changes, reads, prefixes, ranges] = each.wanted;
     merged.conditions.insert(merged.conditions.end(), conditions.begin(), conditions.end());

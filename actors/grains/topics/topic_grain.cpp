@@ -85,10 +85,6 @@ void append(bytes& out, std::span<const std::byte> more) {
   out.insert(out.end(), more.begin(), more.end());
 }
 
-result<saved_topic> topic_in(std::span<const std::byte> fields) {
-  return from_coded_fields<saved_topic>(fields);
-}
-
 std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
@@ -145,7 +141,7 @@ public:
   bytes to_fields() const { return to_coded_fields(saved_); }
 
   result<void> from_fields(std::span<const std::byte> fields) {
-    auto saved = topic_in(fields);
+    auto saved = from_coded_fields<saved_topic>(fields);
     if (!saved || saved->tail.size() > saved->end ||
         std::ranges::any_of(saved->subscribers, [&](const saved_subscriber& each) {
           return saved->is_final && each.next > saved->end;
@@ -440,12 +436,12 @@ task<void> run(void* object, grain_context& self, Arguments... arguments) {
 } // namespace
 
 bool topic_has_subscriber(std::span<const std::byte> fields, std::string_view grain) {
-  const auto saved = topic_in(fields);
+  const auto saved = from_coded_fields<saved_topic>(fields);
   return saved && std::ranges::count(saved->subscribers, grain, &saved_subscriber::grain) != 0;
 }
 
 result<topic_summary> summarise_topic(std::span<const std::byte> fields) {
-  return topic_in(fields).map([](const saved_topic& saved) {
+  return from_coded_fields<saved_topic>(fields).map([](const saved_topic& saved) {
     topic_summary summary{{}, saved.tail.size()};
     for (const auto& each : saved.subscribers) {
       summary.subscribers.push_back({each.grain, each.method});
