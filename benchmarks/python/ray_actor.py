@@ -37,9 +37,12 @@ if [name for _, name in socket.if_nameindex()] != ["lo"]:
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Otherwise it looks for a route to the internet, to learn its own address.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 ray = importlib.import_module("ray")
 calls = 0
 with tempfile.TemporaryDirectory(prefix="ray-") as folder:
+    os.environ["HOME"] = folder  # It leaves a file there.
     ray.init(address="local", include_dashboard=False, logging_level="error", _temp_dir=folder)
     try:
         adder = ray.remote(Adder).remote()

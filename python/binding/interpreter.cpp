@@ -214,6 +214,7 @@ nb::object array_of(bytes raw) {
 struct pending::signal {
   std::mutex mutex;
   std::condition_variable raised;
+  std::atomic<bool> is_connected = false;
 };
 
 pending::pending(future<void> answer) : pending(std::move(answer), [] { return nb::none(); }) {}
@@ -225,19 +226,18 @@ bool pending::wait(std::optional<double> seconds) {
   if (is_settled() || patience.count() == 0) {
     return is_settled();
   }
-  const bool is_first = !settled_;
-  if (is_first) {
+  if (!settled_) {
     settled_ = std::make_shared<signal>();
   }
   gil_release released;
-  if (is_first) {
+  if (os::spin_until(is_settled)) {
+    return true;
+  }
+  if (!settled_->is_connected.exchange(true)) {
     core_->when_settled([settled = settled_] {
       const std::scoped_lock lock(settled->mutex);
       settled->raised.notify_all();
     });
-  }
-  if (os::spin_until(is_settled)) {
-    return true;
   }
   for (const auto deadline = clock::now() + patience; clock::now() < deadline;) {
     std::unique_lock lock(settled_->mutex);

@@ -121,7 +121,7 @@ def shape_of(like: ShapeLike) -> tuple[int, ...]:
 def reshaped(size: int, *like: Any) -> tuple[int, ...]:
     """The shape for that many elements, in which one length may be -1."""
     try:
-        return np.broadcast_to(np.int8(0), (size,)).reshape(*like).shape
+        return tuple(np.broadcast_to(np.int8(0), (size,)).reshape(*like).shape)
     except ValueError as refusal:
         raise InvalidArgumentError(str(refusal)) from None
 
