@@ -114,12 +114,10 @@ error refusal_of_instance(std::string_view instance, std::string_view file,
     return {
         errc::ambiguous_entry,
         fmt::format("'{0}' is ambiguous in {1}; add its parameter types, as in '{0}(int*, int)'",
-                    instance, file),
-        {}};
+                    instance, file)};
   }
   return {errc::entry_not_found,
-          fmt::format("'{}' names no instance of a kernel template: {}", instance, complaint),
-          {}};
+          fmt::format("'{}' names no instance of a kernel template: {}", instance, complaint)};
 }
 
 std::optional<diagnostic> read_instantiation(std::string_view line, std::string_view file) {

@@ -26,8 +26,7 @@ void check_pinned_slice(std::size_t offset, std::size_t count, std::size_t size)
   if (offset > size || count > size - offset) {
     throw bad_result(
         {errc::out_of_range,
-         fmt::format("{} elements from {} lie outside a pinned array of {}", count, offset, size),
-         {}});
+         fmt::format("{} elements from {} lie outside a pinned array of {}", count, offset, size)});
   }
 }
 

@@ -62,7 +62,7 @@ private:
 cluster embedded(const embedded_options& node, const client_options& options) {
   if (os::simulated != nullptr) {
     return client::failed_cluster(
-        {errc::unsupported, "this thread runs a simulated cluster, and so no real node", {}});
+        {errc::unsupported, "this thread runs a simulated cluster, and so no real node"});
   }
   auto names = node.devices.empty() ? node::all_device_names() : node.devices;
   auto started = names.and_then([&](std::vector<std::string>& devices) {

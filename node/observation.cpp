@@ -58,7 +58,7 @@ void gather_statistics(const std::shared_ptr<const services>& node, net::respond
         pass_to_the_rest(*node, sheet, is_deaf);
       },
       [is_deaf, respond = std::move(respond)](node_statistics filled) {
-        respond(*is_deaf ? error{errc::unavailable, "its sockets are not served", {}}
+        respond(*is_deaf ? error{errc::unavailable, "its sockets are not served"}
                          : messages::reply_body(std::move(filled)));
       });
 }

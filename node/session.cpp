@@ -41,8 +41,7 @@ messages::reply_body where_the_store_is(const services& node) {
   }
   if (node.store_holder.empty()) {
     return error{errc::invalid_argument,
-                 node.self.address + " keeps its cluster in etcd; give --etcd in place of --join",
-                 {}};
+                 node.self.address + " keeps its cluster in etcd; give --etcd in place of --join"};
   }
   return messages::redirect{node.store_holder};
 }
@@ -138,8 +137,7 @@ void session::on_closed(const error& cause) {
     // The link's own cause has the port that the peer dialled from.
     node_->devices[index].tell(
         &device_grain::on_peer_lost, peer_.load(),
-        error{
-            errc::node_lost, fmt::format("lost {}: its connection has ended", peer_address_), {}});
+        error{errc::node_lost, fmt::format("lost {}: its connection has ended", peer_address_)});
   }
   node_->membership.tell(&net::membership::on_session_closed, id_);
   node_->cache.tell(&kernel_cache::on_session_closed, id_);
@@ -199,7 +197,7 @@ session::taken_request session::dispatch(messages::request_body body,
           },
           [&](messages::compile& wanted) {
             if (wanted.job && !wanted.job->deferred_symbol.empty()) {
-              respond(error{errc::protocol, "only a device asks for a deferred kernel", {}});
+              respond(error{errc::protocol, "only a device asks for a deferred kernel"});
               return;
             }
             stop = node.cache.submit(std::move(wanted.job), compiled());
@@ -230,7 +228,7 @@ session::taken_request session::dispatch(messages::request_body body,
                         request_kind::event_watch};
             } else {
               taken = tl::unexpected<messages::reply_body>(
-                  error{errc::protocol, "the node has no such device", {}});
+                  error{errc::protocol, "the node has no such device"});
             }
           },
           [&](messages::describe_file& wanted) {
@@ -257,15 +255,15 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
   };
   const auto parts = node_->lent.lock();
   if (!parts) {
-    return reply(error{errc::unavailable, node_->self.address + " has stopped", {}});
+    return reply(error{errc::unavailable, node_->self.address + " has stopped"});
   }
   taken_request taken;
   const auto to_store = [&]<class Answer>(auto& wanted, const Answer&) {
     if (parts->store != nullptr) {
       parts->store->serve(id_, std::move(wanted), replying<Answer>(respond));
     } else {
-      taken = reply(
-          error{errc::unavailable, node_->self.address + " does not hold the cluster store", {}});
+      taken =
+          reply(error{errc::unavailable, node_->self.address + " does not hold the cluster store"});
     }
   };
   std::visit(
@@ -285,7 +283,7 @@ session::taken_request session::dispatch_to_parts(messages::request_body body,
           [&](messages::lease_request& wanted) { to_store(wanted, messages::lease_status{}); },
           [&](messages::find_store&) { taken = reply(where_the_store_is(*node_)); },
           [&](auto&) {
-            taken = reply(error{errc::protocol, "the node does not serve this request", {}});
+            taken = reply(error{errc::protocol, "the node does not serve this request"});
           },
       },
       body);

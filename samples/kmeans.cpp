@@ -89,7 +89,7 @@ struct progress {
     while (costs.size() * stride() < trail.size()) {
       const double* entry = &trail[costs.size() * stride()];
       if (!std::isfinite(*entry)) {
-        throw gb::bad_result({gb::errc::invalid_argument, "the points hold NaN or infinities", {}});
+        throw gb::bad_result({gb::errc::invalid_argument, "the points hold NaN or infinities"});
       }
       has_settled = costs.size() + 1 == max_iterations ||
                     (!costs.empty() && costs.back() - *entry <= 1e-9 * *entry);

@@ -125,7 +125,7 @@ void train(const gb::cluster& cluster, const gb::program& code, const std::vecto
     return each.info().model != best;
   });
   if (devices.empty()) {
-    throw gb::bad_result({gb::errc::unavailable, "no device is left", {}});
+    throw gb::bad_result({gb::errc::unavailable, "no device is left"});
   }
   std::fprintf(stderr, "training on %zu devices\n", std::min(devices.size(), workers));
   std::vector<gb::queue> queues;

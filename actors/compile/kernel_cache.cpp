@@ -144,7 +144,7 @@ void kernel_cache::cancel(job_id id) {
   current.callers.erase(id);
   if (current.callers.empty()) {
     land({key.mapped(), current.stage},
-         fail_compile({errc::cancelled, "the compile was cancelled", {}}));
+         fail_compile({errc::cancelled, "the compile was cancelled"}));
   }
 }
 

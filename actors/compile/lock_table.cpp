@@ -23,7 +23,7 @@ void lock_table::release(holder who, const std::string& key,
   const bool held = line.front().who == who;
   for (std::size_t place = 1; place < line.size(); ++place) {
     if (line[place].who == who) {
-      line[place].respond(error{errc::cancelled, "the lock was withdrawn", {}});
+      line[place].respond(error{errc::cancelled, "the lock was withdrawn"});
     }
   }
   std::erase_if(line, [who](const lock_entry& entry) { return entry.who == who; });

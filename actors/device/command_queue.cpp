@@ -223,7 +223,7 @@ void command_queue::add_to_batch(gpu::operation work, const bound_step& step) {
 /// itself ends after the last.
 bool command_queue::take_from_list(waiting_step& replay) {
   if (!replay.list) {
-    stop({errc::stale_handle, "the command list is not one of this client's on this device", {}});
+    stop({errc::stale_handle, "the command list is not one of this client's on this device"});
     return false;
   }
   const auto* const once = std::get_if<messages::replay_step>(&replay.bound.step);

@@ -85,8 +85,7 @@ void activation::check_mark(messages::change_mark seen,
                     fmt::format("{}; a call that it had answered is undone",
                                 setback ? setback->message
                                         : name() + " is back at its last save, as its node or its "
-                                                   "device was lost, or a backup was restored"),
-                    {}}));
+                                                   "device was lost, or a backup was restored")}));
   });
 }
 
@@ -231,8 +230,7 @@ bool activation::may_run() const {
 
 std::optional<task<void>> activation::next_turn_while_paused() {
   do {
-    where_.inbox->bounce_waiting(
-        from_here({errc::unavailable, "its node " + term_->trouble(), {}}));
+    where_.inbox->bounce_waiting(from_here({errc::unavailable, "its node " + term_->trouble()}));
   } while (where_.inbox->poll(shared_from_this()));
   if (node_.store != store_phase::closing || !grain_ || saver_->poll_busy()) {
     return std::nullopt;
@@ -295,10 +293,10 @@ std::optional<error> activation::reason_to_end() const {
     return *aborted_by_;
   }
   if (where_.home_device.is_lost) {
-    return error{errc::device_lost, "its device is lost", {}};
+    return error{errc::device_lost, "its device is lost"};
   }
   if (saver_ && saver_->state().is_superseded()) {
-    return error{errc::superseded, "it is no longer this node's", {}};
+    return error{errc::superseded, "it is no longer this node's"};
   }
   return std::nullopt;
 }
@@ -408,7 +406,7 @@ void activation::end(result<void> outcome) {
   has_ended_ = true;
   where_.inbox->seal();
   where_.inbox->bounce_waiting(
-      from_here(outcome ? error{errc::unavailable, "it is moving", {}} : outcome.error()));
+      from_here(outcome ? error{errc::unavailable, "it is moving"} : outcome.error()));
   // One that leaves for a reason of its own may have erased itself, and must not come back.
   const auto order = std::exchange(move_, nullptr);
   const bool is_moving = order && outcome && (order->has_begun || !grain_);

@@ -305,7 +305,7 @@ task<void> activation::go_back_if_fails(task<void> step) {
     co_return;
   }
   auto ending =
-      end_interleaved({errc::unavailable, "the grain is going back to its last save", {}}, 0ms);
+      end_interleaved({errc::unavailable, "the grain is going back to its last save"}, 0ms);
   unwrap(co_await std::move(ending));
   is_active_ = false;
   restores_from_ = os::now() + pause_after_setback;
@@ -315,8 +315,7 @@ task<void> activation::go_back_if_fails(task<void> step) {
     std::ignore = co_await saver_->rest();
     is_news |= saver_->history().has_unsaved_change() || saver_->policy() == saving::never;
     saver_->go_back();
-    where_.inbox->end_tickets(
-        from_here({errc::unavailable, "it is going back to its last save", {}}));
+    where_.inbox->end_tickets(from_here({errc::unavailable, "it is going back to its last save"}));
   }
   drop_grain();
   auto cause = from_here(std::move(outcome.error()));
@@ -337,7 +336,7 @@ task<void> activation::depart() {
     unwrap(co_await go_back_if_fails(grain_->commands().flush()));
   }
   auto ending =
-      end_interleaved({errc::unavailable, "the grain is leaving its node", {}}, interleaved_grace);
+      end_interleaved({errc::unavailable, "the grain is leaving its node"}, interleaved_grace);
   unwrap(co_await std::move(ending));
   if (!grain_ || !may_run()) {
     co_return;

@@ -19,10 +19,8 @@ error no_such_method(const grain_type& type, std::string_view method) {
   for (const auto& each : type.behaviour.methods) {
     known += (known.empty() ? "" : ", ") + each.name;
   }
-  return {errc::unknown_method,
-          fmt::format("the grain type {} has no method '{}'; it has: {}", type.name,
-                      method.substr(0, max_quoted_bytes), known),
-          {}};
+  return {errc::unknown_method, fmt::format("the grain type {} has no method '{}'; it has: {}",
+                                            type.name, method.substr(0, max_quoted_bytes), known)};
 }
 
 } // namespace
@@ -54,7 +52,7 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
                     net::channel::reply_handler respond) const {
   const auto grain = find(call.ticket.entry);
   if (!grain) {
-    return tl::unexpected(bounce({errc::unavailable, "it has left its node", {}}));
+    return tl::unexpected(bounce({errc::unavailable, "it has left its node"}));
   }
   if (call.method.empty() && call.arguments.size() == 0) {
     if (!call.is_one_way) { // The wall clock may have been set since the grain set its alarm.
@@ -62,7 +60,7 @@ call_router::submit(messages::call_grain call, net::link& caller, call_source fr
     }
     return tl::unexpected(grain->inbox->admit(false, call_source::own_grain) == call.ticket.round
                               ? messages::grain_answer{}
-                              : bounce({errc::unavailable, "its ticket has ended", {}}));
+                              : bounce({errc::unavailable, "its ticket has ended"}));
   }
   const auto& methods = grain->type.behaviour.methods;
   const auto method = std::ranges::find(methods, call.method, &detail::grain_method::name);

@@ -65,7 +65,7 @@ void departure::stop_more() {
 }
 
 void departure::hurry(const evictor::residences& left) {
-  const error cause{errc::unavailable, "the grain's node is stopping", {}};
+  const error cause{errc::unavailable, "the grain's node is stopping"};
   for (const auto& grain : left) {
     grain->inbox->seal();
     grain->inbox->bounce_waiting(cause);

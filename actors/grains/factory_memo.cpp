@@ -33,7 +33,7 @@ public:
 
 private:
   [[noreturn]] static void refuse() {
-    throw bad_result({errc::unsupported, "this object is only made to be compared", {}});
+    throw bad_result({errc::unsupported, "this object is only made to be compared"});
   }
 
   any_kernel shared_kernel(const source& /*code*/, const std::string& /*entry*/) override {

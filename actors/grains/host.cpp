@@ -222,7 +222,7 @@ bool grain_host::try_admit(const record& known, const request& asked) const {
 void grain_host::locate_worker(const grain_type& type, request asked) {
   if (asked.wanted.destination != 0) {
     asked.respond(
-        error{errc::invalid_argument, type.name + " is a stateless worker, and has no place", {}});
+        error{errc::invalid_argument, type.name + " is a stateless worker, and has no place"});
     return;
   }
   if (!asked.wanted.device) {

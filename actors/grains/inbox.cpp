@@ -33,7 +33,7 @@ std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call
   std::unique_lock lock(mutex_);
   if (refuses(from) || call.message.ticket.round != round_) {
     round_ += call.message.ticket.round == round_ ? 1 : 0; // It may open again.
-    return bounce({errc::unavailable, "its ticket has ended", {}});
+    return bounce({errc::unavailable, "its ticket has ended"});
   }
   if (calls_.size() >= limit_) {
     // A one-way call has nobody to tell, so its sender holds it back.
@@ -41,8 +41,7 @@ std::optional<messages::grain_answer> grain_inbox::offer(waiting_call call, call
     return messages::grain_answer{
         {},
         error{errc::overloaded,
-              "the grain is at the limit waiting_calls of " + std::to_string(limit_),
-              {}},
+              "the grain is at the limit waiting_calls of " + std::to_string(limit_)},
         call.message.is_one_way};
   }
   const bool is_interleaved = call.method->is_interleaved;
@@ -104,7 +103,7 @@ std::list<waiting_call> grain_inbox::take() {
     ++round_;
     lock.unlock();
     for (const auto& call : taken) {
-      call.respond(bounce({errc::overloaded, "the caller has not read its earlier answers", {}}));
+      call.respond(bounce({errc::overloaded, "the caller has not read its earlier answers"}));
     }
     return {};
   }

@@ -90,8 +90,7 @@ void live_grain::refuse_if_interleaved(const char* deed) {
     throw bad_result({errc::unsupported,
                       fmt::format("an interleaved method cannot {}, since another may be in the "
                                   "middle of its work",
-                                  deed),
-                      {}});
+                                  deed)});
   }
 }
 
@@ -313,9 +312,9 @@ task<void> live_grain::change_state(bool erases) {
   }
   result<void> outcome;
   if (saver_ == nullptr) {
-    outcome = fail(cannot_save({errc::unsupported, "it is a stateless worker", {}}));
+    outcome = fail(cannot_save({errc::unsupported, "it is a stateless worker"}));
   } else if (std::exchange(is_saving_, true)) {
-    outcome = fail(cannot_save({errc::invalid_argument, "its save before has not ended", {}}));
+    outcome = fail(cannot_save({errc::invalid_argument, "its save before has not ended"}));
   } else {
     auto changing = erases ? erase_state() : save_on_request();
     outcome = co_await std::move(changing);
@@ -404,8 +403,7 @@ void live_grain::note_missing(const std::string& name, const any_buffer& empty) 
   hosting::mark_as_missing(
       empty,
       {errc::argument_mismatch,
-       fmt::format("the grain has no buffer '{}'; to make one, give self.buffer its count", name),
-       {}});
+       fmt::format("the grain has no buffer '{}'; to make one, give self.buffer its count", name)});
 }
 
 void live_grain::keep(const std::string& name, const any_buffer& memory) {
@@ -415,8 +413,7 @@ void live_grain::keep(const std::string& name, const any_buffer& memory) {
         {errc::invalid_argument,
          fmt::format("the buffer '{}' is {}", name,
                      memory.is_null() ? "null, and cannot be kept; self.forget drops a name"
-                                      : "not on the grain's device"),
-         {}});
+                                      : "not on the grain's device")});
   }
   unwrap(hosting::keep_savable(memory));
   note_device_use();

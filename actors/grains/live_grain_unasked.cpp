@@ -94,8 +94,7 @@ void live_grain::set_reminder(const std::string& reminder, reminder_schedule whe
     throw bad_result({errc::unsupported,
                       fmt::format("cannot set the reminder '{}', as {}; use a timer", reminder,
                                   saver_ == nullptr ? "a stateless worker saves nothing"
-                                                    : "the grain's type has saving::never"),
-                      {}});
+                                                    : "the grain's type has saving::never")});
   }
   unwrap(method_named(method));
   // Or the activation that a reminder brings about would put it off, each time.

@@ -38,8 +38,7 @@ error store_check::refusal_of(const messages::store_stamp& seen) const {
                       seen.store == id_
                           ? "lacks a change that this client has seen: it is an "
                             "older copy, or the change went to a copy of it"
-                          : "is not the one in which this client's grains were saved"),
-          {}};
+                          : "is not the one in which this client's grains were saved")};
 }
 
 } // namespace gpubridge::actors

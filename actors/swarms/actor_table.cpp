@@ -107,8 +107,7 @@ void actor_table::reserve(std::uint32_t more) {
   const auto needed = std::uint64_t{entry_count_} + more;
   if (needed > max_entries) {
     throw bad_result({errc::limit_exceeded,
-                      fmt::format("a partition is at its limit of {} actors", max_entries),
-                      {}});
+                      fmt::format("a partition is at its limit of {} actors", max_entries)});
   }
   if (needed > capacity_) {
     // So that a large state wastes no more than a small one.
@@ -233,7 +232,7 @@ task<void> actor_table::restore(table_content content, std::uint32_t stamp,
   const std::size_t stored_bytes = migration != nullptr ? former_bytes : entry_bytes_;
   if (content.data.size() !=
       (content.states * stored_bytes) + (std::size_t{content.erased} * key_bytes)) {
-    throw bad_result({errc::corrupt, "a saved piece has the wrong size", {}});
+    throw bad_result({errc::corrupt, "a saved piece has the wrong size"});
   }
   if (entry_count_ == 0) { // At once, and with no memory to spare.
     reserve(content.states);
@@ -258,8 +257,7 @@ task<void> actor_table::restore(table_content content, std::uint32_t stamp,
                     sizeof key);
         throw bad_result(
             {errc::kernel_fault,
-             fmt::format("the migration of the actor {} has failed: {}", key, cause_in(*failure)),
-             {}});
+             fmt::format("the migration of the actor {} has failed: {}", key, cause_in(*failure))});
       }
       from = to;
     }

@@ -46,7 +46,7 @@ batch_intake::resolved_use batch_intake::resolve(const protocol::handler_use& us
   const auto& handlers = program_.handlers;
   const auto found = std::ranges::find(handlers, use.name, &handler_info::name);
   const auto refuse = [](errc code, std::string reason) {
-    return resolved_use{0, error{code, std::move(reason), {}}};
+    return resolved_use{0, error{code, std::move(reason)}};
   };
   if (found == handlers.end()) {
     std::vector<std::string_view> names;
@@ -85,7 +85,7 @@ void batch_intake::check_content(const protocol::batch& given) const {
   }
   if (offset != content.size() || offset == 0 ||
       offset + answer_bytes > protocol::max_batch_bytes) {
-    throw bad_result({errc::protocol, "the batch of messages is malformed", {}});
+    throw bad_result({errc::protocol, "the batch of messages is malformed"});
   }
 }
 
@@ -103,7 +103,7 @@ void batch_intake::accept(protocol::batch given) {
                       outcome::unknown});
   }
   if (open_bytes_ > max_open_bytes) {
-    throw bad_result({errc::overloaded, "too many clients' messages wait at the partition", {}});
+    throw bad_result({errc::overloaded, "too many clients' messages wait at the partition"});
   }
   const auto batch = std::make_shared<open_batch>(open_batch{std::move(given)});
   for (const auto& use : batch->wire.uses) {
@@ -237,7 +237,7 @@ bool batch_intake::fail_ask(std::uint32_t position, const error& cause) {
   constexpr std::size_t max_causes = 256;
   failed.push_back({found->number, failed.size() < max_causes
                                        ? cause
-                                       : error{cause.code, "its handler has failed", {}}});
+                                       : error{cause.code, "its handler has failed"}});
   found->batch->needs_cut = true;
   return true;
 }

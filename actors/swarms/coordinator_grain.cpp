@@ -59,16 +59,14 @@ struct saved_swarm {
 
 void check(const swarm_options& options) {
   if (options.partitions > protocol::max_partitions) {
-    throw bad_result({errc::limit_exceeded,
-                      fmt::format("{} partitions are over a swarm's limit of {}",
-                                  options.partitions, protocol::max_partitions),
-                      {}});
+    throw bad_result(
+        {errc::limit_exceeded, fmt::format("{} partitions are over a swarm's limit of {}",
+                                           options.partitions, protocol::max_partitions)});
   }
   if (options.handler_time <= 0ms || options.waiting_bytes == 0 || options.max_hops == UINT32_MAX) {
     throw bad_result({errc::invalid_argument,
                       "a swarm's handler_time and waiting_bytes are above 0, and its max_hops is "
-                      "below 4294967295",
-                      {}});
+                      "below 4294967295"});
   }
 }
 
@@ -200,12 +198,10 @@ private:
     const bool exists = saved.identity != 0 && !saved.is_removed;
     if (identity == 0 && !exists) {
       throw bad_result({errc::invalid_argument,
-                        "there is no swarm '" + grain_.key() + "'; give its source to make it",
-                        {}});
+                        "there is no swarm '" + grain_.key() + "'; give its source to make it"});
     }
     if (identity != 0 && (!exists || identity != saved.identity)) {
-      throw bad_result(
-          {errc::stale_handle, "the swarm '" + grain_.key() + "' has been removed", {}});
+      throw bad_result({errc::stale_handle, "the swarm '" + grain_.key() + "' has been removed"});
     }
   }
 
@@ -288,8 +284,7 @@ private:
     if (wanted.options.partitions != 0 && wanted.options.partitions != partition_count()) {
       throw bad_result({errc::invalid_argument,
                         fmt::format("the swarm has {} partitions, which cannot be changed to {}",
-                                    partition_count(), wanted.options.partitions),
-                        {}});
+                                    partition_count(), wanted.options.partitions)});
     }
     auto examined = unwrap(co_await examine(where_, *wanted.code));
     examined.program.options = wanted.options;
@@ -319,8 +314,7 @@ private:
          fmt::format("the swarm's state is {}, and the new source has {}; {}", to_string(stored),
                      to_string(next.program.state),
                      next.former ? "its migration takes " + to_string(*next.former)
-                                 : "give it a GPUBRIDGE_MIGRATION from the one to the other"),
-         {}});
+                                 : "give it a GPUBRIDGE_MIGRATION from the one to the other")});
   }
 
   task<void> ensure_running() {
@@ -406,7 +400,7 @@ private:
     const bool is_drained = unwrap(co_await drain());
     if (!is_drained) {
       throw bad_result(
-          {errc::overloaded, "the swarm's actors are still sending each other messages", {}});
+          {errc::overloaded, "the swarm's actors are still sending each other messages"});
     }
   }
 

@@ -86,7 +86,7 @@ void parcel_exchange::accept(const parcel& given, std::uint32_t handlers) {
                head.status <= abi::record_status::waiting;
   }
   if (!is_sound) {
-    throw bad_result({errc::protocol, "the parcel of messages is malformed", {}});
+    throw bad_result({errc::protocol, "the parcel of messages is malformed"});
   }
   if (given.is_crowded == true) {
     crowded_.insert(given.sender);

@@ -219,7 +219,7 @@ private:
 
   partition_run& expect(const run_id& run) const {
     if (!is_in(run)) {
-      throw bad_result({errc::superseded, "the swarm must go back to its last checkpoint", {}});
+      throw bad_result({errc::superseded, "the swarm must go back to its last checkpoint"});
     }
     return *run_;
   }
@@ -312,7 +312,7 @@ private:
                                   name_.swarm, cause.message));
       run_->search().on_fault(
           cause.code == errc::timed_out
-              ? error{cause.code, "it has run for longer than the limit handler_time", {}}
+              ? error{cause.code, "it has run for longer than the limit handler_time"}
               : cause);
       drop_table();
       unwrap(co_await grain_.save());

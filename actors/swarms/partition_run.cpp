@@ -46,8 +46,7 @@ stage* partition_run::next_stage() {
         {errc::limit_exceeded,
          fmt::format("its handlers send more than they take: over {} bytes of their "
                      "messages wait at one partition, which is the limit waiting_bytes",
-                     limit),
-         {}});
+                     limit)});
   }
   if (!exchange_.may_send()) {
     return nullptr;
@@ -160,8 +159,7 @@ void partition_run::on_failure(const stage& from, failed_record failed) {
     throw bad_result({errc::limit_exceeded,
                       fmt::format("a partition is at its limit of {} messages that are set aside, "
                                   "and {}",
-                                  max_set_aside, failed.cause.message),
-                      {}});
+                                  max_set_aside, failed.cause.message)});
   }
   if (++failures_ <= max_logged_a_cut) {
     os::log_warning("a swarm's message is set aside, as " + failed.cause.message);

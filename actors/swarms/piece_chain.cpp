@@ -29,8 +29,7 @@ saved_piece* piece_chain::find(std::uint64_t id) const {
     throw bad_result(
         {errc::corrupt,
          "it lacks its part of the last checkpoint, as after it was deleted or restored "
-         "without the rest of its swarm",
-         {}});
+         "without the rest of its swarm"});
   }
   return id != 0 ? &*found : nullptr;
 }

@@ -60,12 +60,11 @@ source with_handler_kernels(source code, std::string_view before, std::string_vi
 void check_source(const source& code, const std::vector<std::string_view>& tokens) {
   if (code.written_in != language::cuda || !code.linked.empty()) {
     throw bad_result({errc::unsupported_language,
-                      "a swarm's source is one file of CUDA C++ device code, with its headers",
-                      {}});
+                      "a swarm's source is one file of CUDA C++ device code, with its headers"});
   }
   if (std::ranges::find(tokens, "GPUBRIDGE_SWARM") == tokens.end()) {
     throw bad_result(
-        {errc::invalid_argument, code.name + " has no GPUBRIDGE_SWARM(state, handlers...)", {}});
+        {errc::invalid_argument, code.name + " has no GPUBRIDGE_SWARM(state, handlers...)"});
   }
 }
 
@@ -107,8 +106,7 @@ examined_source read_description(const abi::description& found, const source& co
   if (found.handlers > abi::max_handlers || names.size() != found.handlers + 1) {
     throw bad_result({errc::invalid_argument,
                       "GPUBRIDGE_SWARM takes the names of the state and of its handlers, and no "
-                      "macro that stands for several",
-                      {}});
+                      "macro that stands for several"});
   }
   examined_source made{
       {os::random_number(1),

@@ -160,10 +160,9 @@ task<void> round_runner::sort_out(stage& from, std::uint32_t count, failure_caus
     std::optional<error> failure;
     if (head.status == record_status::too_many_hops) {
       failure = {errc::limit_exceeded,
-                 fmt::format("it follows {} other handlers, over the limit max_hops", head.hops),
-                 {}};
+                 fmt::format("it follows {} other handlers, over the limit max_hops", head.hops)};
     } else if (head.status == record_status::running && cause != cause_by_key.end()) {
-      failure = {errc::kernel_fault, cause->second, {}};
+      failure = {errc::kernel_fault, cause->second};
     } else if (head.status != record_status::none) { // The outbox was full.
       set_status(record, record_status::waiting);
       first_left = std::min(first_left, index);

@@ -102,7 +102,7 @@ void measure_cancelling(const cluster& client) {
     std::this_thread::sleep_for(10ms);
     longest =
         std::max(longest, seconds_of([&] {
-                   stream->cancel({errc::cancelled, "it has run for long enough", {}});
+                   stream->cancel({errc::cancelled, "it has run for long enough"});
                    if (wait_for<void>([&](auto done) { stream->submit({}, std::move(done)); })) {
                      die("an endless kernel ended");
                    }

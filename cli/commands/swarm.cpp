@@ -32,7 +32,7 @@ Number number_in(const std::string& word, const char* what) {
   if (const auto number = whole_number<Number>(word)) {
     return *number;
   }
-  throw bad_result({errc::invalid_argument, fmt::format("'{}' is no {}", word, what), {}});
+  throw bad_result({errc::invalid_argument, fmt::format("'{}' is no {}", word, what)});
 }
 
 class swarm_command final : public command {
@@ -138,10 +138,9 @@ private:
     if (found == all.end()) {
       std::vector<std::string_view> names;
       std::ranges::transform(all, std::back_inserter(names), &handler_info::name);
-      throw bad_result({errc::unknown_method,
-                        fmt::format("the swarm has no handler '{}'; there are: {}", words_[0],
-                                    fmt::join(names, ", ")),
-                        {}});
+      throw bad_result(
+          {errc::unknown_method, fmt::format("the swarm has no handler '{}'; there are: {}",
+                                             words_[0], fmt::join(names, ", "))});
     }
     return *found;
   }
@@ -226,8 +225,7 @@ private:
     const auto* const name = std::ranges::find(names, words_[0]);
     if (name == names.end()) {
       throw bad_result({errc::invalid_argument,
-                        fmt::format("'{}' is none of {}", words_[0], fmt::join(names, ", ")),
-                        {}});
+                        fmt::format("'{}' is none of {}", words_[0], fmt::join(names, ", "))});
     }
     const auto found =
         unwrap(target.reduce(static_cast<reduce_op>(name - names.begin()), words_[1]).get());

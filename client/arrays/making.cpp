@@ -145,7 +145,7 @@ any_sharded cluster::generate_elements(detail::element element, const any_kernel
 
 any_sharded cluster::assemble(const std::vector<shard>& parts, std::uint64_t row_length) const {
   if (parts.empty()) {
-    const error cause{errc::invalid_argument, "an array needs at least one part", {}};
+    const error cause{errc::invalid_argument, "an array needs at least one part"};
     return any_sharded({array_state::failed(*this, {}, 0, cause), keep()});
   }
   const auto& model = parts.front().data;

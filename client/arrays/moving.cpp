@@ -181,14 +181,12 @@ array_ptr reshaped(const array_ptr& from, std::vector<std::uint64_t> axes) {
     return refused({errc::invalid_argument,
                     fmt::format("an array has at most {} axes, and only the first may be empty, "
                                 "so it cannot have the shape {}",
-                                max_dimensions, text),
-                    {}});
+                                max_dimensions, text)});
   }
   if (saturating_product(rows, shape.row_length) != from->size()) {
-    return refused({errc::argument_mismatch,
-                    fmt::format("an array of the shape {} cannot take the shape {}",
-                                shape_text(from->axes()), text),
-                    {}});
+    return refused(
+        {errc::argument_mismatch, fmt::format("an array of the shape {} cannot take the shape {}",
+                                              shape_text(from->axes()), text)});
   }
   const auto layout = rows == from->layout->rows()
                           ? from->layout

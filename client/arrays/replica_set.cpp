@@ -64,8 +64,7 @@ member replica_set::copy_to(const device& where) {
     const auto verdict = std::make_shared<event_state>(handle_access::state(commands)->device);
     commands.wait(event({verdict, nullptr}));
     handle_access::state(first.queue.barrier())->when_reached([verdict](result<void> outcome) {
-      const auto cause =
-          outcome ? error{errc::node_lost, "its node has gone", {}} : outcome.error();
+      const auto cause = outcome ? error{errc::node_lost, "its node has gone"} : outcome.error();
       verdict->settle(is_loss(cause.code)
                           ? fail(errc::shard_lost,
                                  "every copy of a replicated array is lost: " + to_string(cause))

@@ -88,10 +88,8 @@ std::shared_ptr<client::array_state> as_elements(const std::shared_ptr<client::a
   }
   return client::array_state::failed(
       array->owner, {wanted, row_length, axes}, array->layout->rows(),
-      {errc::argument_mismatch,
-       fmt::format("an array of {} was taken for one of {}; map converts", name_of(own),
-                   name_of(wanted)),
-       {}});
+      {errc::argument_mismatch, fmt::format("an array of {} was taken for one of {}; map converts",
+                                            name_of(own), name_of(wanted))});
 }
 
 } // namespace

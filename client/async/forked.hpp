@@ -11,8 +11,7 @@ class trace_state;
 /// What a forked child gets from its parent's handles and futures.
 inline error forked_error() {
   return {errc::stale_handle,
-          "it was made before this process was forked, and is the parent's; connect anew",
-          {}};
+          "it was made before this process was forked, and is the parent's; connect anew"};
 }
 
 /// One that fails to finish.

@@ -184,7 +184,7 @@ std::optional<error> future_core::take_failure() {
   }
   const std::scoped_lock lock(mutex_);
   if (std::exchange(taken_, true) && !failure_) {
-    return error{errc::invalid_argument, "the future's value has already been taken", {}};
+    return error{errc::invalid_argument, "the future's value has already been taken"};
   }
   return failure_;
 }

@@ -324,13 +324,11 @@ private:
     if (!request.values.bits.empty() && request.values.type != target_->type()) {
       refuse(reply, {errc::argument_mismatch,
                      fmt::format("the stream takes {}, not {}", to_string(target_->type()),
-                                 to_string(request.values.type)),
-                     {}});
+                                 to_string(request.values.type))});
     } else if (waiting_.size() == max_waiting) {
       refuse(reply,
              {errc::overloaded,
-              fmt::format("{} requests wait for the stream; wait for their answers", max_waiting),
-              {}});
+              fmt::format("{} requests wait for the stream; wait for their answers", max_waiting)});
     } else {
       waiting_.emplace_back(std::move(request.values.bits), std::move(reply));
       if (waiting_.size() == 1) {

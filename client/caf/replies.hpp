@@ -17,8 +17,7 @@ inline bool refuses_version(caf::response_promise& reply, std::uint32_t version)
     refuse(reply, {errc::protocol,
                    fmt::format("the request is in version {} of gpubridge's messages, and this "
                                "actor speaks version {}",
-                               version, protocol_version),
-                   {}});
+                               version, protocol_version)});
   }
   return version != protocol_version;
 }

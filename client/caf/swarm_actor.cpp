@@ -45,8 +45,7 @@ private:
     if (waiting_.size() == max_waiting) {
       error cause{
           errc::overloaded,
-          fmt::format("{} requests wait for the swarm; wait for their answers", max_waiting),
-          {}};
+          fmt::format("{} requests wait for the swarm; wait for their answers", max_waiting)};
       note_refusal(cause);
       refuse(reply, std::move(cause));
       return;

@@ -185,7 +185,7 @@ error conversion_failure(const std::exception& thrown) {
   if (text.starts_with("[json.exception.")) {
     text.remove_prefix(text.find("] ") + 2);
   }
-  return {errc::argument_mismatch, std::string(text), {}};
+  return {errc::argument_mismatch, std::string(text)};
 }
 
 } // namespace gpubridge::detail

@@ -60,10 +60,8 @@ void hand_out(std::span<invocation> calls, std::vector<result<bytes>> answers) {
   const auto unanswered =
       std::ranges::count_if(calls, [](const invocation& call) { return !call.answer; });
   if (std::cmp_not_equal(unanswered, answers.size())) {
-    throw bad_result(
-        {errc::out_of_range,
-         fmt::format("the method gave {} answers for {} calls", answers.size(), unanswered),
-         {}});
+    throw bad_result({errc::out_of_range, fmt::format("the method gave {} answers for {} calls",
+                                                      answers.size(), unanswered)});
   }
   for (auto next = answers.begin(); auto& call : calls) {
     if (!call.answer) {

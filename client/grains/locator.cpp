@@ -72,7 +72,7 @@ void grain_locator::ask(search current, const node_info& member) {
   lock.unlock();
   const auto owner = owner_.lock();
   if (obstacle || !owner) {
-    give_up(current, obstacle.value_or(error{errc::cancelled, "the cluster has gone", {}}));
+    give_up(current, obstacle.value_or(error{errc::cancelled, "the cluster has gone"}));
     return;
   }
   const auto node = owner->connection_to(member);
@@ -97,7 +97,7 @@ void grain_locator::on_answer(search current, const std::shared_ptr<connection>&
     finish(current, grain_place{node, found->ticket, found->message_limit_bytes,
                                 std::move(found->rollback), found->stamp});
   } else if (current.hops >= max_hops) {
-    give_up(current, {errc::unavailable, "the nodes only point to each other", {}});
+    give_up(current, {errc::unavailable, "the nodes only point to each other"});
   } else {
     current.wanted.device = found->device;
     node_info next;

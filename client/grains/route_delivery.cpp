@@ -100,8 +100,7 @@ void grain_route::on_found(grain_locator::outcome found) {
   // Calls with a new ticket could pass those that have the old one.
   assert(in_flight_ == 0 && !place_);
   if (found && is_current_ && !(*is_current_)()) {
-    found =
-        tl::unexpected(search_failure{{errc::superseded, "its caller may have a successor", {}}});
+    found = tl::unexpected(search_failure{{errc::superseded, "its caller may have a successor"}});
   }
   if (found) {
     node_ = found->node;
@@ -111,8 +110,7 @@ void grain_route::on_found(grain_locator::outcome found) {
     } else if (before.is_in_memory && before.revision != 0 && stamp_.store != 0) {
       found->rollback = {errc::rolled_back,
                          name_ + " has lost its saves, which were kept in the memory of a first "
-                                 "node that has since restarted",
-                         {}};
+                                 "node that has since restarted"};
     }
     if (auto cause = std::exchange(found->rollback, std::nullopt)) {
       seen_ = {};
@@ -200,7 +198,7 @@ bool grain_route::send_next(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   if (const auto sent = calls_.find(number); request == 0) {
     --in_flight_;
-    put_back(sent, {errc::unavailable, "its node has gone", {}});
+    put_back(sent, {errc::unavailable, "its node has gone"});
   } else if (sent != calls_.end()) {
     sent->second.request = request;
     if (sent->second.is_sent && (sent->second.is_abandoned || sent->second.recalled_for)) {

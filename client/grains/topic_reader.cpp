@@ -62,7 +62,7 @@ void topic_reader::listen(handler hear) {
 void topic_reader::cancel() {
   is_cancelled_ = true;
   std::unique_lock lock(mutex_);
-  ended_by_ = {errc::cancelled, "the subscription has been cancelled", {}};
+  ended_by_ = {errc::cancelled, "the subscription has been cancelled"};
   items_.clear();
   const auto topic = std::exchange(topic_, std::nullopt);
   const auto listener = std::exchange(listener_, nullptr);

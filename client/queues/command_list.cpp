@@ -38,8 +38,7 @@ bool recording::has_room_for(std::size_t value_bytes) {
   if (size_bytes_ > max_list_bytes) {
     builder.refuse({errc::limit_exceeded,
                     fmt::format("a command list is over its limit of {} bytes after {} commands",
-                                max_list_bytes, steps.size()),
-                    {}});
+                                max_list_bytes, steps.size())});
   }
   return size_bytes_ <= max_list_bytes;
 }

@@ -53,10 +53,8 @@ bool exchange_role::writes(std::size_t buffer) const {
 
 group::group(std::vector<queue_state> members) : queues(std::move(members)) {
   if (queues.empty() || queues.size() > messages::max_exchange_members) {
-    refuse({errc::invalid_argument,
-            fmt::format("a group has 1 to {} members, not {}", messages::max_exchange_members,
-                        queues.size()),
-            {}});
+    refuse({errc::invalid_argument, fmt::format("a group has 1 to {} members, not {}",
+                                                messages::max_exchange_members, queues.size())});
   }
   std::set<std::uint64_t> seen;
   for (const auto& each : queues) {
@@ -65,16 +63,14 @@ group::group(std::vector<queue_state> members) : queues(std::move(members)) {
     }
     if (!seen.insert(each.flow->id()).second) {
       refuse({errc::invalid_argument,
-              fmt::format("member {} has the queue of an earlier one", seen.size()),
-              {}});
+              fmt::format("member {} has the queue of an earlier one", seen.size())});
     }
   }
   for (const auto& each : queues) {
     if (!are_in_one_cluster(*each.device, *queues.front().device)) {
       refuse({errc::stale_handle,
               fmt::format("{} is in another cluster than {}, or has left it",
-                          each.device->info.node, queues.front().device->info.node),
-              {}});
+                          each.device->info.node, queues.front().device->info.node)});
     }
   }
   if (are_different_gpus(queues)) {

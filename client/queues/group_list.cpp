@@ -156,8 +156,7 @@ public:
   recording* list_of(std::size_t rank) override {
     if (rank >= size()) {
       refuse({errc::invalid_argument,
-              fmt::format("a command is for member {}, but there are only {}", rank, size()),
-              {}});
+              fmt::format("a command is for member {}, but there are only {}", rank, size())});
     }
     return &recordings_[std::min<std::size_t>(rank, size())];
   }
@@ -190,7 +189,7 @@ private:
 
   /// These last while it is recorded. The last recording takes what is for no member.
   const std::shared_ptr<device_state> nowhere_ =
-      device_state::failed({errc::invalid_argument, "there is no such member", {}});
+      device_state::failed({errc::invalid_argument, "there is no such member"});
   std::deque<recording> recordings_;
   /// Each member's exchanges, by their places among its steps.
   std::vector<std::vector<std::pair<std::size_t, exchange_role>>> pending_;
@@ -336,8 +335,7 @@ bool is_meant_for_list(const queue_state& queue) {
   }
   being_recorded->refuse({errc::invalid_argument,
                           "a command went to a member's queue while its list was being recorded; "
-                          "give it to the recorder, or else before or after record()",
-                          {}});
+                          "give it to the recorder, or else before or after record()"});
   return true;
 }
 

@@ -145,10 +145,9 @@ void queue::call_with(std::string_view function, std::span<const argument> argum
 void queue::run_native(const std::vector<any_buffer>& buffers, native_work work) const {
   step_builder step(*state()->device);
   if (!state()->device->node->wire().in_process()) {
-    step.refuse({errc::unsupported,
-                 "only a device in this process lends its stream, and this one is at " +
-                     state()->device->info.node,
-                 {}});
+    step.refuse(
+        {errc::unsupported, "only a device in this process lends its stream, and this one is at " +
+                                state()->device->info.node});
   }
   messages::native_step native{{}, std::move(work)};
   for (const auto& each : buffers) {

@@ -112,8 +112,7 @@ void queue_flow::refuse_as_overfull() {
   refuse({errc::overloaded,
           fmt::format("the queue is over its limit of {} commands or {} bytes not yet sent; wait "
                       "for credit()",
-                      overfull_backlog.steps, overfull_backlog.bytes),
-          {}});
+                      overfull_backlog.steps, overfull_backlog.bytes)});
 }
 
 void queue_flow::when_done(waiter done) {

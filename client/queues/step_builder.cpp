@@ -64,10 +64,9 @@ messages::resource_id step_builder::id_of(const std::shared_ptr<remote_resource>
     if (!cause) {
       cause = {
           errc::invalid_argument,
-          fmt::format("the {} is on another device than the queue, or is another client's", kind),
-          {}};
+          fmt::format("the {} is on another device than the queue, or is another client's", kind)};
     } else if (cause->code == errc::node_lost) {
-      cause = {errc::stale_handle, fmt::format("the {} is gone: {}", kind, cause->message), {}};
+      cause = {errc::stale_handle, fmt::format("the {} is gone: {}", kind, cause->message)};
     }
     refuse(std::move(*cause));
   }
@@ -125,7 +124,7 @@ messages::launch_step step_builder::launch(const any_kernel& code, const launch_
     append_value(step.values, given, slots);
     add_pointers(step.pointers, step.values, start, given);
     if (const auto* map = given.as_tensor_map(); map != nullptr && map->memory().is_null()) {
-      refuse({errc::invalid_argument, "a tensor map needs a buffer, and has null", {}});
+      refuse({errc::invalid_argument, "a tensor map needs a buffer, and has null"});
     } else if (map != nullptr) {
       step.tensors.push_back({static_cast<std::uint32_t>(step.arguments.size() - 1),
                               static_cast<std::uint32_t>(step.pointers.size() - 1),
@@ -157,8 +156,7 @@ messages::call_step step_builder::call(std::string_view function,
     if (step.arguments.back().form == argument_form::has_pointers) {
       refuse({errc::argument_mismatch,
               fmt::format("argument {} of {} holds addresses, which a native function cannot take",
-                          step.arguments.size(), function),
-              {}});
+                          step.arguments.size(), function)});
     }
   }
   return step;
@@ -176,7 +174,7 @@ messages::fill_step step_builder::fill(const any_buffer& to, const argument& val
 void step_builder::append(messages::assign_step& step, const argument& value) {
   const auto start = step.values.size();
   if (value.as_tensor_map() != nullptr) {
-    refuse({errc::invalid_argument, "a tensor map can only be the argument of a launch", {}});
+    refuse({errc::invalid_argument, "a tensor map can only be the argument of a launch"});
   }
   if (const auto* target = handle_access::buffer(value)) {
     step.values.resize(start + pointer_bytes);
@@ -213,8 +211,7 @@ void step_builder::add_pointers(std::vector<messages::pointer_use>& pointers, by
   for (const auto& [offset, target, type, scalar] : handle_access::pointers(given)) {
     if (offset > value.size() || value.size() - offset < pointer_bytes) {
       refuse({errc::invalid_argument,
-              fmt::format("a pointer lies outside its struct of {} bytes", value.size()),
-              {}});
+              fmt::format("a pointer lies outside its struct of {} bytes", value.size())});
       return;
     }
     std::ranges::fill(value.subspan(offset, pointer_bytes), std::byte{});
@@ -227,8 +224,7 @@ void step_builder::add_pointers(std::vector<messages::pointer_use>& pointers, by
         !accepts_buffer(wanted, held, messages::linkage::cpp)) {
       refuse({errc::argument_mismatch,
               fmt::format("the pointer at byte {} of a struct must be {}, but is {}", offset,
-                          messages::describe(wanted), describe(held)),
-              {}});
+                          messages::describe(wanted), describe(held))});
     }
   }
   const std::span added(pointers.begin() + first, pointers.end());
@@ -237,7 +233,7 @@ void step_builder::add_pointers(std::vector<messages::pointer_use>& pointers, by
     return next.offset - one.offset < pointer_bytes;
   };
   if (std::ranges::adjacent_find(added, overlap) != added.end()) {
-    refuse({errc::invalid_argument, "two pointers of a struct overlap", {}});
+    refuse({errc::invalid_argument, "two pointers of a struct overlap"});
   }
 }
 
@@ -252,7 +248,7 @@ void step_builder::append_value(bytes& values, const argument& given,
     slots->push_back({*slot, static_cast<std::uint32_t>(values.size()),
                       static_cast<std::uint32_t>(value.size())});
   } else if (slot) {
-    refuse({errc::invalid_argument, "a slot has a value only in its command list", {}});
+    refuse({errc::invalid_argument, "a slot has a value only in its command list"});
   }
   values.insert(values.end(), value.begin(), value.end());
 }

@@ -106,8 +106,7 @@ assign_step lay_out(step_builder& builder, std::span<const argument> entries) {
     if (size_bytes != entry_bytes) {
       builder.refuse({errc::invalid_argument,
                       fmt::format("entry {} of a table has {} bytes, and the first has {}",
-                                  index + 1, size_bytes, entry_bytes),
-                      {}});
+                                  index + 1, size_bytes, entry_bytes)});
     }
   }
   return whole;
@@ -191,7 +190,7 @@ result<void> check_assignment(const any_buffer& variable, const argument& value,
 any_buffer any_buffer::null() {
   // It is never destroyed, since handles may outlive `main`.
   static const auto& nothing = *new std::shared_ptr( // NOLINT(*-owning-memory)
-      client::failed_resource({errc::invalid_argument, "the buffer is null", {}}));
+      client::failed_resource({errc::invalid_argument, "the buffer is null"}));
   any_buffer none({nothing, nullptr}, dtype::opaque, 0);
   none.is_null_ = true;
   return none;

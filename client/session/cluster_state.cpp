@@ -47,10 +47,8 @@ error no_match(const device_filter& filter, const std::vector<node_info>& member
       problems += fmt::format("; {}: {}", member.address, problem);
     }
   }
-  return {errc::no_device,
-          fmt::format("{}: the cluster has {}{}", message, present.empty() ? "none" : present,
-                      problems),
-          {}};
+  return {errc::no_device, fmt::format("{}: the cluster has {}{}", message,
+                                       present.empty() ? "none" : present, problems)};
 }
 
 } // namespace
@@ -120,8 +118,7 @@ void cluster_state::ask_in_turn(std::vector<contact> contacts,
             list.error() = {
                 errc::unreachable,
                 fmt::format("the node that {} names has gone, and another has its address",
-                            self->first_address_),
-                {}};
+                            self->first_address_)};
           }
           self->ask_in_turn(contacts, answer, first_failure.value_or(list.error()));
         }
@@ -140,8 +137,7 @@ void cluster_state::ask_by_file(std::vector<contact> others,
       contacts.insert(contacts.begin(), {(*found)->record.address, (*found)->record.incarnation});
     } else if (!failure) {
       failure = found ? error{errc::unreachable,
-                              "no node has written the rendezvous file " + file.string(),
-                              {}}
+                              "no node has written the rendezvous file " + file.string()}
                       : found.error();
     }
     self->ask_in_turn(std::move(contacts), answer, std::move(failure));
@@ -210,7 +206,7 @@ void cluster_state::find_another_guide() {
 
 error cluster_state::why_empty() const {
   const std::scoped_lock lock(mutex_);
-  return failure_.value_or(error{errc::node_lost, "lost " + first_address_, {}});
+  return failure_.value_or(error{errc::node_lost, "lost " + first_address_});
 }
 
 std::vector<node_info> cluster_state::members() const {
@@ -323,10 +319,8 @@ std::shared_ptr<device_state> cluster_state::device_at(std::uint64_t incarnation
   const std::scoped_lock lock(mutex_);
   const auto member = std::ranges::find(view_.nodes, incarnation, &node_info::incarnation);
   if (member == view_.nodes.end() || index >= member->devices.size()) {
-    return device_state::failed(
-        failure_.value_or(error{errc::stale_handle,
-                                "the buffer's node has left or restarted, or is in another cluster",
-                                {}}));
+    return device_state::failed(failure_.value_or(error{
+        errc::stale_handle, "the buffer's node has left or restarted, or is in another cluster"}));
   }
   return device_of(*member, index);
 }

@@ -60,7 +60,7 @@ future<void> remote_resource::ready() const {
 }
 
 error change_of_shared_data() {
-  return {errc::argument_mismatch, "shared data is read-only; to change it, replace it", {}};
+  return {errc::argument_mismatch, "shared data is read-only; to change it, replace it"};
 }
 
 void queue_state::note_use(remote_resource& used) const {

@@ -129,8 +129,7 @@ cluster connect_as(net::tls::holder shown_as, const std::string& address,
                    const client_options& options) {
   if (!net::may_block()) {
     return failed_cluster({errc::would_block,
-                           "connect() would block a thread that runs actors; use connect_async()",
-                           {}});
+                           "connect() would block a thread that runs actors; use connect_async()"});
   }
   auto made = make_remote_cluster(address, options, shown_as);
   return made ? with_members(std::move(*made)) : failed_cluster(std::move(made.error()));

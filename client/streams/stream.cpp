@@ -69,8 +69,8 @@ public:
     if (auto reached = owner.ready().get(); !reached) {
       failure_ = std::move(reached.error());
     } else if (options_.batch.items == 0 || options_.batches_in_flight == 0) {
-      failure_ = error{
-          errc::invalid_argument, "a stream needs room for at least one batch of one item", {}};
+      failure_ =
+          error{errc::invalid_argument, "a stream needs room for at least one batch of one item"};
     } else if (legs) {
       legs_ = std::move(*legs);
     } else {

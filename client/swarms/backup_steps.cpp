@@ -38,9 +38,8 @@ std::map<std::string, std::string> swarm_holds::release() {
   while (!records_.empty()) {
     auto next = records_.extract(records_.begin());
     if (!unwrap(ask_coordinator(client_, next.key(), protocol::is_held{token_}).get())) {
-      throw bad_result({errc::unavailable,
-                        "the swarm " + next.key() + " has not kept its checkpoint for this backup",
-                        {}});
+      throw bad_result({errc::unavailable, "the swarm " + next.key() +
+                                               " has not kept its checkpoint for this backup"});
     }
     unwrap(ask_coordinator(client_, next.key(), protocol::release{token_}).get());
     records.emplace(protocol::type + ("/" + next.key()), std::move(next.mapped()));

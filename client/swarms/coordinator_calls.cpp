@@ -66,7 +66,7 @@ task<void> find_swarm_hosts(cluster client) {
     }
   }
   std::vector<std::uint64_t> awaited;
-  error cause{errc::no_device, "none has a device", {}};
+  error cause{errc::no_device, "none has a device"};
   for (auto& each : asked) {
     if (auto answer = co_await each.second; answer) {
       awaited.push_back(each.first);

@@ -92,7 +92,7 @@ private:
   const std::uint64_t id_ = 0;
   const std::vector<recording_node> nodes_;
   std::atomic<bool> is_finished_ = false;
-  const error refusal_{errc::disposed, "the trace is finished", {}};
+  const error refusal_{errc::disposed, "the trace is finished"};
 };
 
 std::shared_ptr<trace_state> failed_trace(error cause) {

@@ -32,7 +32,7 @@ httplib::Request request_for(const std::string& path, const std::string& body) {
 }
 
 error transport_failure(httplib::Error cause) {
-  const auto unsent = [](const char* reason) { return error{errc::unavailable, reason, {}}; };
+  const auto unsent = [](const char* reason) { return error{errc::unavailable, reason}; };
   switch (cause) {
   case httplib::Error::Connection:
   case httplib::Error::ConnectionTimeout: return unsent("it takes no connection");
@@ -50,7 +50,7 @@ error refusal_in(const httplib::Response& answer, bool is_secure) {
     return lease_has_ended().value();
   }
   if (says("etcdserver: no leader")) {
-    return {errc::unavailable, "it has no leader", {}};
+    return {errc::unavailable, "it has no leader"};
   }
   if (says("database space exceeded")) {
     return {errc::limit_exceeded,
@@ -69,7 +69,7 @@ error refusal_in(const httplib::Response& answer, bool is_secure) {
             outcome::unknown};
   }
   if (answer.status == 404) {
-    return {errc::io, "it answered 404: this is not etcd, or its enable-grpc-gateway is off", {}};
+    return {errc::io, "it answered 404: this is not etcd, or its enable-grpc-gateway is off"};
   }
   const bool may_pass = answer.status >= 500 || answer.status == 408 || says("too many requests");
   return {may_pass ? errc::unavailable : errc::io,
@@ -127,7 +127,7 @@ result<std::string> etcd_gateway::post(const std::string& path, const std::strin
                                        repeatable again) {
   const auto& endpoints = members_.settings.endpoints;
   const std::size_t first = members_.current;
-  error failure{errc::unavailable, "cannot use etcd", {}};
+  error failure{errc::unavailable, "cannot use etcd"};
   for (std::size_t tried = 0; tried < endpoints.size(); ++tried) {
     auto member = (first + tried) % endpoints.size();
     auto answer = post_to(member, path, body);

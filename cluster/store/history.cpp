@@ -15,7 +15,7 @@ constexpr std::size_t max_gaps = 1024;
 
 result<store_history> store_history::decode(std::string_view stored) {
   return from_stored<store_history>(stored).map_error([](const error&) {
-    return error{errc::corrupt, "the cluster store's record of its history is damaged", {}};
+    return error{errc::corrupt, "the cluster store's record of its history is damaged"};
   });
 }
 

@@ -95,7 +95,7 @@ messages::reply_body ask_once(std::shared_ptr<link> wire, messages::request_body
   asked->request(std::move(body),
                  [answer](messages::reply_body reply) { answer->set_value(std::move(reply)); });
   auto reply = os::await(answer->get_future());
-  asked->wire().close({errc::cancelled, "the one request is answered", {}});
+  asked->wire().close({errc::cancelled, "the one request is answered"});
   return reply;
 }
 

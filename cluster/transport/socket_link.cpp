@@ -65,7 +65,7 @@ public:
     entrance_ = std::move(way_in);
     const auto drop = [weak = weak_from_this()] {
       if (const auto self = weak.lock()) {
-        self->close({errc::unreachable, self->peer_ + " did not greet in time", {}});
+        self->close({errc::unreachable, self->peer_ + " did not greet in time"});
       }
     };
     permit_ = entrance_->door.enter(host(), drop);
@@ -192,10 +192,10 @@ private:
     }
     if (entrance_) {
       credentials_ = nullptr; // So that it can be told. Nothing else has been sent.
-      refuse({errc::not_trusted, "it shows no certificate", {}},
+      refuse({errc::not_trusted, "it shows no certificate"},
              "the node takes only connections with a certificate; give --tls-dir");
     } else {
-      refuse({errc::not_trusted, "it does not speak TLS; start it with --tls-dir too", {}});
+      refuse({errc::not_trusted, "it does not speak TLS; start it with --tls-dir too"});
     }
     return false;
   }
@@ -222,12 +222,11 @@ private:
       finish();
     } else if ((peer_is_client_ || (cipher_ && !cipher_->peer_is_node())) &&
                !clients_may_send(*incoming)) {
-      refuse({errc::not_trusted, "a client is not allowed what only nodes send", {}});
+      refuse({errc::not_trusted, "a client is not allowed what only nodes send"});
     } else if (cipher_ && !cipher_->peer_is_node() && needs_node_certificate(*incoming)) {
       const error refusal{errc::not_trusted,
                           "reading or changing the grains' saved state needs a node's certificate, "
-                          "and this connection has a client's",
-                          {}};
+                          "and this connection has a client's"};
       send(messages::reply{std::get<messages::request>(*incoming).id, refusal}, urgency::immediate);
     } else if (entrance_ && std::holds_alternative<messages::client_greeting>(*incoming)) {
       peer_is_client_ = true;

@@ -87,8 +87,7 @@ private:
       return failed(
           {errc::limit_exceeded,
            fmt::format("{} has {} bytes with its headers, over the limit source_bytes, {}",
-                       job.code.name, size, limits_.source_bytes),
-           {}});
+                       job.code.name, size, limits_.source_bytes)});
     }
     if (process_ && !(process_->is_fit() && process_->serves(job.target))) {
       retire_process();

@@ -53,7 +53,7 @@ void engine::wake() {
 void engine::limit_cancels(std::chrono::milliseconds limit, const overdue_handler& on_overdue) {
   cancels_.set_limit(limit, [this, on_overdue](const std::string& reason) {
     // They would wait for that kernel, and so would whoever needs them before it can be saved.
-    loader_.refuse({errc::device_lost, gpu_.info().name + " loads no more code: " + reason, {}});
+    loader_.refuse({errc::device_lost, gpu_.info().name + " loads no more code: " + reason});
     on_overdue(reason);
   });
 }

@@ -64,7 +64,7 @@ struct error {
   /// Names the cause, for a person to read.
   std::string message;
   /// The node or device where it arose; empty where that is the caller's own process.
-  std::string origin;
+  std::string origin{};
   outcome work = outcome::not_run;
 
   friend bool operator==(const error&, const error&) = default;

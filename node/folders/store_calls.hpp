@@ -42,7 +42,7 @@ inline result<messages::store_entry> agree_on(net::store& shared, const std::str
 template <class T>
 result<T> value_of(const messages::store_entry& entry) {
   return net::from_stored<T>(entry.value).map_error([&](const error&) {
-    return error{errc::corrupt, "the cluster store's key " + entry.key + " is damaged", {}};
+    return error{errc::corrupt, "the cluster store's key " + entry.key + " is damaged"};
   });
 }
 

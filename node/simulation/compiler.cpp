@@ -36,7 +36,7 @@ public:
     if (done_) {
       owner_->cancel_timer(timer_);
       std::exchange(done_, nullptr)(
-          tl::unexpected(messages::compile_failure{{errc::cancelled, "cancelled", {}}}));
+          tl::unexpected(messages::compile_failure{{errc::cancelled, "cancelled"}}));
     }
   }
 

@@ -213,7 +213,7 @@ private:
     } else if (!is_peer_gone()) {
       has_heard_ = true;
     } else if (is_refused_) {
-      close({errc::unreachable, "cannot reach " + peer_address_ + ": Connection refused", {}});
+      close({errc::unreachable, "cannot reach " + peer_address_ + ": Connection refused"});
     } else {
       close(lost("the connection was closed"));
     }
@@ -238,7 +238,7 @@ private:
       } else if (const auto* const farewell = std::get_if<messages::goodbye>(&*incoming)) {
         close(farewell->cause);
       } else if (peer_host_->is_client && !net::clients_may_send(*incoming)) {
-        refuse({errc::not_trusted, "a client is not allowed what only nodes send", {}});
+        refuse({errc::not_trusted, "a client is not allowed what only nodes send"});
       } else {
         handler->on_message(std::move(*incoming));
       }
@@ -296,11 +296,11 @@ network::dialer_for(std::shared_ptr<host> from) {
   return [this, from = std::move(from)](const std::string& address) -> std::shared_ptr<net::link> {
     from->owner->check_thread();
     if (from->state != host::fate::alive) {
-      return net::make_failed_link({errc::unreachable, from->address + " has ended", {}});
+      return net::make_failed_link({errc::unreachable, from->address + " has ended"});
     }
     const auto found = nodes_.find(address);
     if (found == nodes_.end()) {
-      return net::make_failed_link({errc::unreachable, "no simulated node is at " + address, {}});
+      return net::make_failed_link({errc::unreachable, "no simulated node is at " + address});
     }
     const auto near = make_end(from, address);
     near->connect_to(found->second);

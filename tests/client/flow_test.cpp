@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(one_queue, "a failure spares the flushes before it, and ends a
   flush();
   push_launches(1);
   flush();
-  report(1, error{errc::kernel_fault, "the first cause", {}});
+  report(1, error{errc::kernel_fault, "the first cause"});
   push_launches(1);
   flush();
   must(flushes.at(0));
@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(one_queue, "a failure spares the flushes before it, and ends a
 
 TEST_CASE_FIXTURE(one_queue, "a refusal waits for the work before it") {
   push_launches(1);
-  flow.refuse({errc::out_of_range, "refused", {}});
+  flow.refuse({errc::out_of_range, "refused"});
   push_launches(1);
   flush();
   CHECK(flushes.empty());
@@ -167,7 +167,7 @@ TEST_CASE_FIXTURE(one_queue, "a failure is reported once the unfinished joint wo
   push_launches(1);
   push_exchange(1);
   flush();
-  flow.on_progress({flow.id(), 0, error{errc::kernel_fault, "the first cause", {}}, {}, 2}, shared);
+  flow.on_progress({flow.id(), 0, error{errc::kernel_fault, "the first cause"}, {}, 2}, shared);
   pump();
   push_exchange(2);
   flush();
@@ -190,7 +190,7 @@ TEST_CASE("thousands of stuck downloads leave room for another queue") {
     });
   }
   CHECK(node->steps == 5000);
-  session->on_closed({errc::cancelled, "the test is over", {}});
+  session->on_closed({errc::cancelled, "the test is over"});
 }
 
 TEST_CASE("a queue that got by without its turn at a full connection gets one the next time") {
@@ -234,5 +234,5 @@ TEST_CASE("queues with nothing in flight pass a full connection, up to a bound")
     });
   }
   CHECK(node->steps == 49'152);
-  session->on_closed({errc::cancelled, "the test is over", {}});
+  session->on_closed({errc::cancelled, "the test is over"});
 }

@@ -171,7 +171,7 @@ TEST_CASE("a channel pairs replies, forgets cancelled requests and fails the res
   asking->cancel(third);
   far->send(messages::reply{third, messages::done{}}, urgency::batched);
   far->send(messages::reply{second, messages::done{}}, urgency::batched);
-  far->close({errc::node_lost, "lost", {}});
+  far->close({errc::node_lost, "lost"});
   ask("late");
   CHECK(answers == std::vector<std::string>{"second done", "first lost", "late lost"});
 }

@@ -135,7 +135,7 @@ task<admin::request> admin_service::answer_and_wait(conversation& talk, answer r
 
 future<net::grain_listing> admin_service::examine(const std::string& name) const {
   if (name.find('/') == std::string::npos) {
-    throw bad_result({errc::invalid_argument, "a grain's name is TYPE/KEY", {}});
+    throw bad_result({errc::invalid_argument, "a grain's name is TYPE/KEY"});
   }
   unwrap(messages::check_grain_name(messages::type_in(name), messages::key_in(name)));
   const client::promise<net::grain_listing> found;

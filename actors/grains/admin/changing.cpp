@@ -64,7 +64,7 @@ bool is_same_life(admin::sighting found, admin::sighting seen) {
 void check_folder(bool may_change_files, bool has_files) {
   if (has_files && !may_change_files) {
     throw bad_result(
-        {errc::unavailable, "the grain has files, and no node with grain types serves", {}});
+        {errc::unavailable, "the grain has files, and no node with grain types serves"});
   }
 }
 
@@ -188,7 +188,7 @@ task<void> admin_service::receive_parts(const held_grain& held, saved_buffer& pl
       const auto next = unwrap(co_await std::move(waiting));
       const auto* const piece = std::get_if<admin::write_piece>(&next);
       if (piece == nullptr || piece->content.size() == 0) {
-        throw bad_result({errc::cancelled, "the client has given up", {}});
+        throw bad_result({errc::cancelled, "the client has given up"});
       }
       content.insert(content.end(), piece->content.span().begin(), piece->content.span().end());
     }
@@ -196,7 +196,7 @@ task<void> admin_service::receive_parts(const held_grain& held, saved_buffer& pl
     auto writing = node_.files.write(held.name, held.epoch, shared_bytes(std::move(content)), {});
     auto written = unwrap(co_await writing);
     if (!fits || checksum_in(written) != checksum_in(plan.parts[index])) {
-      throw bad_result({errc::corrupt, "a file of the backup is not the one in its record", {}});
+      throw bad_result({errc::corrupt, "a file of the backup is not the one in its record"});
     }
     plan.parts[index] = std::move(written);
   }
@@ -216,7 +216,7 @@ task<void> admin_service::commit(held_grain& held, std::optional<std::string> re
                               reminder, releases, written);
   const auto outcome = unwrap(co_await written.get_future(store_patience));
   if (!outcome.applied) {
-    throw bad_result({errc::unavailable, "another node has taken the grain over", {}});
+    throw bad_result({errc::unavailable, "another node has taken the grain over"});
   }
   held.entry = releases ? entry_fate::gone : held.entry;
 }

@@ -28,7 +28,7 @@ void activation::move(bool is_forced, std::chrono::milliseconds patience,
       if (const auto alive = weak.lock()) {
         alive->strand_->post([alive, order] {
           if (const auto pending = order.lock(); pending && !pending->has_begun) {
-            alive->stay({errc::unavailable, "its present call has not ended", {}});
+            alive->stay({errc::unavailable, "its present call has not ended"});
           }
         });
       }
@@ -53,20 +53,20 @@ task<void> activation::depart_to_move() {
   // Those of its next activation could pass them. Their callees may be waiting for this grain.
   for (unsigned polls = 0; grain_->has_open_calls(); ++polls) {
     if (polls == max_open_call_polls) {
-      stay({errc::unavailable, "its calls to other grains have not ended", {}});
+      stay({errc::unavailable, "its calls to other grains have not ended"});
       co_return;
     }
     auto pause = sleep(open_call_poll_interval);
     std::ignore = co_await pause;
   }
   if (!move_->is_forced && would_lose_work()) {
-    stay({errc::unavailable, "it has work in the background", {}});
+    stay({errc::unavailable, "it has work in the background"});
     co_return;
   }
   auto leaving = depart();
   const auto outcome = co_await std::move(leaving);
   if (!has_ended_) {
-    stay(outcome ? error{errc::unavailable, "its node or its device is in trouble", {}}
+    stay(outcome ? error{errc::unavailable, "its node or its device is in trouble"}
                  : outcome.error());
   }
   unwrap(outcome);

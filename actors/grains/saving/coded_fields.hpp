@@ -33,8 +33,7 @@ template <class T>
 result<T> from_coded_fields(std::span<const std::byte> fields) {
   constexpr std::size_t head_bytes = 5;
   return messages::decode<T>({nullptr, fields.subspan(std::min(head_bytes, fields.size()))})
-      .map_error(
-          [](const error&) { return error{errc::corrupt, "its saved state is malformed", {}}; });
+      .map_error([](const error&) { return error{errc::corrupt, "its saved state is malformed"}; });
 }
 
 /// For a `Grain` whose fields are its member `saved`.

@@ -149,7 +149,7 @@ future<net::grain_listing> grain_state::read_listing() const {
 void grain_state::check_epoch(const net::grain_listing& found) {
   if (found.epoch != epoch_) {
     is_superseded_ = true;
-    throw bad_result({errc::superseded, "the grain is no longer this node's", {}});
+    throw bad_result({errc::superseded, "the grain is no longer this node's"});
   }
 }
 
@@ -265,8 +265,7 @@ task<void> grain_state::write_files(grain_snapshot& snapshot, saved_state& saved
     } else if (has_in_files(each.name, each.version)) {
       saved.buffers.push_back(stored_->buffers.at(each.name).plan);
     } else {
-      throw bad_result(
-          {errc::unavailable, "the save before has moved its buffer " + each.name, {}});
+      throw bad_result({errc::unavailable, "the save before has moved its buffer " + each.name});
     }
   }
   unwrap(co_await write_shelf(snapshot, saved));
@@ -280,8 +279,7 @@ std::optional<std::string> grain_state::record_if_needed(const grain_snapshot& s
   if (record.size() > max_record_bytes) {
     throw bad_result({errc::limit_exceeded,
                       fmt::format("the record of its {} buffers has {} bytes, over the limit of {}",
-                                  saved.buffers.size(), record.size(), max_record_bytes),
-                      {}});
+                                  saved.buffers.size(), record.size(), max_record_bytes)});
   }
   // Without a later mark in the record, a crash would be taken to have undone these calls.
   const bool moves_mark = version_ != 0 && history_.is_beyond_record(snapshot.mark) &&

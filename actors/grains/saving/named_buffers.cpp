@@ -42,8 +42,7 @@ std::optional<any_buffer> named_buffers::find(const std::string& name, dtype typ
   }
   const auto& memory = found->second.memory;
   const auto refuse = [&](const std::string& reason) {
-    throw bad_result(
-        {errc::argument_mismatch, fmt::format("the buffer '{}' {}", name, reason), {}});
+    throw bad_result({errc::argument_mismatch, fmt::format("the buffer '{}' {}", name, reason)});
   };
   // Format 1 stored `std::complex` and CUDA's own number types as structs.
   const bool may_be_stored_as_struct =

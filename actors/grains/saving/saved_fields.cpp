@@ -17,7 +17,7 @@ constexpr std::uint64_t always_compared_bytes = 256;
 void saved_fields::restore(void* object, const bytes& saved) {
   if (type_.restore_fields == nullptr) {
     throw bad_result(
-        {errc::corrupt, "it has saved fields, but its type no longer converts from JSON", {}});
+        {errc::corrupt, "it has saved fields, but its type no longer converts from JSON"});
   }
   unknown_ = unwrap(type_.restore_fields(object, saved));
   digest_ = digest_of(saved);

@@ -138,8 +138,7 @@ private:
     if (grain.token == 0) {
       throw bad_result({errc::unavailable,
                         "it has files, and no node with the state folder serves; start one that "
-                        "has grain types or --state-dir",
-                        {}});
+                        "has grain types or --state-dir"});
     }
     result<void> written;
     for (std::uint32_t index = 0; index < grain.parts && damage.empty() && written; ++index) {
@@ -239,8 +238,7 @@ private:
     if (std::ranges::none_of(unwrap(client_.nodes().get()), client::has_own_types) && has_files) {
       throw bad_result({errc::unavailable,
                         "the backup has large buffers or fields, which need a node with grain "
-                        "types, and the cluster has none",
-                        {}});
+                        "types, and the cluster has none"});
     }
   }
 

@@ -41,9 +41,8 @@ task<grain_page> list_page(node_asker asker, grain_query query) {
 task<void> check_files(node_asker& asker, admin::opened& grain) {
   auto& details = grain.details;
   if (grain.token == 0 && grain.field_parts != 0) {
-    throw bad_result({errc::unavailable,
-                      "its fields are in files, and no node with the state folder serves",
-                      {}});
+    throw bad_result(
+        {errc::unavailable, "its fields are in files, and no node with the state folder serves"});
   }
   for (std::uint32_t index = 0;
        grain.token != 0 && index < grain.parts && details.summary.damage.empty(); ++index) {
@@ -158,8 +157,7 @@ task<void> move_grain(cluster client, std::string type, std::string key, std::st
   const auto destination = std::ranges::find(members, address, &node_info::address);
   if (destination == members.end()) {
     throw bad_result({errc::invalid_argument,
-                      fmt::format("the cluster has no node at {}; status lists them", address),
-                      {}});
+                      fmt::format("the cluster has no node at {}; status lists them", address)});
   }
   const auto grain = client::hosting::as_caller(client, os::random_number(1)).grain(type, key);
   client::handle_access::state(grain)->lead_to(destination->incarnation);

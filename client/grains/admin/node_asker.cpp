@@ -83,7 +83,7 @@ task<void> node_asker::prepare_to_retry(error cause) {
 task<void> node_asker::aim_at(admin::sighting found, admin::change& wanted) {
   if (const auto before = std::exchange(wanted.replaces, found);
       before.epoch != 0 || before.version != 0) {
-    auto pausing = prepare_to_retry({errc::unavailable, "the grain keeps starting anew", {}});
+    auto pausing = prepare_to_retry({errc::unavailable, "the grain keeps starting anew"});
     unwrap(co_await std::move(pausing));
   }
 }

@@ -55,7 +55,7 @@ Expected answer_as(result<messages::admin::answer> given) {
   if (auto* const expected = std::get_if<Expected>(&whole)) {
     return std::move(*expected);
   }
-  throw bad_result({errc::protocol, "the node's answer is of the wrong kind", {}});
+  throw bad_result({errc::protocol, "the node's answer is of the wrong kind"});
 }
 
 } // namespace gpubridge::client

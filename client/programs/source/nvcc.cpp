@@ -85,10 +85,8 @@ compile_result<std::string> with_notes(std::string ptx, const compile_job& job) 
     const auto start = variable_for(index) + " = ";
     const auto at = ptx.find(start);
     if (at == npos) {
-      return refusal(
-          {errc::entry_not_found,
-           fmt::format("'{}' in {} is not a kernel", job.instances[index], job.code.name),
-           {}});
+      return refusal({errc::entry_not_found, fmt::format("'{}' in {} is not a kernel",
+                                                         job.instances[index], job.code.name)});
     }
     const auto end = ptx.find(';', at);
     const auto symbol = ptx.substr(at + start.size(), end - at - start.size());

@@ -143,8 +143,7 @@ public:
     if (!stayed_within(folders, take_opened_headers(printed))) {
       return refusal({errc::compile_failed,
                       name_ + " includes a file that is neither among its headers nor in an "
-                              "include folder of the system",
-                      {}});
+                              "include folder of the system"});
     }
     replace_all(printed, workspace_.main_file().parent_path().string() + "/", "");
     auto log = read_nvcc_log(printed.substr(0, max_shown_bytes));
@@ -165,9 +164,8 @@ public:
     const auto device_code = device_code_beside(stub_file);
     if (auto found = read_nvcc_log(host_use_errors(device_code, files, log.diagnostics));
         !found.text.empty()) {
-      return refusal(
-          {errc::compile_failed, name_ + " did not compile with nvcc:\n" + found.text, {}},
-          std::move(found.diagnostics));
+      return refusal({errc::compile_failed, name_ + " did not compile with nvcc:\n" + found.text},
+                     std::move(found.diagnostics));
     }
     if (!log.text.empty()) {
       os::log_info("nvcc on " + name_ + ":\n" + log.text);

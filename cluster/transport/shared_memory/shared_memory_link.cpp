@@ -189,7 +189,7 @@ private:
 
   void hear(const messages::region_offer& terms) {
     if (std::exchange(has_heard_offer_, true)) {
-      break_off({errc::protocol, "shared memory was offered twice", {}});
+      break_off({errc::protocol, "shared memory was offered twice"});
       return;
     }
     auto opened = check_allowed().and_then([&] { return slot_region::open(terms); });

@@ -168,9 +168,9 @@ private:
       peer_was_greeted_ = true;
       finish_connecting();
     } else if (signal.what == word::decline) {
-      give_up({errc::node_lost, "at the other end, " + signal.detail, {}});
+      give_up({errc::node_lost, "at the other end, " + signal.detail});
     } else if (signal.what == word::payload || phase_ != phase::declined) {
-      break_off({errc::protocol, "a signal about UCX came out of turn", {}});
+      break_off({errc::protocol, "a signal about UCX came out of turn"});
     }
   }
 
@@ -265,9 +265,8 @@ private:
     if (!awaits_bulk_channel()) {
       stalled_for_ = 0ms;
     } else if (stalled_for_ >= silence_limit_) {
-      give_up({errc::node_lost,
-               fmt::format("UCX brought nothing for {} ms", stalled_for_.count()),
-               {}});
+      give_up(
+          {errc::node_lost, fmt::format("UCX brought nothing for {} ms", stalled_for_.count())});
     } else {
       stalled_for_ += std::exchange(has_heard_peer_, false) ? watch_interval : 0ms;
       watch();

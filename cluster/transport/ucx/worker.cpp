@@ -172,7 +172,7 @@ result<std::string> worker::address() const {
 void worker::connect(const std::string& peer_address) {
   const auto packed = os::unseal(address_format, peer_address);
   if (!packed) {
-    failure_ = {errc::protocol, "the peer's UCX address is damaged, or of a later format", {}};
+    failure_ = {errc::protocol, "the peer's UCX address is damaged, or of a later format"};
     return;
   }
   ucp_ep_params_t wanted{};
@@ -290,8 +290,7 @@ void worker::wait(int descriptor) {
 bool worker::check(ucs_status_t status, const char* action) {
   if (status != UCS_OK && !failure_) {
     failure_ = {errc::node_lost,
-                fmt::format("UCX cannot {}: {}", action, api_.ucs_status_string(status)),
-                {}};
+                fmt::format("UCX cannot {}: {}", action, api_.ucs_status_string(status))};
   }
   return status == UCS_OK;
 }

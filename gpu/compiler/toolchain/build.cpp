@@ -96,8 +96,7 @@ step_result<device_code> make_loadable(device_code code, const compile_job& job,
     return give_up(
         {errc::compile_failed,
          fmt::format("{} did not {} for {}:{}", job.code.name, assemble ? "assemble" : "link",
-                     job.target.architecture, errors.empty() ? '\n' + log.complaints : errors),
-         {}},
+                     job.target.architecture, errors.empty() ? '\n' + log.complaints : errors)},
         std::move(code.diagnostics));
   }
   code.cubin = std::move(linked->cubin);

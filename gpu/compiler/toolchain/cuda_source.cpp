@@ -101,7 +101,7 @@ messages::compile_failure explain(attempt failed, const compile_job& job, const 
                                   const recipe& how) {
   auto& log = failed.log;
   if (failed.made.refused_a_flag) {
-    return {{errc::invalid_argument, "NVRTC refused the options:\n" + log.complaints, {}}};
+    return {{errc::invalid_argument, "NVRTC refused the options:\n" + log.complaints}};
   }
   auto errors = log.diagnostics;
   std::erase_if(errors, [](const auto& message) { return message.level != severity::error; });
@@ -123,7 +123,7 @@ messages::compile_failure explain(attempt failed, const compile_job& job, const 
       break;
     }
   }
-  return {{errc::compile_failed, message + ":\n" + log.complaints, {}}, std::move(log.diagnostics)};
+  return {{errc::compile_failed, message + ":\n" + log.complaints}, std::move(log.diagnostics)};
 }
 
 /// Compiles until the errors ask for nothing more, and leaves in `how` what that took.
@@ -234,7 +234,7 @@ step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front
   }
   if (!job.is_last_resort && may_differ_from_nvcc(job.code, front_end, how, tried.log)) {
     return tl::unexpected(messages::compile_failure{
-        .cause = {errc::compile_failed, job.code.name + " did not compile with nvcc's meaning", {}},
+        .cause = {errc::compile_failed, job.code.name + " did not compile with nvcc's meaning"},
         .has_last_resort = true});
   }
   if (asks_for_silence(job.code.options)) {

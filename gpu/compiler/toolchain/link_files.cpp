@@ -124,7 +124,7 @@ std::string link_errors(const std::vector<source>& files, const std::vector<std:
 }
 
 messages::compile_failure joined(const std::map<std::string, messages::compile_failure>& by_file) {
-  messages::compile_failure all{{errc::compile_failed, "", {}}, {}, true};
+  messages::compile_failure all{{errc::compile_failed, ""}, {}, true};
   for (const auto& [name, failure] : by_file) {
     all.has_last_resort &= failure.has_last_resort;
     all.cause.message += (all.cause.message.empty() ? "" : "\n") + failure.cause.message;
@@ -187,7 +187,7 @@ step_result<device_code> link_files(const compile_job& job, const nvrtc& front_e
     modules.push_back(std::move(*ptx));
   }
   if (const auto errors = link_errors(*files, modules); !errors.empty()) {
-    return give_up({errc::compile_failed, job.code.name + " did not link:" + errors, {}},
+    return give_up({errc::compile_failed, job.code.name + " did not link:" + errors},
                    std::move(warnings));
   }
   auto linked = read_ptx({merge_ptx(modules), job.code.name, language::ptx}, job.target);

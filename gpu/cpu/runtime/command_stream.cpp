@@ -212,7 +212,7 @@ void command_stream::run(launch_operation& launch) {
   const auto& kernel = static_cast<const loaded_object&>(*launch.code).kernel(launch.kernel);
   // The caller checked the launch against metadata, but confinement must not rest on that.
   if (kernel.variants.empty() || launch.arguments.size() != kernel.argument_bytes) {
-    fail_with({errc::invalid_launch, "the launch does not fit the binary of " + kernel.name, {}});
+    fail_with({errc::invalid_launch, "the launch does not fit the binary of " + kernel.name});
     return;
   }
   if (auto opened = kernel.uses_heap ? heap_->open(context_.memory) : result<void>(); !opened) {

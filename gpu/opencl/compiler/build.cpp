@@ -43,7 +43,7 @@ error explain(const source& code, cl_int status, std::string_view log,
     message +=
         fmt::format("\n{} ({})", trimmed(log.substr(0, max_quoted_log_bytes)), describe(status));
   }
-  return {errc::compile_failed, std::move(message), {}};
+  return {errc::compile_failed, std::move(message)};
 }
 
 result<bytes> binary_of(cl_program program, const source& code) {

@@ -137,9 +137,7 @@ TEST_CASE_FIXTURE(scripted_toolkit,
 
 TEST_CASE_FIXTURE(scripted_toolkit, "nvcc is advised only where there is none") {
   const messages::compile_failure by_nvrtc{
-      {errc::compile_failed,
-       "k.cu did not compile, because f at k.cu(1) is host code:\nk.cu(1)",
-       {}},
+      {errc::compile_failed, "k.cu did not compile, because f at k.cu(1) is host code:\nk.cu(1)"},
       {{severity::error, "k.cu", 1, "f is undefined"}}};
   const auto message = [&] {
     return second_attempt({{"f();"}, {}, {"cpu"}}, by_nvrtc, {}).error().cause.message;

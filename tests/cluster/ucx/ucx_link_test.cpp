@@ -306,7 +306,7 @@ TEST_CASE("closing with transfers in flight frees both ends, and leaves other li
     for (int index = 0; index < echoes; ++index) {
       client.heard->next();
     }
-    client.wire->close({errc::cancelled, "enough", {}});
+    client.wire->close({errc::cancelled, "enough"});
     check_error(client.heard->end(), errc::cancelled, "enough");
     CHECK(eventually([&] { return data.expired(); }));
   }
@@ -325,7 +325,7 @@ TEST_CASE("both ends outlive many hang-ups in the middle of TCP transfers") {
     for (int index = 0; index <= round % 16; ++index) {
       client.heard->next();
     }
-    client.wire->close({errc::cancelled, "enough", {}});
+    client.wire->close({errc::cancelled, "enough"});
     client.heard->end();
   }
   check_bulk_channels_end(::getpid());

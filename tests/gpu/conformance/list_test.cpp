@@ -57,7 +57,7 @@ TEST_CASE("a cancel drops the rest of a list") {
                                                         program.launch("hold", {}, {}, latch),
                                                         fill_with(state, 0, 1, 9U)})});
   on.await_held(latch);
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   on.release(latch);
   check_error(ended.get(), errc::cancelled);
   CHECK(on.download(state)[0] == 33);

@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(grid_rig, "an endless grid holds up no other, and can be cance
   const auto kept = std::pair(total, seen);
   must(run({meet(7, 2)}));
   check_same(download(seen), words(7, 21));
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   check_error(endless.get(), errc::cancelled, "enough");
 }
 

@@ -196,7 +196,7 @@ TEST_CASE("a cancel stops any endless kernel, and such a kernel starves no other
     on.await_held(latch);
     must(on.run({program.launch("insist", {100}, {64}, 64)}));
     CHECK_FALSE(endless.arrived());
-    stream->cancel({errc::cancelled, "enough", {}});
+    stream->cancel({errc::cancelled, "enough"});
     check_error(endless.get(), errc::cancelled, "enough");
   }
 }
@@ -215,7 +215,7 @@ TEST_CASE("a kernel that has yet to notice its cancel overwrites nothing that is
   });
   auto cancelled = submit(*stream, {program.launch("late", {}, {}, cell)});
   must(printing.get());
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   auto refilled = submit(*on.device().open_stream(), {write_words(cell, {7})});
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
   gate.set_value();

@@ -323,7 +323,7 @@ TEST_CASE("the time that a load takes does not count against a cancelled stream"
   CHECK(queue->push({}, [](const result<void>&) {}));
   queue->start_next();
   watch.stop_clock();
-  watch.cancel(queue, {errc::cancelled, "enough", {}});
+  watch.cancel(queue, {errc::cancelled, "enough"});
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
   CHECK_FALSE(overdue.arrived());
   watch.resume_clock();
@@ -337,7 +337,7 @@ TEST_CASE("a load that waits for an overdue kernel is refused") {
   const auto stream = on.device().open_stream();
   auto held = submit(*stream, {on.load().launch("hold", {}, {}, latch)});
   on.await_held(latch);
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   check_error(on.try_load(on.build(control_kernels())), errc::device_lost, "loads no more code");
   on.release(latch);
   check_error(held.get(), errc::cancelled);

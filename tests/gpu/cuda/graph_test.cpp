@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(on_a_gpu, "a list whose kernel has been slow is no graph, and 
   gpu::cuda::time_of(hold).record(gpu::lookahead_time);
   auto ended = submit(*stream, {fixed.replay(work)});
   on.await_held(latch);
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   on.release(latch);
   check_error(ended.get(), errc::cancelled);
   CHECK(on.download(state)[0] == 1);
@@ -187,7 +187,7 @@ TEST_CASE_FIXTURE(on_a_gpu,
   auto cancelled = submit(*stream, {spoiling.replay(spoil)});
   on.await_held(latch);
   CHECK(calls("cuGraphLaunch") == launched + 1);
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   auto mended = submit(*other, {mending.replay(mend)});
   CHECK_FALSE(mended.arrived(std::chrono::seconds(1)));
   on.release(latch);

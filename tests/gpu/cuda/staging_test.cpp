@@ -119,7 +119,7 @@ TEST_CASE("a cancelled upload is answered once its source is left alone, and wri
   }
   stopped_transfer test;
   auto uploaded = test.start_upload();
-  test.stream->cancel({errc::cancelled, "enough", {}});
+  test.stream->cancel({errc::cancelled, "enough"});
   test.check_others_go_on();
   CHECK_FALSE(uploaded.arrived());
   test.host.page_in();
@@ -324,7 +324,7 @@ TEST_CASE("a cancel stops a direct upload between its pieces") {
                                 gpu::write_operation{buffer, 0, {host, host->pages()}}});
   on.await_held(latch);
   CHECK_FALSE(ended.arrived(std::chrono::seconds(1)));
-  stream->cancel({errc::cancelled, "enough", {}});
+  stream->cancel({errc::cancelled, "enough"});
   on.release(latch);
   check_error(ended.get(), errc::cancelled, "enough");
   CHECK(host_counts().up.registered - before <= 64 * mib);

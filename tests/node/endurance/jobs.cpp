@@ -283,7 +283,7 @@ result<void> attempt(job_runner& runner, const job_kind& kind) {
 
 void expect(bool holds, const std::string& promise) {
   if (!holds) {
-    throw bad_result({errc::internal, "broken: " + promise, {}});
+    throw bad_result({errc::internal, "broken: " + promise});
   }
 }
 
