@@ -1,45 +1,46 @@
-// A clang-tidy plug-in that keeps all checks out of system headers. clang-tidy 19 drops what it
-// finds there, but looks all the same, which takes three quarters of its time.
+// A clang plug-in that keeps all of clang-tidy's checks out of system headers. clang-tidy 19 drops
+// what it finds there, but looks all the same, which takes most of its time.
 
+#include <memory>
+#include <string>
 #include <vector>
 
-#include <clang-tidy/ClangTidyCheck.h>
-#include <clang-tidy/ClangTidyModule.h>
-#include <clang-tidy/ClangTidyModuleRegistry.h>
+#include <clang/AST/ASTConsumer.h>
+#include <clang/AST/ASTContext.h>
+#include <clang/Frontend/FrontendPluginRegistry.h>
 
 namespace {
 
-using clang::ast_matchers::MatchFinder;
-
-class own_code_only final : public clang::tidy::ClangTidyCheck {
+class own_code_only final : public clang::ASTConsumer {
 public:
-  using ClangTidyCheck::ClangTidyCheck;
-
-  void registerMatchers(MatchFinder* finder) override {
-    finder->addMatcher(clang::ast_matchers::translationUnitDecl(), this);
-  }
-
-  /// The unit is matched before anything in it is visited.
-  void check(const MatchFinder::MatchResult& found) override {
-    const auto& sources = *found.SourceManager;
+  void HandleTranslationUnit(clang::ASTContext& unit) override {
+    const auto& sources = unit.getSourceManager();
     std::vector<clang::Decl*> own;
-    for (auto* each : found.Context->getTranslationUnitDecl()->decls()) {
+    // This leaves the precompiled header unread.
+    for (auto* each : unit.getTranslationUnitDecl()->noload_decls()) {
       if (!sources.isInSystemHeader(sources.getExpansionLoc(each->getLocation()))) {
         own.push_back(each);
       }
     }
-    found.Context->setTraversalScope(own);
+    unit.setTraversalScope(own);
   }
 };
 
-class scope_module final : public clang::tidy::ClangTidyModule {
+class before_the_checks final : public clang::PluginASTAction {
 public:
-  void addCheckFactories(clang::tidy::ClangTidyCheckFactories& factories) override {
-    factories.registerCheck<own_code_only>("gpubridge-own-code-only");
+  std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance&,
+                                                        llvm::StringRef) override {
+    return std::make_unique<own_code_only>();
   }
+
+  bool ParseArgs(const clang::CompilerInstance&, const std::vector<std::string>&) override {
+    return true;
+  }
+
+  ActionType getActionType() override { return AddBeforeMainAction; }
 };
 
-const clang::tidy::ClangTidyModuleRegistry::Add<scope_module> registered("gpubridge",
-                                                                         "Own code only");
+const clang::FrontendPluginRegistry::Add<before_the_checks> registered("gpubridge-own-code-only",
+                                                                       "Own code only");
 
 } // namespace
