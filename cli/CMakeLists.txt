@@ -1,10 +1,11 @@
-# What needs no cluster: array files, and the syntax of a kernel's arguments.
+# What needs no cluster: array files, and the syntax of a kernel's arguments and a swarm's messages.
 gpubridge_add_library(cli_input
   SOURCES
     arrays/array_reader.cpp
     arrays/fortran_reader.cpp
     arrays/input_file.cpp
     kernel_argument.cpp
+    swarm_values.cpp
   PUBLIC gpubridge_messages)
 
 add_executable(gpubridge_cli
@@ -35,7 +36,6 @@ add_executable(gpubridge_cli
   progress_bar.cpp
   session.cpp
   source_flags.cpp
-  swarm_values.cpp
   text_report.cpp
   transfers.cpp
   version.cpp)
@@ -46,7 +46,6 @@ target_link_libraries(gpubridge_cli PRIVATE
   nlohmann_json::nlohmann_json)
 # The bytes of an array never pass through these files, so optimising them only slows the build.
 target_compile_options(gpubridge_cli PRIVATE -O0)
-set_property(SOURCE swarm_values.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   GPUBRIDGE_VERSION="${PROJECT_VERSION}"
   GPUBRIDGE_WITH_CPU=$<BOOL:${GPUBRIDGE_WITH_CPU}>

@@ -19,5 +19,6 @@ gpubridge_add_library(messages
     protocol.cpp
     safetensors.cpp
     statistic_names.cpp
+    swarm_key.cpp
     tiling.cpp
   PUBLIC gpubridge_os)

@@ -1,12 +1,9 @@
 #include <gpubridge/swarm.hpp>
 
-#include <charconv>
-
 #include "client/session/handle_access.hpp"
 #include "client/swarms/coordinator_calls.hpp"
 #include "client/swarms/sender.hpp"
 #include "client/swarms/swarm_tasks.hpp"
-#include "os/sha256.hpp"
 
 namespace gpubridge {
 
@@ -44,13 +41,6 @@ future<std::vector<set_aside_message>> tend(const swarm& own, protocol::tending 
 }
 
 } // namespace
-
-std::uint64_t key_of(std::string_view text) {
-  const auto digits = os::sha256_hex(text);
-  std::uint64_t key = 0;
-  std::from_chars(digits.data(), digits.data() + (2 * sizeof key), key, 16);
-  return key;
-}
 
 swarm cluster::swarm(const std::string& name) const {
   return open_swarm(*this, name, {});

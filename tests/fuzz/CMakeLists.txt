@@ -10,6 +10,7 @@ gpubridge_add_test(fuzz_targets
     targets/npy.cpp
     targets/ptx.cpp
     targets/state.cpp
+    targets/text.cpp
     targets_test.cpp
   LINK gpubridge_actors gpubridge_cli_input gpubridge_command_line gpubridge_compiler_cache
        gpubridge_cpu_translator gpubridge_cuda_headers gpubridge_source gpubridge_toolchain

@@ -1,4 +1,4 @@
-// .npy files, as the command and a node read them, and the values on a command line.
+// Array files, as the command and a node read them, and the values on a command line.
 
 #include <algorithm>
 
@@ -16,8 +16,19 @@ namespace gpubridge::fuzz {
 
 namespace {
 
-result<std::string> read_as_command(const std::string& path, const cli::reorder_limits& limits) {
-  auto reader = cli::array_reader::open(path, {}, limits);
+struct memory_file {
+  explicit memory_file(std::string_view content) {
+    require(::write(file.get(), content.data(), content.size()) == std::ssize(content),
+            "memory is left");
+  }
+
+  const os::unique_fd file{::memfd_create("input", MFD_CLOEXEC)};
+  const std::string path = "/proc/self/fd/" + std::to_string(file.get());
+};
+
+result<std::string> read_as_command(const std::string& path, const cli::reorder_limits& limits,
+                                    const std::string& tensor = {}) {
+  auto reader = cli::array_reader::open(path, {}, limits, tensor);
   if (!reader) {
     return fail(reader.error());
   }
@@ -27,6 +38,9 @@ result<std::string> read_as_command(const std::string& path, const cli::reorder_
     require(piece && piece->size() > 0, "a file that opens can be read");
     data += text_of(piece->span());
   }
+  if (!tensor.empty()) { // It may have a type that .npy lacks.
+    return data;
+  }
   const auto written = format_npy_header(reader->type(), reader->shape());
   const auto again = parse_npy_header(std::string_view(written).substr(npy_magic.size() + 4));
   require(again && again->type == reader->type() && again->shape == reader->shape(),
@@ -35,8 +49,9 @@ result<std::string> read_as_command(const std::string& path, const cli::reorder_
 }
 
 /// In two parts, as two shards would.
-result<std::string> read_as_node(const std::string& path) {
-  return array_file::open(path).map([](const array_file& file) {
+result<std::string> read_as_node(const std::string& path,
+                                 const messages::file_format& format = {}) {
+  return array_file::open(path, format).map([](const array_file& file) {
     const auto& facts = file.facts();
     const auto count = facts.rows * facts.row_length;
     bytes data(count * size_of(facts.type));
@@ -49,9 +64,8 @@ result<std::string> read_as_node(const std::string& path) {
 }
 
 result<void> read_npy(std::string_view input) {
-  const os::unique_fd file(::memfd_create("input", MFD_CLOEXEC));
-  require(::write(file.get(), input.data(), input.size()) == std::ssize(input), "memory is left");
-  const auto path = "/proc/self/fd/" + std::to_string(file.get());
+  const memory_file file(input);
+  const auto& path = file.path;
   const auto data = read_as_command(path, {});
   // With tiles so small, an array in Fortran order takes the paths of a huge one.
   require(!data || read_as_command(path, {.tile_bytes = 256, .run_bytes = 16}) == data,
@@ -77,6 +91,23 @@ std::vector<std::string> npy_seeds() {
           npy(1, "{'descr': '>i2', 'fortran_order': True, 'shape': (13, 17), }", 999),
           npy(2, "{'descr':'|u1','fortran_order':True,'shape':(5L,1,7,9,3)}", 999),
           npy(3, R"({"shape": (), "descr": ">f8", "fortran_order": False})", 8)};
+}
+
+/// The input is the header, whose length no mutation would get right. 48 bytes of data follow.
+result<void> read_safetensors(std::string_view input) {
+  const std::uint64_t length = input.size();
+  const memory_file file(text_of(std::as_bytes(std::span(&length, 1))).append(input).append(48, 1));
+  const auto data = read_as_command(file.path, {}, "w");
+  const auto loaded =
+      read_as_node(file.path, {.of = messages::file_format::kind::safetensors, .tensor = "w"});
+  require(!data || !loaded || data == loaded, "the command and a node read the same values");
+  return verdict(data);
+}
+
+std::vector<std::string> safetensors_seeds() {
+  return {R"({"w":{"dtype":"F32","shape":[3,4],"data_offsets":[0,48]}})",
+          R"({"__metadata__":{"a":"b"},"b":{"dtype":"U8","shape":[8],"data_offsets":[0,8]},)"
+          R"("w":{"dtype":"BF16","shape":[2,5,2],"data_offsets":[8,48]}}  )"};
 }
 
 /// Accepts what any of them does.
@@ -106,7 +137,9 @@ std::vector<std::string> value_seeds() {
           "[::1]:7400"};
 }
 
-const target registered{{"npy", read_npy, npy_seeds}, {"value", read_value, value_seeds}};
+const target registered{{"npy", read_npy, npy_seeds},
+                        {"value", read_value, value_seeds},
+                        {"safetensors", read_safetensors, safetensors_seeds}};
 
 } // namespace
 

@@ -1,4 +1,4 @@
-// What grains leave behind: their records and parts, the directory, and the CBOR of their fields.
+// What grains leave behind: records and parts, backups, the directory, and the CBOR of fields.
 
 #include <algorithm>
 
@@ -6,8 +6,10 @@
 
 #include "actors/grains/saving/saved_state.hpp"
 #include "actors/grains/saving/state_files.hpp"
+#include "client/grains/admin/backup_folder.hpp"
 #include "cluster/directory.hpp"
 #include "cluster/store/keys.hpp"
+#include "messages/codec.hpp"
 #include "os/sealed.hpp"
 #include "os/sha256.hpp"
 #include "tests/fuzz/parser.hpp"
@@ -19,7 +21,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr os::file_format record_format{"state", 2};
+constexpr os::file_format record_format{"state", 3};
 constexpr os::file_format part_format{"part", 1};
 
 /// The input is sealed here, as no mutation gets past a checksum.
@@ -35,12 +37,13 @@ result<void> read_record(std::string_view input) {
 
 std::vector<std::string> record_seeds() {
   const auto payload = [](const actors::saved_state& state) {
-    return std::string(os::unseal(record_format, actors::to_record(state)).value());
+    return text_of(messages::encode(state));
   };
   const actors::saved_buffer parted{"x", dtype::f32, 12, 8, {"1-ab", "1-cd"}};
   return {payload({.fields = bytes(4)}), payload({{}, parted, {parted, {"empty"}}, "ef"}),
           payload({.buffers = {{"small", dtype::u8, 3, 0, {}, bytes(3)}},
-                   .history = {{5, 1}, {{{3, 2}, {5, 1}}}}})};
+                   .history = {{5, 1}, {{{3, 2}, {5, 1}}}}}),
+          payload({.reminders = {{"daily", "add", bytes(2), 900, 800, 100}}})};
 }
 
 struct at_once final : net::mailbox {
@@ -63,6 +66,28 @@ result<void> read_part(std::string_view input) {
 
 std::vector<std::string> part_seeds() {
   return {os::seal(part_format, bytes_of("content"))};
+}
+
+/// The input is the content of a backup's only file of grains.
+result<void> read_backup(std::string_view input) {
+  static const test::scratch_dir folder;
+  const client::backup_manifest manifest{{os::sha256_hex(input)}};
+  folder.write("manifest", os::seal({"backup", 1}, messages::encode(manifest)));
+  folder.write("grains-000001", os::seal({"grains", 1}, bytes_of(input)));
+  const auto reader = client::backup_reader::open(folder.path()).value();
+  const auto grains = reader.grains_in(0);
+  for (const auto& grain : grains.value_or(std::vector<client::backed_up_grain>())) {
+    for (const auto& name : grain.parts) {
+      require(!verdict(reader.part(name)), "no other file is taken for a part");
+    }
+  }
+  return verdict(grains);
+}
+
+std::vector<std::string> backup_seeds() {
+  const std::vector<client::backed_up_grain> grains{
+      {"tally/a", actors::to_record({}), {os::sha256_hex("content"), "../manifest"}, true}, {}};
+  return {text_of(messages::encode(grains))};
 }
 
 /// Answers every transaction with its `view`, and keeps the values that were written.
@@ -146,7 +171,8 @@ std::vector<std::string> field_seeds() {
 const target registered{{"record", read_record, record_seeds},
                         {"part", read_part, part_seeds},
                         {"directory", read_directory, directory_seeds},
-                        {"fields", read_fields, field_seeds}};
+                        {"fields", read_fields, field_seeds},
+                        {"backup", read_backup, backup_seeds}};
 
 } // namespace
 
