@@ -280,6 +280,14 @@ public:
     allocate_for({}, size_bytes, std::move(done));
   }
 
+  /// The application's own memory on this device, aligned like an allocation. It is
+  /// ready once the work in the driver's default stream has ended, and it keeps `owner`.
+  virtual void borrow(void* /*pointer*/, std::uint64_t /*size_bytes*/,
+                      const std::shared_ptr<void>& /*owner*/,
+                      const callback<std::shared_ptr<memory>>& done) {
+    done(fail(errc::unsupported, "only a CUDA device can borrow memory, not " + info().name));
+  }
+
   /// What a buffer that fits the device takes of it, margins included.
   virtual std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const = 0;
 

@@ -387,6 +387,16 @@ struct adopt_share {
   share_token token;
 };
 
+/// As `gpu::device::borrow`. Only a client in the node's process can give the memory.
+struct borrow_memory {
+  resource_id buffer = 0;
+  std::uint64_t size_bytes = 0;
+  void* pointer = nullptr;
+  std::shared_ptr<void> owner{};
+
+  static constexpr std::size_t sent_members = 2;
+};
+
 /// Answered with `memory_statistics`.
 struct query_memory {
   request_id request = 0;
@@ -398,10 +408,10 @@ struct query_rounds {
   resource_id counter = 0;
 };
 
-using command =
-    std::variant<enqueue, open_queue, abort_queue, allocate, define_program, define_kernel,
-                 define_variable, release, await_resource, define_list, offer_share, settle_event,
-                 adopt_share, query_memory, revise_program, drop_event, query_rounds>;
+using command = std::variant<enqueue, open_queue, abort_queue, allocate, define_program,
+                             define_kernel, define_variable, release, await_resource, define_list,
+                             offer_share, settle_event, adopt_share, query_memory, revise_program,
+                             drop_event, query_rounds, borrow_memory>;
 
 struct device_command {
   /// An index into the node's devices.

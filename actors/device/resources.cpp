@@ -193,13 +193,22 @@ std::shared_ptr<loop_record> resource_table::define_loop(messages::resource_id i
   return loop;
 }
 
-void resource_table::define(const messages::adopt_share& command) {
+gpu::callback<std::shared_ptr<gpu::memory>>
+resource_table::define_foreign(messages::resource_id id) {
   const auto buffer =
       std::make_shared<buffer_record>(buffer_record{.is_never_allocated = true, .requested = true});
-  records_[command.buffer] = buffer;
-  context_.shares.claim(
-      command.token,
-      updating(buffer, [](buffer_record& record, const auto& memory) { record.memory = memory; }));
+  records_[id] = buffer;
+  return updating(buffer,
+                  [](buffer_record& record, const auto& memory) { record.memory = memory; });
+}
+
+void resource_table::define(const messages::adopt_share& command) {
+  context_.shares.claim(command.token, define_foreign(command.buffer));
+}
+
+void resource_table::define(const messages::borrow_memory& command) {
+  context_.device->borrow(command.pointer, command.size_bytes, command.owner,
+                          define_foreign(command.buffer));
 }
 
 eventually<std::shared_ptr<gpu::memory>>

@@ -199,6 +199,7 @@ public:
   void define(messages::define_variable command);
   void define(messages::define_list command);
   void define(const messages::adopt_share& command);
+  void define(const messages::borrow_memory& command);
   std::shared_ptr<loop_record> define_loop(messages::resource_id id);
   void release(messages::resource_id id) { records_.erase(id); }
 
@@ -244,6 +245,8 @@ private:
   };
 
   void refuse(messages::resource_id buffer);
+  /// Defines a buffer whose memory is another's, and gives what hears of that.
+  gpu::callback<std::shared_ptr<gpu::memory>> define_foreign(messages::resource_id id);
   result<void> hold(buffer_record& table, const std::vector<messages::resource_id>& targets) const;
   eventually<std::shared_ptr<gpu::memory>> resolve_variable(const buffer_record& buffer);
   void allocate(const std::shared_ptr<buffer_record>& buffer, unsigned attempt);

@@ -1,6 +1,8 @@
-// Giving a buffer to another client.
+// Buffers whose memory another client or another library has too.
 
 #include "client/queues/sharing.hpp"
+
+#include <bit>
 
 #include "client/queues/event_state.hpp"
 #include "client/queues/step_builder.hpp"
@@ -58,6 +60,34 @@ any_buffer cluster::adopt(const shared_buffer& claim) const {
   any_buffer adopted({std::move(memory), keep()}, claim.type, claim.size_bytes);
   handle_access::set_offset(adopted, claim.offset_bytes);
   return adopted;
+}
+
+any_buffer device::borrow(dtype type, void* pointer, std::uint64_t size_bytes,
+                          std::shared_ptr<void> owner) const {
+  const auto refused = [&](errc code, std::string message) {
+    return any_buffer({client::failed_resource({code, std::move(message)}), keep()}, type,
+                      size_bytes);
+  };
+  if (!state()->node->wire().in_process()) {
+    return refused(errc::unsupported,
+                   "only a device in this process borrows memory, and this one is at " +
+                       info().node);
+  }
+  // Alignment is judged by offsets, so the memory starts where an allocation could.
+  constexpr std::uintptr_t alignment = 256;
+  const auto address = std::bit_cast<std::uintptr_t>(pointer);
+  const auto offset = address % alignment;
+  if (size_bytes > UINTPTR_MAX - address) {
+    return refused(errc::invalid_argument, "the memory to borrow ends beyond the last address");
+  }
+  auto memory = state()->new_resource();
+  memory->lose_sight();
+  memory->send(messages::borrow_memory{memory->id(), offset + size_bytes,
+                                       std::bit_cast<void*>(address - offset), std::move(owner)},
+               net::urgency::batched);
+  any_buffer borrowed({std::move(memory), keep()}, type, size_bytes);
+  handle_access::set_offset(borrowed, offset);
+  return borrowed;
 }
 
 } // namespace gpubridge

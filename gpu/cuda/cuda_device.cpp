@@ -1,7 +1,9 @@
 #include "gpu/cuda/cuda_device.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <future>
 #include <set>
 #include <utility>
@@ -42,6 +44,33 @@ void name_suspects(error& cause, const std::vector<shared_batch>& running) {
   }
 }
 
+/// A kernel that faults costs the process its GPU, so the driver is asked whose memory it is.
+result<void> check_borrowable(context& gpu, CUdeviceptr address, std::uint64_t size_bytes) {
+  unsigned type = 0;
+  int ordinal = -1;
+  CUdeviceptr start = 0;
+  std::size_t length = 0;
+  std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, asked.size()> answers{&type, &ordinal, &start, &length};
+  const auto status =
+      gpu.api().cuPointerGetAttributes(asked.size(), asked.data(), answers.data(), address);
+  if (status != CUDA_SUCCESS) {
+    return gpu.failure(status, "look up the memory to borrow", errc::invalid_argument);
+  }
+  CUdevice holder = 0;
+  if (type != CU_MEMORYTYPE_DEVICE || gpu.api().cuDeviceGet(&holder, ordinal) != CUDA_SUCCESS ||
+      holder != gpu.handle()) {
+    return fail(errc::invalid_argument, "the memory to borrow is not on " + gpu.info().name);
+  }
+  if (const auto room = start + length - address; size_bytes > room) {
+    return fail(errc::out_of_range, fmt::format("the memory to borrow ends {} bytes beyond its "
+                                                "allocation",
+                                                size_bytes - room));
+  }
+  return {};
+}
+
 /// All that a device's threads use. It outlives the device if one of them is stuck in the driver.
 ///
 /// It is opened and destroyed on threads of its own, because both make its context current, and
@@ -59,6 +88,7 @@ public:
     // The engine may hand memory back.
     engine_.stop();
     memory_thread_.stop();
+    borrowing_thread_.stop();
     is_dismantled_ = true;
     gpu_.adopt_thread();
   }
@@ -82,6 +112,7 @@ public:
           on_loss_ = std::move(on_loss);
           in_service_ = true;
           memory_thread_.post([this] { gpu_.adopt_thread(); });
+          borrowing_thread_.post([this] { gpu_.adopt_thread(); });
           engine_.start();
         });
   }
@@ -91,9 +122,26 @@ public:
     in_service_ = false;
     const error cause{errc::cancelled, gpu_.info().name + " was closed", {}, outcome::unknown};
     memory_thread_.refuse(cause);
+    borrowing_thread_.refuse(cause);
     peers_.refuse(cause);
     engine_.refuse_loads(cause);
     engine_.close(cause);
+  }
+
+  void borrow(CUdeviceptr address, std::uint64_t size_bytes, const std::shared_ptr<void>& owner,
+              const callback<std::shared_ptr<memory>>& done) {
+    borrowing_thread_.request<std::shared_ptr<memory>>(
+        [=, this] {
+          return check_borrowable(gpu_, address, size_bytes)
+              .and_then([&] {
+                return gpu_.check(gpu_.api().cuStreamSynchronize(CU_STREAM_LEGACY),
+                                  "wait for the default stream");
+              })
+              .map([&]() -> std::shared_ptr<memory> {
+                return std::make_shared<memory_view>(address, size_bytes, owner);
+              });
+        },
+        done);
   }
 
   context& gpu() { return gpu_; }
@@ -108,6 +156,7 @@ private:
       return;
     }
     memory_thread_.refuse(lost.cause);
+    borrowing_thread_.refuse(lost.cause);
     peers_.refuse(lost.cause);
     staging_.reads().await_after_loss();
     engine_.refuse_loads(lost.cause);
@@ -122,6 +171,8 @@ private:
   std::atomic<bool> is_dismantled_ = false;
   context gpu_;
   job_thread memory_thread_{"gb-cuda-memory"};
+  /// It waits for the application's kernels, which must not hold up allocations.
+  job_thread borrowing_thread_{"gb-cuda-borrow"};
   memory_pool pool_;
   staging_area staging_;
   engine engine_;
@@ -145,6 +196,11 @@ public:
   void allocate_for(memory_owner owner, std::uint64_t size_bytes,
                     callback<std::shared_ptr<memory>> done) override {
     parts_->pool().allocate(owner, size_bytes, std::move(done));
+  }
+
+  void borrow(void* pointer, std::uint64_t size_bytes, const std::shared_ptr<void>& owner,
+              const callback<std::shared_ptr<memory>>& done) override {
+    parts_->borrow(std::bit_cast<CUdeviceptr>(pointer), size_bytes, owner, done);
   }
 
   std::uint64_t footprint_bytes(memory_owner owner, std::uint64_t size_bytes) const override {

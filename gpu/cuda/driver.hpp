@@ -73,6 +73,7 @@
   X(cuModuleGetGlobal)                                                                             \
   X(cuModuleLoadData)                                                                              \
   X(cuModuleUnload)                                                                                \
+  X(cuPointerGetAttributes)                                                                        \
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \

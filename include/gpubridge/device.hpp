@@ -44,6 +44,17 @@ public:
   /// The device's memory, and this client's part of it.
   future<memory_statistics> memory() const;
 
+  /// A buffer that is the application's own memory, on a CUDA device in this process. Commands wait
+  /// for what is in CUDA's default stream now. `owner` is let go of, on any thread, with the
+  /// buffer's last handle or command.
+  any_buffer borrow(dtype type, void* pointer, std::uint64_t size_bytes,
+                    std::shared_ptr<void> owner) const;
+
+  template <device_value T>
+  buffer<T> borrow(std::span<T> memory, std::shared_ptr<void> owner) const {
+    return buffer<T>(borrow(dtype_of<T>, memory.data(), memory.size_bytes(), std::move(owner)));
+  }
+
   /// Calls `body(recorder, slot<Scalars>...)` once, on this thread, and keeps what it records on
   /// the device until the list's last handle goes.
   template <device_value... Scalars, class Body>

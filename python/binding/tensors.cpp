@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include "client/session/device_state.hpp"
+#include "python/binding/arguments.hpp"
 #include "python/binding/interpreter.hpp"
 
 namespace gpubridge::python {
@@ -14,6 +15,7 @@ using client::handle_access;
 /// Another library's tensor, which it keeps alive.
 struct tensor {
   nb::ndarray<nb::ro> view;
+  bool is_writable = false;
 };
 
 using type_code = std::pair<std::uint8_t, std::uint8_t>;
@@ -32,6 +34,7 @@ future<void> last_use(const any_buffer& memory) {
 
 /// Only on a device in this process. It is valid while the buffer lives.
 future<std::uintptr_t> address_of(const any_buffer& memory) {
+  handle_access::state(memory)->lose_sight();
   const auto address = std::make_shared<std::uintptr_t>();
   const auto commands = memory.device().queue();
   commands.run_native({memory}, [address](void*, std::span<void* const> pointers) -> result<void> {
@@ -48,12 +51,16 @@ void bind_tensors(nb::module_& module) {
   nb::class_<tensor>(module, "Tensor")
       .def("__init__",
            [](tensor* self, nb::handle capsule) {
-             nb::ndarray<nb::ro> view;
-             if (!nb::try_cast(capsule, view, false) || view.dtype().lanes != 1) {
+             // A cast that fails leaves the capsule unused.
+             nb::ndarray<> writable;
+             const bool is_writable = nb::try_cast(capsule, writable, false);
+             nb::ndarray<nb::ro> view(writable);
+             if (!(is_writable || nb::try_cast(capsule, view, false)) || view.dtype().lanes != 1) {
                raise(errc::invalid_argument, "__dlpack__ gave no tensor of plain numbers");
              }
-             new (self) tensor{std::move(view)};
+             new (self) tensor{std::move(view), is_writable};
            })
+      .def_ro("is_writable", &tensor::is_writable)
       .def_prop_ro(
           "address",
           [](const tensor& self) { return std::bit_cast<std::uintptr_t>(self.view.data()); })
@@ -73,8 +80,13 @@ void bind_tensors(nb::module_& module) {
   module.def("last_use", [](const any_buffer& memory) { return pending(last_use(memory)); });
   module.def("address_of",
              [](const any_buffer& memory) { return start([&] { return address_of(memory); }); });
-  module.def("is_in_process", [](const any_buffer& memory) {
-    return handle_access::state(memory)->node().wire().in_process();
+  module.def("is_in_process", [](const device& where) {
+    return handle_access::state(where)->node->wire().in_process();
+  });
+  module.def("borrow", [](const device& where, nb::object lent, const std::string& type) {
+    const auto& view = nb::cast<const tensor&>(lent).view;
+    return where.borrow(dtype_named(type), const_cast<void*>(view.data()), view.nbytes(),
+                        hold(std::move(lent)));
   });
   module.def("export_tensor", [](nb::handle owner, std::uintptr_t address,
                                  const std::vector<std::size_t>& shape, type_code type,

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _core
 from ._errors import ArgumentMismatchError, InvalidArgumentError, OutOfRangeError
 from ._future import Future
-from ._host import DLPACK_CPU, DLPACK_CUDA
+from ._host import DLPACK_CPU, DLPACK_CUDA, SupportsDLPack, export_of, import_tensor
 from ._info import place_text
 from ._types import (
     DLPACK_CODES,
@@ -27,6 +27,9 @@ from ._types import (
 
 if TYPE_CHECKING:
     from ._queue import Device
+
+# DLPack's name for CUDA's, whose work a borrowed buffer waits for.
+_DEFAULT_STREAM = 1
 
 
 class Buffer:
@@ -126,15 +129,8 @@ class Buffer:
             raise InvalidArgumentError("only from_dlpack can give a buffer without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def _own_dlpack_device(self) -> tuple[int, int] | None:
-        """None where this process has no address for the memory."""
-        kind, _, ordinal = self.device.info.name.partition(":")
-        if not _core.is_in_process(self._core) or kind not in ("cpu", "cuda"):
-            return None
-        return (DLPACK_CUDA, int(ordinal)) if kind == "cuda" else (DLPACK_CPU, 0)
-
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._own_dlpack_device() or (DLPACK_CPU, 0)
+        return dlpack_device_of(self.device) or (DLPACK_CPU, 0)
 
     def __dlpack__(
         self,
@@ -150,7 +146,7 @@ class Buffer:
         """
         if self._dtype not in DLPACK_CODES:
             raise BufferError("DLPack has no structs; call view() or numpy()")
-        own = self._own_dlpack_device()
+        own = dlpack_device_of(self.device)
         wanted = dl_device or own or (DLPACK_CPU, 0)
         owner: Buffer | NDArray[Any]
         if wanted == own:
@@ -186,6 +182,31 @@ class SharedBuffer:
     dtype: DType
     shape: tuple[int, ...]
     _claim: tuple[int, int, int, int, int, int] = field(repr=False)
+
+
+def dlpack_device_of(device: Device) -> tuple[int, int] | None:
+    """None where this process has no addresses for the device's memory."""
+    kind, _, ordinal = device.info.name.partition(":")
+    if not _core.is_in_process(device._core) or kind not in ("cpu", "cuda"):
+        return None
+    return (DLPACK_CUDA, int(ordinal)) if kind == "cuda" else (DLPACK_CPU, 0)
+
+
+def borrow(device: Device, source: SupportsDLPack) -> Buffer | str:
+    """A buffer that is the tensor's own memory, or else why there can be none."""
+    kind, ordinal = source.__dlpack_device__()
+    if kind != DLPACK_CUDA or (kind, ordinal) != dlpack_device_of(device):
+        return "that needs an embedded node, and a tensor on its GPU"
+    tensor, dtype = import_tensor(export_of(source, stream=_DEFAULT_STREAM))
+    shape = tuple(tensor.shape)
+    if 0 in shape:
+        return device.queue().allocate(shape, dtype)
+    if not tensor.is_writable:
+        return "it is read-only"
+    for axis, stride in enumerate(tensor.strides):
+        if shape[axis] > 1 and stride != math.prod(shape[axis + 1 :]):
+            return "it is not in C order"
+    return Buffer(_core.borrow(device._core, tensor, name_of(dtype)), dtype, shape)
 
 
 def memory_of(buffer: Buffer) -> _core.Buffer:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _core
 from ._arguments import Slot, Struct, kernel_arguments, own_value, typed_value
-from ._buffer import Buffer, SharedBuffer, memory_of
+from ._buffer import Buffer, SharedBuffer, borrow, memory_of
 from ._core import Queue as CoreQueue
 from ._core import Recorder as CoreRecorder
 from ._errors import (
@@ -24,7 +24,7 @@ from ._errors import (
     OutOfRangeError,
 )
 from ._future import Future
-from ._host import HostData, Outgoing, pack, raw_bytes
+from ._host import HostData, Outgoing, SupportsDLPack, pack, raw_bytes
 from ._info import DeviceInfo, MemoryInfo, place_text, size_text
 from ._program import Kernel, signature_of
 from ._types import OPAQUE, DType, ShapeLike, device_dtype, name_of, shape_of, shown
@@ -274,6 +274,21 @@ class Device:
 
     def memory(self) -> Future[MemoryInfo]:
         return Future(self._core.memory(), lambda facts: MemoryInfo(**facts))
+
+    def from_dlpack(self, tensor: SupportsDLPack, *, copy: bool | None = None) -> Buffer:
+        """On an embedded node's GPU, the tensor's own memory, and otherwise a copy.
+
+        With `copy=False` it raises `BufferError` in place of copying. Any queue may use the result.
+        """
+        borrowed = "a copy was asked for" if copy else borrow(self, tensor)
+        if isinstance(borrowed, Buffer):
+            return borrowed
+        if copy is False:
+            raise BufferError(f"the tensor cannot be used without a copy: {borrowed}")
+        queue = self.queue()
+        buffer = queue.upload(tensor)
+        queue.flush().get()
+        return buffer
 
     def record(self, body: Callable[..., object], *slots: DTypeLike) -> CommandList:
         """Calls `body(recorder, *slots)` once, with a `Slot` of each type, and keeps the list."""

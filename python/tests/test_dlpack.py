@@ -81,6 +81,60 @@ def test_a_gpu_gives_the_address_that_its_kernels_see():
     assert on_the_stand_in_gpu(script) == "(2, 1) True\nTrue\n"
 
 
+def test_a_tensor_on_an_embedded_gpu_is_used_in_place():
+    script = """
+        import gc, weakref
+
+        class Tensor:
+            def __init__(self, buffer):
+                self.buffer = buffer
+
+            def __dlpack_device__(self):
+                return self.buffer.__dlpack_device__()
+
+            def __dlpack__(self, stream=None, **how):
+                if "dl_device" in how:
+                    return self.buffer.__dlpack__(**how)
+                print("stream", stream)
+                address = gb._core.Tensor(self.buffer.__dlpack__()).address
+                place = self.__dlpack_device__()
+                shape = self.buffer.shape
+                return gb._core.export_tensor(self, address, shape, (0, 32), place).__dlpack__()
+
+        cluster = gb.embedded(devices=["cuda:0", "cuda:1"])
+        other, gpu = cluster.devices()
+        queue = gpu.queue()
+        theirs = queue.upload(np.arange(6, dtype=np.int32).reshape(3, 2))
+        tensor = Tensor(theirs[1:])
+        ours, watched = gpu.from_dlpack(tensor, copy=False), weakref.ref(tensor)
+        copies = gpu.from_dlpack(tensor, copy=True), other.from_dlpack(tensor)
+        del tensor
+        gc.collect()
+        queue.fill(ours[1], 9)
+        queue.flush().get()
+        print(watched() is not None, theirs.numpy().tolist())
+        print([each.numpy().tolist() for each in copies])"""
+    assert on_the_stand_in_gpu(script).splitlines() == [
+        "stream 1",
+        "True [[0, 1], [2, 3], [9, 9]]",
+        "[[[2, 3], [4, 5]], [[2, 3], [4, 5]]]",
+    ]
+
+
+def test_a_tensor_elsewhere_is_copied_unless_that_is_forbidden(embedded, queue):
+    for device in (queue.device, embedded.device()):
+        assert_array_equal(device.from_dlpack(Foreign(VALUES.T)), VALUES.T, strict=True)
+        with pytest.raises(BufferError, match="needs an embedded node, and a tensor on its GPU"):
+            device.from_dlpack(VALUES, copy=False)
+
+
+def test_a_read_only_tensor_is_told_apart():
+    frozen = VALUES.copy()
+    assert gb._core.Tensor(frozen.__dlpack__(max_version=(1, 0))).is_writable
+    frozen.flags.writeable = False
+    assert not gb._core.Tensor(frozen.__dlpack__(max_version=(1, 0))).is_writable
+
+
 def test_pytorch(embedded, queue):
     torch = pytest.importorskip("torch")
     for dtype in (torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.complex64):

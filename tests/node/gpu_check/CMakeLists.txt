@@ -13,6 +13,11 @@ gpubridge_add_test(gpu_api
     ../arrays/sharded_test.cpp
     ../arrays/statistics_test.cpp
   LINK gpubridge_test_nodes)
+if(GPUBRIDGE_WITH_CUDA)
+  target_sources(gpu_api_test PRIVATE borrow_test.cpp)
+  target_link_libraries(gpu_api_test PRIVATE
+    gpubridge_cuda gpubridge_cuda_headers gpubridge_test_processes)
+endif()
 # cuBLAS and CUB need a real driver, so this is no test of CTest's.
 add_executable(gpu_libraries_test ../libraries/gemm_test.cpp ../libraries/sort_test.cpp)
 target_link_libraries(gpu_libraries_test PRIVATE

@@ -27,6 +27,8 @@ struct hardware_queue {
   std::uint64_t finished = 0;
 };
 
+struct stream_object;
+
 struct context_limit {
   std::size_t size_bytes = 0;
   /// A kernel has used it, so it can no longer be set.
@@ -55,6 +57,8 @@ struct CUctx_st { // NOLINT(readability-identifier-naming): cuda.h declares it.
   /// Streams take these in turn. Where there are none, each has its own.
   std::vector<std::shared_ptr<gpubridge::test::stand_in::hardware_queue>> queues;
   std::size_t streams_created = 0;
+  /// What `CU_STREAM_LEGACY` stands for, from its first use.
+  std::shared_ptr<gpubridge::test::stand_in::stream_object> default_stream;
   std::unique_ptr<gpubridge::gpu::device> engine;
 };
 
@@ -174,6 +178,9 @@ std::shared_ptr<T> find(const void* handle) {
   }
   return found;
 }
+
+/// The same for the few calls that take `CU_STREAM_LEGACY` too.
+std::shared_ptr<stream_object> find_stream(CUstream handle);
 
 template <class T>
 CUresult destroy(const void* handle) {

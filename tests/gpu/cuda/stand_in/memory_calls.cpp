@@ -90,6 +90,37 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
   });
 }
 
+/// As in cuda.h, an address that is not CUDA's gives zeros and no error.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
+                                CUdeviceptr address) {
+  return call(needs::initialisation, [&](machine_lock&) {
+    const auto& all = state().device_memory;
+    const auto holder = std::ranges::find_if(all, [&](const auto& each) {
+      return address - each.first < each.second.memory->size_bytes();
+    });
+    const bool is_known = holder != all.end();
+    for (unsigned index = 0; index < count; ++index) {
+      const auto give = [&]<class T>(T value) { *static_cast<T*>(answers[index]) = value; };
+      if (asked[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+        give(is_known ? unsigned{CU_MEMORYTYPE_DEVICE} : 0U);
+      } else if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+        const auto& devices = state().devices;
+        give(is_known ? static_cast<int>(std::ranges::find(devices, holder->second.context,
+                                                           [](auto& each) { return &each; }) -
+                                         devices.begin())
+                      : 0);
+      } else if (asked[index] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
+        give(is_known ? holder->first : 0);
+      } else if (asked[index] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
+        give(is_known ? holder->second.memory->size_bytes() : 0);
+      } else {
+        undefined_behaviour("this pointer attribute is not modelled");
+      }
+    }
+    return CUDA_SUCCESS;
+  });
+}
+
 CUresult cuMemGetInfo(std::size_t* free_bytes, std::size_t* total_bytes) {
   return call(needs::context, [&](machine_lock&) {
     *total_bytes = state().memory_bytes;
@@ -220,7 +251,7 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, std::size_t count
       return CUDA_ERROR_INVALID_VALUE;
     }
     const auto pattern = std::as_bytes(std::span(&value, 1));
-    return fill(lock, *find<stream_object>(stream), *to, count * sizeof value,
+    return fill(lock, *find_stream(stream), *to, count * sizeof value,
                 bytes(pattern.begin(), pattern.end()));
   });
 }

@@ -51,7 +51,29 @@ void run_stream(const std::shared_ptr<stream_object>& stream) {
   }
 }
 
+std::shared_ptr<stream_object> start_stream() {
+  const auto stream = std::make_shared<stream_object>();
+  CUctx_st& device = *current_context();
+  stream->context = &device;
+  stream->queue = device.queues.empty()
+                      ? std::make_shared<hardware_queue>()
+                      : device.queues[device.streams_created++ % device.queues.size()];
+  std::thread(run_stream, stream).detach();
+  return stream;
+}
+
 } // namespace
+
+std::shared_ptr<stream_object> gpubridge::test::stand_in::find_stream(CUstream handle) {
+  if (handle != CU_STREAM_LEGACY) {
+    return find<stream_object>(handle);
+  }
+  auto& stream = current_context()->default_stream;
+  if (!stream) {
+    stream = start_stream();
+  }
+  return stream;
+}
 
 CUresult gpubridge::test::stand_in::enqueue(machine_lock& lock, stream_object& stream,
                                             std::function<gpu::operation()> task) {
@@ -80,14 +102,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
     if (flags != CU_STREAM_NON_BLOCKING) {
       undefined_behaviour("streams that synchronise with the default stream are not modelled");
     }
-    const auto stream = std::make_shared<stream_object>();
-    CUctx_st& device = *current_context();
-    stream->queue = device.queues.empty()
-                        ? std::make_shared<hardware_queue>()
-                        : device.queues[device.streams_created++ % device.queues.size()];
-    publish(handle, stream);
-    std::thread(run_stream, stream).detach();
-    return CUDA_SUCCESS;
+    return publish(handle, start_stream());
   });
 }
 
@@ -119,7 +134,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
   return call(needs::context, [&](machine_lock& lock) {
-    const auto stream = find<stream_object>(handle);
+    const auto stream = find_stream(handle);
     const CUresult status = await(lock, [&] { return stream->finished == stream->enqueued; });
     stream->context->unseen_bytes = 0;
     return status;
@@ -196,8 +211,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
       await(again, [&] { return !source || source->finished >= position; });
       return result<void>();
     };
-    return enqueue(lock, *find<stream_object>(stream),
-                   [wait] { return gpu::native_operation{wait, {}}; });
+    return enqueue(lock, *find_stream(stream), [wait] { return gpu::native_operation{wait, {}}; });
   });
 }
 
