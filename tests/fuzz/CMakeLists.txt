@@ -21,3 +21,8 @@ target_compile_definitions(fuzz_targets_test PRIVATE
 # For the linter and editors.
 add_library(fuzz_entry OBJECT EXCLUDE_FROM_ALL libfuzzer/entry.cpp)
 target_link_libraries(fuzz_entry PRIVATE gpubridge_messages)
+
+# That project names its sources, and does not configure once one of them has moved.
+add_test(NAME fuzz_sources
+         COMMAND ${CMAKE_COMMAND} -S ${CMAKE_CURRENT_SOURCE_DIR}/libfuzzer -B fuzzers -G ${CMAKE_GENERATOR}
+                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")

@@ -24,9 +24,14 @@ link_libraries(fmt::fmt nlohmann_json::nlohmann_json tl::expected OpenSSL::Crypt
 
 # Sets `sources` to the files that match patterns from the root.
 macro(find_sources)
-  set(patterns ${ARGN})
-  list(TRANSFORM patterns PREPEND ${root})
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns} "")
+  set(sources)
+  foreach(pattern IN ITEMS ${ARGN})
+    file(GLOB matches CONFIGURE_DEPENDS ${root}${pattern})
+    if(NOT matches)
+      message(SEND_ERROR "No source matches ${pattern}")
+    endif()
+    list(APPEND sources ${matches})
+  endforeach()
 endmacro()
 
 function(add_part name)
@@ -43,10 +48,13 @@ endfunction()
 
 # What is not under test counts towards no coverage, and the linker drops what of it needs CAF.
 add_library(entry OBJECT entry.cpp word_mutator.cpp)
-add_part(support os/fork.cpp os/log.cpp os/text_output.cpp tests/support/scratch.cpp
-         tests/fuzz/repository.cpp client/async/future.cpp cluster/runtime/exception_guard.cpp
-         cluster/transport/sockets.cpp cluster/runtime/strand.cpp cluster/runtime/timers.cpp cluster/transport/tls/cipher.cpp
-         cluster/transport/tls/credentials.cpp cluster/transport/tls/openssl.cpp)
+add_part(support os/clock.cpp os/disk.cpp os/fork.cpp os/host_range.cpp os/ids.cpp os/log.cpp
+         os/simulated_process.cpp os/spin.cpp os/temporary_folder.cpp os/text_output.cpp
+         os/thread.cpp tests/support/scratch.cpp tests/fuzz/repository.cpp client/async/future.cpp
+         cluster/runtime/exception_guard.cpp cluster/runtime/strand.cpp cluster/runtime/timers.cpp
+         cluster/store/transaction_batcher.cpp cluster/transport/sockets.cpp
+         cluster/transport/tls/cipher.cpp cluster/transport/tls/credentials.cpp
+         cluster/transport/tls/openssl.cpp node/folders/paths.cpp)
 target_compile_options(entry PRIVATE -fno-sanitize=fuzzer,undefined)
 target_compile_options(support PRIVATE -O0 -ffunction-sections -fno-sanitize=fuzzer,undefined)
 target_compile_definitions(support PRIVATE
@@ -54,7 +62,8 @@ target_compile_definitions(support PRIVATE
 target_link_libraries(support PRIVATE base OpenSSL::SSL ${GPUBRIDGE_NVRTC_LIBRARY})
 
 add_part(base messages/codec.cpp messages/dtype.cpp messages/entry_lookup.cpp messages/error.cpp
-         messages/linked_files.cpp os/child_process.cpp os/files.cpp os/sealed.cpp os/sha256.cpp)
+         messages/linked_files.cpp os/child_process.cpp os/files.cpp os/sealed.cpp os/sha256.cpp
+         os/text.cpp)
 target_link_libraries(base PRIVATE support)
 
 set(toolchain compiler_log cubin describe elf_file fatbin names occupancy prebuilt ptx_merge ptx_outline)
@@ -62,13 +71,18 @@ list(TRANSFORM toolchain REPLACE ".+" "gpu/compiler/toolchain/\\0.cpp")
 add_part(toolchain ${toolchain})
 target_link_libraries(toolchain PUBLIC base elf lz4 zstd)
 
-add_fuzzer(messages SOURCES cluster/frame_*.cpp messages/chunk_memory.cpp messages/protocol.cpp)
+add_fuzzer(messages SOURCES cluster/transport/frame_guard.cpp cluster/transport/frame_reader.cpp
+           messages/chunk_memory.cpp messages/protocol.cpp)
 add_fuzzer(ptx SOURCES gpu/cpu/passes/*.cpp gpu/cpu/ptx/*.cpp LINK toolchain)
 add_fuzzer(binary LINK toolchain)
-add_fuzzer(npy SOURCES actors/transfer/npy_file.cpp cli/arrays/*.cpp cli/kernel_argument.cpp
-           messages/npy_header.cpp node/process/binding.cpp)
+add_fuzzer(npy SOURCES cli/arrays/*_reader.cpp cli/arrays/input_file.cpp cli/kernel_argument.cpp
+           messages/array_file.cpp messages/npy_header.cpp messages/safetensors.cpp
+           messages/tiling.cpp node/process/binding.cpp)
 add_fuzzer(cache SOURCES client/programs/source/outline.cpp client/programs/source/saved_code.cpp
            client/programs/source/text_encoding.cpp client/programs/source/tokens.cpp
-           gpu/compiler/cache/disk_cache.cpp os/file_cache.cpp)
+           gpu/compiler/cache/disk_cache.cpp messages/cpp_tokens.cpp os/file_cache.cpp)
 add_fuzzer(state SOURCES actors/grains/saving/saved_state.cpp actors/grains/saving/state_files.cpp
-           client/grains/cbor*.cpp cluster/directory.cpp)
+           client/grains/admin/backup_folder.cpp client/grains/cbor*.cpp
+           client/grains/json_compare.cpp cluster/directory.cpp)
+add_fuzzer(text SOURCES cli/swarm_values.cpp client/programs/source/nvcc_log.cpp
+           cluster/store/rendezvous_file.cpp messages/swarm_key.cpp)
