@@ -52,6 +52,7 @@ gpubridge_add_library(client
     grains/glue.cpp
     grains/json_compare.cpp
     grains/locator.cpp
+    grains/received_copies.cpp
     grains/route.cpp
     grains/route_delivery.cpp
     grains/route_table.cpp

@@ -1,5 +1,6 @@
 #include <gpubridge/any_grain.hpp>
 
+#include "client/grains/received_copies.hpp"
 #include "client/grains/route_table.hpp"
 #include "client/hosting/hosting.hpp"
 #include "client/session/cluster_state.hpp"
@@ -42,7 +43,7 @@ cluster client::hosting::as_caller(const cluster& client, std::size_t caller) {
 cluster client::hosting::as_grain(const cluster& client, std::size_t caller, std::string name,
                                   const device& home) {
   return tagged(client, {caller, std::move(name), handle_access::state(home),
-                         std::make_shared<open_calls>()});
+                         std::make_shared<open_calls>(), std::make_shared<received_copies>()});
 }
 
 const std::shared_ptr<client::open_calls>& client::hosting::tally_of_calls(const cluster& grain) {

@@ -8,6 +8,7 @@
 namespace gpubridge::client {
 
 class device_state;
+class received_copies;
 struct open_calls;
 
 /// Who makes the calls of a client's handle. The default is the client itself.
@@ -17,8 +18,9 @@ struct caller_identity {
   /// Of a grain.
   std::string name{};
   std::shared_ptr<device_state> home{};
-  /// Null unless it is a grain.
+  // These are null unless it is a grain.
   std::shared_ptr<open_calls> calls{};
+  std::shared_ptr<received_copies> copies{};
 };
 
 const caller_identity& caller_of(const detail::anchor& keep);

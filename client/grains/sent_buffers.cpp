@@ -5,6 +5,7 @@
 
 #include "client/async/relay.hpp"
 #include "client/grains/caller.hpp"
+#include "client/grains/received_copies.hpp"
 #include "client/grains/route.hpp"
 #include "client/hosting/hosting.hpp"
 #include "client/hosting/unwanted_answers.hpp"
@@ -83,11 +84,9 @@ std::pair<shared_buffer, queue> copy_and_offer(const any_buffer& memory) {
   return {client::offer(commands, copy, original.node().timeout()), helper};
 }
 
-future<any_buffer> copied_to(const std::shared_ptr<client::device_state>& home,
-                             const any_buffer& from) {
-  const auto helper = helper_on(home, handle_access::anchor(from));
+future<any_buffer> copied_by(const queue& helper, const any_buffer& from) {
   auto own = allocate_like(helper, from);
-  if (handle_access::state(from)->is_on(*home)) {
+  if (handle_access::state(from)->is_on(*handle_access::state(helper)->device)) {
     client::hosting::enqueue_copy(helper, from, own);
   } else {
     client::copy_between_devices(*handle_access::state(helper), from, own);
@@ -124,8 +123,15 @@ future<any_buffer> detail::receive_buffer(const cluster& receiver, const json& s
     return future<any_buffer>(fail(std::move(claim.error())));
   }
   const auto adopted = receiver.adopt(*claim);
-  const auto& home = client::caller_of(handle_access::anchor(receiver)).home;
-  return home ? copied_to(home, adopted) : where_it_is(adopted);
+  const auto& grain = client::caller_of(handle_access::anchor(receiver));
+  if (!grain.home) {
+    return where_it_is(adopted);
+  }
+  const auto helper = helper_on(grain.home, handle_access::anchor(adopted));
+  grain.copies->make_room(*handle_access::state(helper));
+  return copied_by(helper, adopted).transform([copies = grain.copies](const any_buffer& own) {
+    return copies->watched(own);
+  });
 }
 
 future<any_buffer> detail::receive_answer(const any_grain& callee, future<bytes> answer,
@@ -181,8 +187,10 @@ future<any_buffer> client::hosting::borrow_unchanging(const cluster& client,
                                                       const shared_buffer& claim,
                                                       const device& home) {
   const auto adopted = client.adopt(claim);
-  return (is_on(adopted, home) ? where_it_is(adopted)
-                               : copied_to(handle_access::state(home), adopted))
+  return (is_on(adopted, home)
+              ? where_it_is(adopted)
+              : copied_by(helper_on(handle_access::state(home), handle_access::anchor(adopted)),
+                          adopted))
       .transform([](const any_buffer& own) {
         handle_access::state(own)->make_read_only();
         return own;
