@@ -71,7 +71,8 @@ class Pod:
     def publish_name(self) -> None:
         service = MANIFEST["Service", self._set["serviceName"]]
         # Or else this would have to wait until the pod is ready.
-        assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"]
+        assert service["clusterIP"] == "None"
+        assert service["publishNotReadyAddresses"]
         self._network.resolve(self.full_name, self.address)
         self._network.resolve(self.full_name.removesuffix(f".{NAMESPACE}.svc"), self.address)
 

@@ -6,24 +6,14 @@
 #include <gpubridge/node.hpp>
 
 #include "gpu/cuda/driver.hpp"
+#include "gpu/shared_library.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/processes.hpp"
 
 namespace gpubridge::test {
 namespace {
 
-constexpr auto kernels = R"cu(
-__global__ void triple(int* x) { x[threadIdx.x] *= 3; }
-
-__device__ unsigned long long now() {
-  unsigned long long nanoseconds;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-  return nanoseconds;
-}
-
-__global__ void dawdle() {
-  for (const auto began = now(); now() - began < 500'000'000;) {}
-})cu";
+constexpr auto kernels = "__global__ void triple(int* x) { x[threadIdx.x] *= 3; }";
 
 /// Has 1,024 ints of the driver's, beside an embedded node on that GPU.
 struct application {
@@ -70,21 +60,19 @@ TEST_CASE_FIXTURE(application, "kernels change borrowed memory in place, at any 
 
 TEST_CASE_FIXTURE(application, "borrowed memory is used only after the default stream's work") {
   REQUIRE(set_all(1) == CUDA_SUCCESS);
-  CUevent dawdled = nullptr;
-  REQUIRE(api.cuEventCreate(&dawdled, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS);
-  std::promise<CUresult> recorded;
-  const auto slow = gpu.queue();
-  slow.launch(code.kernel<>("dawdle"), {});
-  slow.run_native({}, [&](void* stream, std::span<void* const>) -> result<void> {
-    recorded.set_value(api.cuEventRecord(dawdled, static_cast<CUstream>(stream)));
-    return {};
-  });
-  const auto ended = slow.flush();
-  REQUIRE(recorded.get_future().get() == CUDA_SUCCESS);
-  REQUIRE(api.cuStreamWaitEvent(CU_STREAM_LEGACY, dawdled, 0) == CUDA_SUCCESS);
-  REQUIRE(set_all(2) == CUDA_SUCCESS);
-  CHECK(must(commands.download(gpu.borrow(ints(9, 1), nullptr)).get()).front() == 2);
-  CHECK(api.cuEventDestroy(dawdled) == CUDA_SUCCESS);
+  decltype(&cuLaunchHostFunc) launch_on_host = nullptr;
+  gpu::shared_library({"libcuda.so.1"}).bind(launch_on_host, "cuLaunchHostFunc");
+  std::promise<void> go_on;
+  const auto stall = [](void* until) {
+    static_cast<std::promise<void>*>(until)->get_future().wait();
+  };
+  REQUIRE(launch_on_host(CU_STREAM_LEGACY, stall, &go_on) == CUDA_SUCCESS);
+  CHECK(set_all(2) == CUDA_SUCCESS);
+  const auto borrowed = gpu.borrow(ints(9, 1), nullptr);
+  auto read = commands.download(borrowed);
+  check_error(borrowed.ready().within(std::chrono::milliseconds(300)).get(), errc::timed_out);
+  go_on.set_value();
+  CHECK(must(read.get()).front() == 2);
 }
 
 TEST_CASE_FIXTURE(application, "the owner of borrowed memory is kept until its last command") {

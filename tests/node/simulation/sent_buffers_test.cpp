@@ -185,9 +185,9 @@ TEST_CASE("an answer that nobody takes is freed") {
 TEST_CASE("a flood of one-way calls holds only a few copies, though their kernels lag behind") {
   auto small = shape();
   small.device_memory_bytes = 160 << 20;
-  with_each_seed(small, 2, [](testing::cluster& lab) {
+  with_each_seed(small, 4, [](testing::cluster& lab) {
     const auto client = lab.connect();
-    const auto grain = vault_on(lab, client, lab.random(2));
+    const auto grain = vault_on(lab, client, 0);
     const auto x = client.device({.node = lab.address(0)}).queue().upload(numbers(4 << 20, 1));
     for (int call = 0; call < 24; ++call) {
       grain.send<&vault::deposit>(x, 20);

@@ -127,8 +127,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
       function(argument);
       return result<void>();
     };
-    return enqueue(lock, *find<stream_object>(stream),
-                   [work] { return gpu::native_operation{work, {}}; });
+    return enqueue(lock, *find_stream(stream), [work] { return gpu::native_operation{work, {}}; });
   });
 }
 
@@ -211,7 +210,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
       await(again, [&] { return !source || source->finished >= position; });
       return result<void>();
     };
-    return enqueue(lock, *find_stream(stream), [wait] { return gpu::native_operation{wait, {}}; });
+    return enqueue(lock, *find<stream_object>(stream),
+                   [wait] { return gpu::native_operation{wait, {}}; });
   });
 }
 
