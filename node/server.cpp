@@ -408,15 +408,14 @@ result<std::unique_ptr<server>> server::start(const server_options& options) {
       [&](std::unique_ptr<platform> machine) { return start(options, std::move(machine)); });
 }
 
-result<std::unique_ptr<server>> server::start(const server_options& given,
+result<std::unique_ptr<server>> server::start(const server_options& options,
                                               std::unique_ptr<platform> machine) {
-  const auto settled = settle_join(given, *machine);
+  const auto settled = settle_join(options, *machine);
   if (!settled) {
     return fail(settled.error());
   }
-  const auto& options = *settled;
-  return set_up_node(options, std::move(machine)).and_then([&](node_setup laid) {
-    auto node = std::make_unique<wired_server>(options, std::move(laid));
+  return set_up_node(*settled, std::move(machine)).and_then([&](node_setup laid) {
+    auto node = std::make_unique<wired_server>(*settled, std::move(laid));
     // Those who turn to it as soon as it is on the list wait in the socket's backlog.
     return node->enter_cluster().map([&] {
       node->serve();
