@@ -212,15 +212,17 @@ void bind_formulas(nb::module_& module) {
                             return numbers;
                           });
            })
-      .def("reduce_along",
-           [](const formula& self, int axis, const statistic& wanted) {
-             return start([&] { return reduce_along(self, axis, wanted); });
+      .def("statistics_along",
+           [](const formula& self, int axis, statistic_list wanted) {
+             return start([&] { return statistics_along(self, axis, wanted); });
            })
-      .def("reduce_by_key",
-           [](const formula& self, const formula& keys, const statistic& wanted) {
-             return start([&] { return reduce_by_key(keys, self, wanted); },
-                          [](const grouped<any_sharded>& groups) {
-                            return nb::make_tuple(groups.keys, groups.values);
+      .def("statistics_by_key",
+           [](const formula& self, const formula& keys, statistic_list wanted) {
+             return start([&] { return statistics_by_key(keys, self, wanted); },
+                          [](const grouped<std::vector<any_sharded>>& groups) {
+                            auto keys_first = groups.values;
+                            keys_first.insert(keys_first.begin(), groups.keys);
+                            return nb::cast(std::move(keys_first));
                           });
            })
       .def("filter", [](const formula& self, const any_sharded& array) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,12 +29,57 @@ shard_first_row = _core.ShardFact.FIRST_ROW
 _PLAIN_REDUCTIONS = frozenset({"sum", "min", "max", "mean", "argmin", "argmax"})
 
 
-def _number(value: Any) -> _core.Value:
+#: A statistic's name, or "quantile" or "nanquantile" with its q.
+Statistic = str | tuple[str, float]
+
+
+def _misfit(what: str, wanted: str, given: object) -> ArgumentMismatchError:
+    needs_scatter = "Array" in wanted and isinstance(given, np.ndarray | list)
+    hint = "; cluster.scatter() makes an Array" if needs_scatter else ""
+    return ArgumentMismatchError(f"{what} must be {wanted}, not {type(given).__name__}{hint}")
+
+
+def _number(value: Any, what: str, wanted: str = "a number") -> _core.Value:
     """With its own type, or else with 64 bits."""
     array = np.asarray(value)
     if array.ndim != 0 or array.dtype.kind not in "biufcV" or array.dtype.names:
-        raise ArgumentMismatchError(f"a number is needed, not {type(value).__name__}")
+        raise _misfit(what, wanted, value)
     return typed_value(array, device_dtype(array.dtype))
+
+
+def _beside(value: Any, arrays: Sequence[Array]) -> Any:
+    """As in NumPy 2, a Python float among arrays of floats has their precision."""
+    types = [each.dtype for each in arrays if each.dtype.kind != "b"]
+    if type(value) is not float or not types or any(each.kind not in "fc" for each in types):
+        return value
+    return np.finfo(np.result_type(*types)).dtype.type(value)
+
+
+def _statistic(name: object, q: object = None) -> _core.Statistic:
+    if not isinstance(name, str):
+        raise _misfit("a statistic", 'a name such as "sum"', name)
+    if q is None:
+        return _core.Statistic(name, None)
+    if not isinstance(q, numbers.Real):
+        raise _misfit("q", 'one number (statistics() takes several ("quantile", q))', q)
+    return _core.Statistic(name, float(q))
+
+
+def _statistics(wanted: Sequence[Statistic]) -> list[_core.Statistic]:
+    pairs = (each if isinstance(each, tuple) and len(each) == 2 else (each,) for each in wanted)
+    return [_statistic(*each) for each in pairs]
+
+
+def _axis(axis: object) -> int:
+    if not isinstance(axis, numbers.Integral):
+        raise _misfit("the first argument", "one axis", axis)
+    return int(axis)
+
+
+def _formula_of(values: object, what: str) -> _core.Formula:
+    if not isinstance(values, _Values):
+        raise _misfit(what, "an Array or a Formula", values)
+    return values._formula()
 
 
 def counts_from(counts: list[int]) -> NDArray[np.int64]:
@@ -55,24 +101,40 @@ class _Values:
 
     def reduce(self, statistic: str, *, q: float | None = None) -> Future[Any]:
         """One number, from all the values."""
-        wanted = [_core.Statistic(statistic, q)]
-        return Future(self._formula().statistics(wanted), lambda found: found[0])
+        return Future(self._formula().statistics([_statistic(statistic, q)]), lambda each: each[0])
 
-    def statistics(self, *statistics: str) -> Future[dict[str, Any]]:
-        """Several, from one pass."""
-        found = self._formula().statistics([_core.Statistic(each, None) for each in statistics])
-        return Future(found, lambda numbers: dict(zip(statistics, numbers, strict=True)))
+    def statistics(self, *wanted: Statistic) -> Future[dict[Statistic, Any]]:
+        """Several, from one pass. A quantile is a pair, such as ("quantile", 0.99)."""
+        found = self._formula().statistics(_statistics(wanted))
+        return Future(found, lambda each: dict(zip(wanted, each, strict=True)))
 
     def reduce_along(self, axis: int, statistic: str, *, q: float | None = None) -> Future[Array]:
         """An array without that axis."""
-        return Future(self._formula().reduce_along(axis, _core.Statistic(statistic, q)), Array)
+        found = self._formula().statistics_along(_axis(axis), [_statistic(statistic, q)])
+        return Future(found, lambda each: Array(each[0]))
+
+    def statistics_along(self, axis: int, *wanted: Statistic) -> Future[dict[Statistic, Array]]:
+        """Several such arrays."""
+        found = self._formula().statistics_along(_axis(axis), _statistics(wanted))
+        return Future(found, lambda each: dict(zip(wanted, map(Array, each), strict=True)))
 
     def reduce_by_key(
         self, keys: Array | Formula, statistic: str, *, q: float | None = None
     ) -> Future[tuple[Array, Array]]:
         """The different keys in rising order, and the statistic of each key's values."""
-        found = self._formula().reduce_by_key(keys._formula(), _core.Statistic(statistic, q))
-        return Future(found, lambda pair: (Array(pair[0]), Array(pair[1])))
+        wanted = [_statistic(statistic, q)]
+        found = self._formula().statistics_by_key(_formula_of(keys, "keys"), wanted)
+        return Future(found, lambda each: (Array(each[0]), Array(each[1])))
+
+    def statistics_by_key(
+        self, keys: Array | Formula, *wanted: Statistic
+    ) -> Future[tuple[Array, dict[Statistic, Array]]]:
+        """The same with several statistics."""
+        found = self._formula().statistics_by_key(_formula_of(keys, "keys"), _statistics(wanted))
+        return Future(
+            found,
+            lambda each: (Array(each[0]), dict(zip(wanted, map(Array, each[1:]), strict=True))),
+        )
 
 
 class Formula(_Values):
@@ -86,8 +148,11 @@ class Formula(_Values):
     __slots__ = ("_core", "_expression")
 
     def __init__(self, expression: str, /, **operands: Array | complex | np.generic) -> None:
+        arrays = [each for each in operands.values() if isinstance(each, Array)]
         named: list[tuple[str, object]] = [
-            (name, each._core if isinstance(each, Array) else _number(each))
+            (name, each._core)
+            if isinstance(each, Array)
+            else (name, _number(_beside(each, arrays), name, "an Array or a number"))
             for name, each in operands.items()
         ]
         self._core = _core.Formula(expression, named)
@@ -185,7 +250,8 @@ class Array(_Values):
         """The elements for which it is not zero. With one value a row, it picks whole rows."""
         test = Formula(condition, x=self) if isinstance(condition, str) else condition
         dtype = self._dtype
-        return Future(test._formula().filter(self._core), lambda kept: Array(kept, dtype))
+        found = _formula_of(test, "the condition").filter(self._core)
+        return Future(found, lambda kept: Array(kept, dtype))
 
     def reduce(
         self, statistic: str, map: str | None = None, *, q: float | None = None
@@ -195,7 +261,8 @@ class Array(_Values):
         A statistic is "sum", "min", "max", "mean", "argmin", "argmax", "variance", "stddev",
         "median" or "quantile", any of those after "nan", or "count", "size", "any" or "all".
         """
-        if statistic in _PLAIN_REDUCTIONS and q is None and self._core.type != "opaque":
+        is_plain = isinstance(statistic, str) and statistic in _PLAIN_REDUCTIONS
+        if is_plain and q is None and self._core.type != "opaque":
             return Future(self._core.reduce(statistic, map or ""))
         if map is None:
             return super().reduce(statistic, q=q)
@@ -203,7 +270,7 @@ class Array(_Values):
 
     def fold(self, identity: float | np.uint64, combine: str, map: str = "x") -> Future[Any]:
         """Combines the values of `map` in their order, by an associative expression in a and b."""
-        return Future(self._core.fold(_number(identity), combine, map))
+        return Future(self._core.fold(_number(identity, "the identity"), combine, map))
 
     def histogram(self, bins: int, low: float, high: float) -> Future[NDArray[np.int64]]:
         """The counts in equal parts from `low` to `high`, of which the last includes `high`."""

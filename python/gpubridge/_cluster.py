@@ -271,7 +271,7 @@ def connect_async(address: str, **options: Unpack[ClientOptions]) -> Future[Clus
 def connect(
     address: str, *, nodes: int = 0, nodes_timeout: float = 300, **options: Unpack[ClientOptions]
 ) -> Cluster:
-    """Connects to the cluster that has a node at HOST:PORT.
+    """Connects to the cluster that has a node at HOST:PORT, or whose rendezvous is file:PATH.
 
     With `nodes`, it keeps trying until that many serve, as a job that starts with them needs.
     """

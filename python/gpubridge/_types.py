@@ -126,7 +126,19 @@ def reshaped(size: int, *like: Any) -> tuple[int, ...]:
         raise InvalidArgumentError(str(refusal)) from None
 
 
+_CPP_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+    constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
+    nullptr operator or or_eq private protected public register reinterpret_cast requires return
+    short signed sizeof static static_assert static_cast struct switch template this thread_local
+    throw true try typedef typeid typename union unsigned using virtual void volatile wchar_t while
+    xor xor_eq"""
+
+
 def _declaration(dtype: DType, name: str) -> str:
+    name += "_" if name in _CPP_KEYWORDS.split() else ""
     base = dtype.base
     axes = "".join(f"[{length}]" for length in dtype.shape)
     return f"{_DEVICE_NAMES.get(base) or 'struct ' + _struct_body(base)} {name}{axes};"

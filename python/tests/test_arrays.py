@@ -114,3 +114,54 @@ def test_buffers_are_assembled(cluster):
     queues = [device.queue() for device in cluster.devices()]
     parts = [(queue, queue.upload(VALUES[i * 2 : i * 2 + 2])) for i, queue in enumerate(queues)]
     assert_array_equal(cluster.assemble(parts), VALUES[:4], strict=True)
+
+
+def test_several_statistics_come_from_one_call(cluster, table):
+    high = ("quantile", 0.99)
+    whole = table.statistics("min", high).get()
+    assert whole == pytest.approx({"min": VALUES.min(), high: np.quantile(VALUES, 0.99)})
+    columns = table.statistics_along(0, "max", high).get()
+    assert_array_equal(columns["max"], VALUES.max(0))
+    assert_allclose(columns[high], np.quantile(VALUES, 0.99, 0), rtol=1e-6)
+    x = cluster.scatter(np.arange(10))
+    keys, found = x.statistics_by_key(gb.Formula("x % 2", x=x), "sum", ("quantile", 0.25)).get()
+    assert_array_equal(keys, [0, 1])
+    assert_array_equal(found["sum"], [20, 25])
+    assert_array_equal(found["quantile", 0.25], [2, 3])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
+def test_a_python_float_compares_as_in_numpy(cluster, dtype):
+    values = np.array([0.1, 0.3, 0.3, 0.7, 2], dtype)
+    x = cluster.scatter(values)
+    for limit in (0.1, 0.3, np.float64(0.3), 0.7):
+        assert gb.Formula("x > t", x=x, t=limit).reduce("count").get() == (values > limit).sum()
+        assert gb.Formula("x == t", x=x, t=limit).reduce("count").get() == (values == limit).sum()
+
+
+def test_a_python_float_beside_integers_keeps_its_bits(cluster):
+    times = cluster.scatter(np.arange(4) + 1_700_000_000)
+    late = gb.Formula("x * (t > t0)", x=cluster.scatter(np.ones(4, "f4")), t=times, t0=1.7e9 + 1.5)
+    assert late.reduce("sum").get() == 2
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda x: x.reduce_by_key(VALUES, "sum"), r"keys must be an Array.*scatter\(\)"),
+        (lambda x: x.filter(VALUES > 0), r"condition must be an Array.*scatter\(\)"),
+        (lambda x: gb.Formula("x * y", x=x, y=VALUES), r"y must be an Array.*scatter\(\)"),
+        (lambda x: x.reduce("quantile", q=[0.1, 0.9]), "q must be one number"),
+        (lambda x: x.reduce(["sum", "min"]), "a statistic must be a name"),
+        (lambda x: x.reduce_along("sum", 0), "first argument must be one axis"),
+        (lambda x: x.reduce_along((0,), "sum"), "first argument must be one axis"),
+    ],
+)
+def test_a_habit_from_numpy_is_told_what_to_pass(table, mistake, advice):
+    with pytest.raises(gb.ArgumentMismatchError, match=advice):
+        mistake(table)
+
+
+def test_a_field_may_be_named_like_a_keyword(cluster):
+    rows = np.array([(1, 10), (2, 20)], np.dtype([("class", "i4"), ("new", "i4")]))
+    assert cluster.scatter(rows).reduce("sum", "x.class_ * x.new_").get() == 50
