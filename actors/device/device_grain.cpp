@@ -141,6 +141,7 @@ void device_grain::drain(const std::shared_ptr<device_port>& port) {
   }
   if (const auto ended = closed_by ? sessions_.find(port->session_) : sessions_.end();
       ended != sessions_.end()) {
+    closed_by->message.insert(0, "the client of the awaited work has gone: ");
     closed_by->origin = context_.name;
     closed_by->work = outcome::unknown;
     ended->second.close(*closed_by);

@@ -18,6 +18,19 @@ bool knows_node_of(const device_state& own, const device_state& other) {
          std::ranges::count(client->members(), other.incarnation, &node_info::incarnation) != 0;
 }
 
+/// A failure such as that client's end would otherwise read like the waiting client's own.
+std::shared_ptr<shared_outcome> as_another_clients(const std::shared_ptr<event_state>& point) {
+  auto told = std::make_shared<shared_outcome>();
+  point->when_reached([told](result<void> outcome) {
+    if (!outcome) {
+      outcome.error().message.insert(0, "in the client of the awaited event: ");
+    }
+    told->reach(outcome);
+  });
+  // The node keeps the event only for as long as `point` lasts.
+  return {told.get(), [told, point](const shared_outcome*) {}};
+}
+
 } // namespace
 
 // One client may have yet to hear of a node that has just joined.
@@ -70,8 +83,13 @@ std::shared_ptr<event_state> barrier_in(const queue_state& queue) {
 
 queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_state>& point,
                           messages::wait_rule rule) {
-  queued_step made{messages::wait_step{0, rule}, {}, {point, rule}};
+  const auto heard =
+      [&](const std::shared_ptr<event_state>& of) -> std::shared_ptr<shared_outcome> {
+    return point->device->has_client_of(*queue.device) ? of : as_another_clients(of);
+  };
+  queued_step made{messages::wait_step{0, rule}, {}, {nullptr, rule}};
   if (point->peek() != nullptr) {
+    made.ties.event = heard(point);
     return made; // It will not be sent.
   }
   const auto named = are_in_one_cluster(*point->device, *queue.device)
@@ -83,8 +101,8 @@ queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_
       named->device->index != queue.device->index) {
     wait.source = named->device->address();
   }
-  made.ties.event = named;
-  named->when_reached(queue.waker());
+  made.ties.event = heard(named);
+  made.ties.event->when_reached(queue.waker());
   return made;
 }
 

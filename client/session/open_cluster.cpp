@@ -103,7 +103,11 @@ result<std::string> settle_address(const std::string& address) {
     std::error_code ignored;
     return std::string(net::rendezvous_scheme) + std::filesystem::absolute(*file, ignored).string();
   }
-  return net::parse_endpoint(address).map([&](const net::endpoint&) { return address; });
+  if (auto where = net::parse_endpoint(address); !where) {
+    where.error().message += ", or file:PATH for a rendezvous file";
+    return fail(std::move(where.error()));
+  }
+  return address;
 }
 
 result<cluster> make_remote_cluster(const std::string& given, const client_options& options,

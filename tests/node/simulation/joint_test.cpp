@@ -119,6 +119,17 @@ TEST_CASE_FIXTURE(three_nodes, "a wait for another client's event does not pass 
   CHECK(seen_on(2) == 8);
 }
 
+TEST_CASE_FIXTURE(three_nodes, "a wait is told that its event's client has gone") {
+  auto loop = record(queues, [](const auto&) {}).repeat({.at_most = UINT64_MAX});
+  const auto waiting = device_on(lab, watcher, 2).queue();
+  waiting.wait(queues[1].barrier());
+  lab.advance(10ms);
+  lab.kill(client);
+  const auto ended = waiting.flush().get();
+  REQUIRE(!ended);
+  CHECK_MESSAGE(ended.error().message.find("client") != std::string::npos, ended.error().message);
+}
+
 TEST_CASE_FIXTURE(three_nodes, "a failure goes from node to node, by events and by collectives") {
   const auto trap = code.kernel<>("trap");
   must(trap.warm(queues[0].device()).get());
