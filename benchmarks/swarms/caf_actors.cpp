@@ -21,6 +21,15 @@ struct tuned : caf::actor_system_config {
   tuned() { net::seam::configure(*this, std::thread::hardware_concurrency()); }
 };
 
+template <class... Values>
+void post(const caf::actor& receiver, Values... values) {
+#if CAF_MAJOR_VERSION >= 1
+  caf::anon_mail(values...).send(receiver);
+#else
+  caf::anon_send(receiver, values...);
+#endif
+}
+
 struct shared_state {
   std::vector<caf::actor> actors;
   /// Each actor has one.
@@ -46,7 +55,7 @@ struct counter_actor final : caf::event_based_actor {
                 shared.left->count_down();
               } else {
                 const auto keys = static_cast<std::uint32_t>(shared.actors.size());
-                caf::anon_send(shared.actors[next_key(key, hops, keys)], hops - 1);
+                post(shared.actors[next_key(key, hops, keys)], hops - 1);
               }
             }};
   }
@@ -92,7 +101,7 @@ void caf_actors::add_to_all(std::uint32_t rounds) const {
   parts_->run(rounds, [&] {
     for (std::uint32_t pass = 1; pass <= rounds; ++pass) {
       for (const auto key : parts_->keys) {
-        caf::anon_send(parts_->shared.actors[key], std::int32_t{1}, pass == rounds);
+        post(parts_->shared.actors[key], std::int32_t{1}, pass == rounds);
       }
     }
   });
@@ -101,7 +110,7 @@ void caf_actors::add_to_all(std::uint32_t rounds) const {
 void caf_actors::pass_from_all(std::uint32_t hops) const {
   parts_->run(hops + 1, [&] {
     for (const auto key : parts_->keys) {
-      caf::anon_send(parts_->shared.actors[key], hops);
+      post(parts_->shared.actors[key], hops);
     }
   });
 }
