@@ -6,7 +6,8 @@ gpubridge_add_library(cli_input
     arrays/input_file.cpp
     kernel_argument.cpp
     swarm_values.cpp
-  PUBLIC gpubridge_messages)
+  PUBLIC gpubridge_messages
+  PRIVATE gpubridge_command_line)
 
 add_executable(gpubridge_cli
   arrays/array_output.cpp

@@ -8,26 +8,21 @@
 
 #include <fmt/format.h>
 
+#include <gpubridge/sharded.hpp>
+
+#include "node/process/binding.hpp"
 #include "os/text.hpp"
 
 namespace gpubridge::cli {
 
 namespace {
 
+using detail::bytes_of;
+using node::expected;
 using form = kernel_argument::form;
 
 constexpr auto npos = std::string_view::npos;
 constexpr unsigned max_depth = 16;
-
-tl::unexpected<error> expected(const std::string& what) {
-  return fail(errc::invalid_argument, "expected " + what);
-}
-
-template <class T>
-bytes bytes_of(T value) {
-  const auto view = std::as_bytes(std::span(&value, 1));
-  return {view.begin(), view.end()};
-}
 
 template <class T>
 result<bytes> parse_integer(std::string_view text) {
@@ -65,13 +60,6 @@ result<bytes> parse_floating(std::string_view text) {
   return bytes_of(stored);
 }
 
-result<bytes> parse_boolean(std::string_view text) {
-  if (text != "true" && text != "false" && text != "1" && text != "0") {
-    return expected("true, false, 1 or 0");
-  }
-  return bytes_of(text == "true" || text == "1");
-}
-
 result<bytes> parse_value(dtype type, std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) {
     text.remove_prefix(1);
@@ -89,7 +77,7 @@ result<bytes> parse_value(dtype type, std::string_view text) {
   case dtype::bf16: return parse_floating<bfloat16>(text);
   case dtype::f32: return parse_floating<float>(text);
   case dtype::f64: return parse_floating<double>(text);
-  default: return parse_boolean(text);
+  default: return node::parse_truth(text).map(bytes_of<bool>);
   }
 }
 

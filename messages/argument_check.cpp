@@ -204,6 +204,16 @@ std::string describe(const launch_argument& given) {
                         given.scalar);
 }
 
+error wrong_count(std::string_view kernel, std::span<const parameter> wanted, std::size_t given) {
+  std::string list;
+  for (const auto& each : wanted) {
+    list += (list.empty() ? "" : ", ") + describe(each);
+  }
+  return {errc::argument_mismatch,
+          fmt::format("{} takes {} argument{} ({}), but the launch has {}", kernel, wanted.size(),
+                      wanted.size() == 1 ? "" : "s", list.empty() ? "none" : list, given)};
+}
+
 std::uint64_t pointer_use_bytes(const queue_step& step) {
   if (const auto* launch = std::get_if<launch_step>(&step)) {
     std::uint64_t size_bytes = launch->pointers.size() * sizeof(pointer_use);

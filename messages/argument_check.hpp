@@ -44,6 +44,8 @@ bool changes_meaning(const parameter& wanted, dtype type, std::span<const std::b
 std::string describe(const parameter& wanted);
 std::string describe(const launch_argument& given);
 
+error wrong_count(std::string_view kernel, std::span<const parameter> wanted, std::size_t given);
+
 /// What the pointers among a step's values take in memory, on top of those values.
 std::uint64_t pointer_use_bytes(const queue_step& step);
 

@@ -58,6 +58,10 @@ std::vector<source> files_of(const source& code);
 template <class T>
 using compile_result = tl::expected<T, compile_failure>;
 
+inline tl::unexpected<compile_failure> give_up(error cause, std::vector<diagnostic> found = {}) {
+  return tl::unexpected(compile_failure{std::move(cause), std::move(found)});
+}
+
 /// Gives PTX with a `kernel_note` for each of the job's instances, or `errc::entry_not_found`.
 using file_compiler = std::function<compile_result<std::string>(const compile_job&)>;
 

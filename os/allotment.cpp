@@ -19,28 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The folders of the groups that bind this process, from the top down to its own, in both
-/// versions. A container sees its own group at the top, whatever path it is told.
-std::vector<fs::path> groups_for(const std::string& controller, const fs::path& root) {
-  const auto top = root / "sys/fs/cgroup";
-  std::vector<fs::path> folders;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (!controllers.empty() && !contains("," + controllers + ",", "," + controller + ",")) {
-      continue;
-    }
-    std::error_code absent;
-    auto folder = fs::exists(top / controllers, absent) ? top / controllers : top / controller;
-    folders.push_back(folder);
-    for (const auto& step : fs::path(path).relative_path()) {
-      folders.push_back(folder /= step);
-    }
-  }
-  return folders;
-}
-
 /// The first two of a file. What is missing, negative or "max" is 0.
 std::pair<std::uint64_t, std::uint64_t> numbers_in(const fs::path& file) {
   std::string first;
@@ -78,6 +56,26 @@ struct lowest {
 
 } // namespace
 
+std::vector<fs::path> control_groups(const std::string& controller, const fs::path& root) {
+  const auto top = root / "sys/fs/cgroup";
+  std::vector<fs::path> folders;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
+                                          std::getline(memberships, controllers, ':') &&
+                                          std::getline(memberships, path);) {
+    if (!controllers.empty() && !contains("," + controllers + ",", "," + controller + ",")) {
+      continue;
+    }
+    std::error_code absent;
+    auto folder = fs::exists(top / controllers, absent) ? top / controllers : top / controller;
+    folders.push_back(folder);
+    for (const auto& step : fs::path(path).relative_path()) {
+      folders.push_back(folder /= step);
+    }
+  }
+  return folders;
+}
+
 unsigned allotted_cores(const fs::path& root) {
   lowest cores{std::max(std::thread::hardware_concurrency(), 1U)};
   if (cpu_set_t allowed; ::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
@@ -86,7 +84,7 @@ unsigned allotted_cores(const fs::path& root) {
   const auto add_quota = [&](std::uint64_t quota, std::uint64_t period) {
     cores.add(period != 0 ? (quota + period - 1) / period : 0);
   };
-  for (const auto& group : groups_for("cpu", root)) {
+  for (const auto& group : control_groups("cpu", root)) {
     std::apply(add_quota, numbers_in(group / "cpu.max"));
     add_quota(numbers_in(group / "cpu.cfs_quota_us").first,
               numbers_in(group / "cpu.cfs_period_us").first);
@@ -100,7 +98,7 @@ std::optional<std::uint64_t> allotted_memory_bytes(const fs::path& root) {
   const auto physical_bytes =
       static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
   lowest memory{physical_bytes};
-  for (const auto& group : groups_for("memory", root)) {
+  for (const auto& group : control_groups("memory", root)) {
     // Above memory.high, the kernel slows a process to a crawl.
     for (const auto* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       memory.add(numbers_in(group / name).first);

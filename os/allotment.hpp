@@ -6,12 +6,18 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace gpubridge::os {
 
-/// The cores that it may keep busy; at least 1. A part of a core counts as one. `proc` and `sys`
+/// The folders of the groups that bind this process, from the top down to its own, in both
+/// versions. A container sees its own group at the top, whatever path it is told. `proc` and `sys`
 /// are looked for in `root`.
+std::vector<std::filesystem::path> control_groups(const std::string& controller,
+                                                  const std::filesystem::path& root);
+
+/// The cores that it may keep busy; at least 1. A part of a core counts as one.
 unsigned allotted_cores(const std::filesystem::path& root = "/");
 
 /// The lowest limit on its memory; nothing if it has none.

@@ -98,6 +98,20 @@ std::optional<int> wait_readable(std::initializer_list<int> descriptors, millise
   return std::nullopt;
 }
 
+bool write_at(int file, std::uint64_t offset, std::span<const std::byte> data) {
+  while (!data.empty()) {
+    errno = ENOSPC; // For a write that takes nothing.
+    const auto count =
+        TEMP_FAILURE_RETRY(::pwrite(file, data.data(), data.size(), static_cast<off_t>(offset)));
+    if (count <= 0) {
+      return false;
+    }
+    data = data.subspan(count);
+    offset += count;
+  }
+  return true;
+}
+
 bool write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const auto count = ::write(descriptor, text.data(), text.size());
@@ -208,15 +222,10 @@ result<void> atomic_file::append(std::span<const std::byte> data) {
   if (ended_) {
     return fail(*ended_);
   }
-  while (!data.empty()) {
-    const auto count = TEMP_FAILURE_RETRY(
-        ::pwrite(draft_.get(), data.data(), data.size(), static_cast<off_t>(size_)));
-    if (count < 0) {
-      return give_up();
-    }
-    data = data.subspan(count);
-    size_ += count;
+  if (!write_at(draft_.get(), size_, data)) {
+    return give_up();
   }
+  size_ += data.size();
   return {};
 }
 

@@ -35,6 +35,9 @@ std::optional<int> wait_readable(std::initializer_list<int> descriptors,
 /// its cause in `errno`.
 bool write_all(int descriptor, std::string_view text);
 
+/// A failure leaves its cause in `errno`.
+bool write_at(int file, std::uint64_t offset, std::span<const std::byte> data);
+
 /// Whether a commit waits for the disk, so that a power cut cannot tear the file either.
 enum class durability : std::uint8_t { synced, unsynced };
 

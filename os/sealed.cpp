@@ -27,6 +27,10 @@ bool is_sealed(file_format format, std::string_view content) {
   return content.starts_with(opening(format));
 }
 
+std::string checksum_of(std::string_view sealed) {
+  return std::string(sealed.substr(sealed.find('\n') - sha256_hex_digits, sha256_hex_digits));
+}
+
 result<std::string_view> unseal(file_format format, std::string_view content) {
   if (!is_sealed(format, content)) {
     return fail(errc::corrupt, "is not a " + opening(format) + "file");

@@ -27,6 +27,9 @@ std::string seal(file_format format, std::span<const std::byte> payload);
 /// Whether `content` starts like a sealed file of this kind, in any version.
 bool is_sealed(file_format format, std::string_view content);
 
+/// The SHA-256 that `sealed` states, in hexadecimal.
+std::string checksum_of(std::string_view sealed);
+
 /// The payload within `content`. Fails with `unsupported` for another version, and otherwise with
 /// `corrupt`; the message reads on from the file's name.
 result<std::string_view> unseal(file_format format, std::string_view content);

@@ -27,8 +27,4 @@ inline bool is_about_the_node(errc code) {
          code == errc::stale_handle || code == errc::no_compiler;
 }
 
-inline tl::unexpected<messages::compile_failure> fail_compile(error cause) {
-  return tl::unexpected(messages::compile_failure{std::move(cause)});
-}
-
 } // namespace gpubridge::actors

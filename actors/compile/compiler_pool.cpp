@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "cluster/runtime/timers.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::actors {
 
@@ -57,7 +58,7 @@ void compiler_pool::admit(job_id id, shared_job job, std::string toolchain, plac
                           compile_handler done) {
   const bool all_busy = std::ranges::all_of(slots_, &slot::busy);
   if (waiting_.size() >= max_waiting_jobs || (where == placement::here_if_idle && all_busy)) {
-    done(fail_compile(
+    done(messages::give_up(
         {errc::overloaded,
          "the compilers are busy, with " + std::to_string(waiting_.size()) + " jobs waiting",
          view_.self().address}));
@@ -86,8 +87,8 @@ void compiler_pool::dispatch() {
       if (!slots_.empty()) {
         break;
       }
-      finish(id, fail_compile({errc::no_compiler, "no node with a compiler can take the job",
-                               view_.self().address}));
+      finish(id, messages::give_up({errc::no_compiler, "no node with a compiler can take the job",
+                                    view_.self().address}));
     }
     waiting_.pop_front();
   }

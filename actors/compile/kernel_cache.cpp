@@ -5,6 +5,7 @@
 
 #include "cluster/runtime/timers.hpp"
 #include "gpu/compiler/cache/cache_key.hpp"
+#include "messages/linked_files.hpp"
 #include "messages/source_limit.hpp"
 #include "os/log.hpp"
 #include "os/simulated_process.hpp"
@@ -115,7 +116,7 @@ void kernel_cache::admit(job_id id, const shared_job& job, compile_handler done)
       messages::check_source_size(job->code, limit_bytes).and_then([this] { return toolchain(); });
   if (!version) {
     version.error().origin = view_.self().address;
-    done(fail_compile(std::move(version.error())));
+    done(messages::give_up(std::move(version.error())));
     return;
   }
   auto key = gpu::compiler::cache_key(*job, *version);
@@ -144,7 +145,7 @@ void kernel_cache::cancel(job_id id) {
   current.callers.erase(id);
   if (current.callers.empty()) {
     land({key.mapped(), current.stage},
-         fail_compile({errc::cancelled, "the compile was cancelled"}));
+         messages::give_up({errc::cancelled, "the compile was cancelled"}));
   }
 }
 

@@ -30,18 +30,6 @@ bool fits(extent size, extent limit) {
          size.z <= limit.z;
 }
 
-tl::unexpected<error> wrong_count(const kernel_info& kernel, std::size_t given) {
-  const auto& parameters = kernel.metadata.extended.parameters;
-  std::string list;
-  for (const auto& wanted : parameters) {
-    list += (list.empty() ? "" : ", ") + describe(wanted);
-  }
-  return fail(errc::argument_mismatch,
-              fmt::format("{} takes {} argument{} ({}), but the launch has {}", kernel.name,
-                          parameters.size(), parameters.size() == 1 ? "" : "s",
-                          list.empty() ? "none" : list, given));
-}
-
 /// `cuComplex` is a vector of floats, which one who passes complex numbers knows as `c64`.
 parameter as_offered(parameter wanted, const messages::launch_argument& given) {
   if (wanted.kind == parameter_kind::pointer && !wanted.has_pointers &&
@@ -183,7 +171,7 @@ misfit misfit_of_value(const parameter& wanted, const messages::launch_argument&
 result<void> check_arguments(const kernel_info& kernel, const messages::launch_step& launch) {
   const auto& parameters = kernel.metadata.extended.parameters;
   if (parameters.size() != launch.arguments.size()) {
-    return wrong_count(kernel, launch.arguments.size());
+    return fail(messages::wrong_count(kernel.name, parameters, launch.arguments.size()));
   }
   const auto linkage = kernel.signature == kernel.symbol && !kernel.symbol.empty()
                            ? messages::linkage::c

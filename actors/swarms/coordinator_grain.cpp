@@ -5,7 +5,6 @@
 // only name a generation that the partitions refuse, or the same pieces as its successor.
 
 #include <algorithm>
-#include <numeric>
 
 #include <fmt/core.h>
 

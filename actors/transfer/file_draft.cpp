@@ -43,18 +43,7 @@ result<void> file_draft::write(std::uint64_t offset, std::span<const std::byte> 
                                       "another began; all must share the folder",
                                       target_.string()));
   }
-  if (!file_) {
-    return failure(errno);
-  }
-  while (!data.empty()) {
-    const auto count = ::pwrite(file_.get(), data.data(), data.size(), static_cast<off_t>(offset));
-    if (count <= 0) {
-      return failure(count == 0 ? ENOSPC : errno);
-    }
-    offset += count;
-    data = data.subspan(count);
-  }
-  return {};
+  return file_ && os::write_at(file_.get(), offset, data) ? result<void>() : failure(errno);
 }
 
 result<void> file_draft::close() {

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "os/files.hpp"
 #include "os/system_error.hpp"
 
 namespace gpubridge::cli {
@@ -28,19 +29,6 @@ result<os::unique_fd> reserve_temporary_file(std::uint64_t size_bytes) {
                                         "(set TMPDIR to use another folder)",
                                         size_bytes, folder),
                             cause);
-}
-
-result<void> write_at(int file, std::uint64_t offset, std::span<const std::byte> data) {
-  while (!data.empty()) {
-    const auto count =
-        TEMP_FAILURE_RETRY(::pwrite(file, data.data(), data.size(), static_cast<off_t>(offset)));
-    if (count < 0) {
-      return os::system_failure("cannot write the temporary file that reorders it");
-    }
-    data = data.subspan(count);
-    offset += count;
-  }
-  return {};
 }
 
 } // namespace
@@ -113,7 +101,9 @@ result<void> fortran_reader::rewrite() {
   const auto write_run = [&](std::uint64_t first, std::uint64_t count) {
     const auto run = rest.first(count * element_bytes_);
     rest = rest.subspan(run.size());
-    return write_at(reserved_.get(), first * element_bytes_, run);
+    return os::write_at(reserved_.get(), first * element_bytes_, run)
+               ? result<void>()
+               : os::system_failure("cannot write the temporary file that reorders it");
   };
   for (std::uint64_t index = 0; index < tiles_.count(); ++index) {
     const auto part = tiles_.at(index);

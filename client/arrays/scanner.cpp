@@ -1,7 +1,5 @@
 #include "client/arrays/scanner.hpp"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include <gpubridge/collective.hpp>

@@ -173,7 +173,7 @@ void compile_route::start(const std::shared_ptr<run>& own, const shared_job& job
     *outcome = std::move(next).and_then([&](compile_job second) -> second_job {
       // A source over the limit on messages would cost the connection.
       if (const auto fits = messages::check_source_size(second.code, limit_bytes); !fits) {
-        return refusal({fits.error().code, "as nvcc's PTX, " + fits.error().message, {}});
+        return messages::give_up({fits.error().code, "as nvcc's PTX, " + fits.error().message, {}});
       }
       return std::make_shared<const compile_job>(std::move(second));
     });
@@ -181,7 +181,7 @@ void compile_route::start(const std::shared_ptr<run>& own, const shared_job& job
   auto report = [self = shared_from_this(), own, outcome] { self->conclude(own, *outcome); };
   if (const auto started = start_nvcc_task({std::move(work), std::move(report), own->stop});
       !started) {
-    conclude(own, refusal(started.error()));
+    conclude(own, messages::give_up(started.error()));
   }
 }
 

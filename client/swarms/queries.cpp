@@ -2,7 +2,6 @@
 // buffers together are a sharded array.
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 

@@ -10,14 +10,11 @@
 #include <fmt/format.h>
 
 #include "gpu/compiler/worker_process.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
 namespace {
-
-job_outcome failed(error cause) {
-  return tl::unexpected(messages::compile_failure{std::move(cause)});
-}
 
 std::uint64_t text_bytes(const messages::compile_job& job) {
   const auto& options = job.code.options;
@@ -84,7 +81,7 @@ private:
   job_outcome run(const messages::compile_job& job) {
     if (const auto size = text_bytes(job);
         size > limits_.source_bytes && job.deferred_symbol.empty()) {
-      return failed(
+      return messages::give_up(
           {errc::limit_exceeded,
            fmt::format("{} has {} bytes with its headers, over the limit source_bytes, {}",
                        job.code.name, size, limits_.source_bytes)});
@@ -95,7 +92,7 @@ private:
     if (!process_) {
       auto started = worker_process::start(limits_, job.target);
       if (!started) {
-        return failed(started.error());
+        return messages::give_up(started.error());
       }
       process_ = std::move(*started);
     }
@@ -109,7 +106,7 @@ private:
     if (!answer && answer.error().code == errc::limit_exceeded) {
       answer.error().message += fmt::format(", for {}", job.code.name);
     }
-    return answer ? std::move(*answer) : failed(answer.error());
+    return answer ? std::move(*answer) : messages::give_up(answer.error());
   }
 
   /// The kernel takes its time to tear down gigabytes, and the next job need not wait for that.

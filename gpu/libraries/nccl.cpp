@@ -1,6 +1,5 @@
 #include "gpu/libraries/nccl.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <future>
 #include <optional>

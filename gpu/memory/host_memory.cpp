@@ -51,39 +51,15 @@ std::uint64_t physical_kib() {
 host_memory::host_memory(const fs::path& root)
     : meminfo_(root / "proc/meminfo"),
       total_bytes_(number_in(meminfo_, "MemTotal:").value_or(physical_kib()) * 1024) {
-  fs::path own_v1;
-  fs::path own_v2;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (controllers.empty()) {
-      own_v2 = path;
-    } else if (("," + controllers + ",").find(",memory,") != std::string::npos) {
-      own_v1 = path;
-    }
+  for (const auto& folder : os::control_groups("memory", root)) {
+    groups_.push_back({folder / "memory.max", folder / "memory.current", ""});
+    groups_.push_back(
+        {folder / "memory.limit_in_bytes", folder / "memory.usage_in_bytes", "total_"});
   }
-  add_groups(root / "sys/fs/cgroup", own_v2, {"memory.max", "memory.current", ""});
-  add_groups(root / "sys/fs/cgroup/memory", own_v1,
-             {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"});
-  for (const control_group& group : groups_) {
-    total_bytes_ = std::min(total_bytes_, number_in(group.limit).value_or(total_bytes_));
-  }
+  std::erase_if(groups_, [&](const control_group& group) {
+    return number_in(group.limit).value_or(total_bytes_) >= total_bytes_;
+  });
   total_bytes_ = std::min(total_bytes_, os::allotted_memory_bytes(root).value_or(total_bytes_));
-}
-
-/// Each group from the top down to its own binds it. A container sees its own at the top.
-void host_memory::add_groups(fs::path folder, const fs::path& own, const control_group& names) {
-  const auto add = [&] {
-    if (number_in(folder / names.limit).value_or(total_bytes_) < total_bytes_) {
-      groups_.push_back({folder / names.limit, folder / names.usage, names.prefix});
-    }
-  };
-  add();
-  for (const fs::path& step : own.relative_path()) {
-    folder /= step;
-    add();
-  }
 }
 
 std::uint64_t host_memory::reserve_bytes() const {

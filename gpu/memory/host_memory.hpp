@@ -36,8 +36,6 @@ private:
     std::string prefix;
   };
 
-  void add_groups(std::filesystem::path folder, const std::filesystem::path& own,
-                  const control_group& names);
   std::uint64_t reserve_bytes() const;
   void measure();
 

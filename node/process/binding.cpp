@@ -58,25 +58,18 @@ std::string print_quantity(std::uint64_t value, std::span<const unit> units) {
   return std::to_string(value / best.size) + std::string(best.name);
 }
 
-tl::unexpected<error> expected(const std::string& what) {
-  return fail(errc::invalid_argument, "expected " + what);
-}
-
-result<bool> parse_truth(std::string_view text) {
-  if (text == "true" || text == "1") {
-    return true;
-  }
-  if (text == "false" || text == "0") {
-    return false;
-  }
-  return expected("true, false, 1 or 0");
-}
-
 result<std::string> keep_text(const std::string& text) {
   return text;
 }
 
 } // namespace
+
+result<bool> parse_truth(std::string_view text) {
+  if (text != "true" && text != "false" && text != "1" && text != "0") {
+    return expected("true, false, 1 or 0");
+  }
+  return text == "true" || text == "1";
+}
 
 result<std::uint64_t> parse_count(std::string_view text, std::uint64_t least, std::uint64_t most) {
   const auto value = whole_number<std::uint64_t>(text);

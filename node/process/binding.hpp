@@ -15,6 +15,12 @@
 
 namespace gpubridge::node {
 
+inline tl::unexpected<error> expected(const std::string& what) {
+  return fail(errc::invalid_argument, "expected " + what);
+}
+
+result<bool> parse_truth(std::string_view text);
+
 /// Decimal digits, within the bounds.
 result<std::uint64_t> parse_count(std::string_view text, std::uint64_t least, std::uint64_t most);
 

@@ -14,7 +14,6 @@
 #include "node/process/rendezvous.hpp"
 #include "node/process/roles.hpp"
 #include "node/process/service_manager.hpp"
-#include "os/log.hpp"
 
 namespace gpubridge {
 

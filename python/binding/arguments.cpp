@@ -220,16 +220,9 @@ typed_value value_for(const signature& kernel, std::size_t index, nb::handle giv
 }
 
 void check_count(const signature& kernel, std::size_t given) {
-  if (given == kernel.parameters.size()) {
-    return;
+  if (given != kernel.parameters.size()) {
+    throw bad_result(messages::wrong_count(kernel.code.name(), kernel.parameters, given));
   }
-  std::string list;
-  for (const auto& wanted : kernel.parameters) {
-    list += (list.empty() ? "" : ", ") + messages::describe(wanted);
-  }
-  raise(errc::argument_mismatch,
-        fmt::format("{} takes ({}), but the launch has {} argument{}", kernel.code.name(), list,
-                    given, given == 1 ? "" : "s"));
 }
 
 argument argument_of(nb::handle given) {

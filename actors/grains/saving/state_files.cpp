@@ -21,10 +21,6 @@ constexpr std::uint64_t max_part_bytes = std::uint64_t{1} << 30U;
 constexpr std::chrono::minutes disk_patience{10};
 const std::string aside_prefix = "0-";
 
-std::string_view checksum_of(std::string_view sealed) {
-  return sealed.substr(sealed.find('\n') - os::sha256_hex_digits, os::sha256_hex_digits);
-}
-
 /// Names come from the store and from other nodes, and must not lead out of the folder.
 bool is_plain(std::string_view name) {
   return !name.empty() && name.find_first_not_of("0123456789abcdef-") == std::string_view::npos;
@@ -63,7 +59,7 @@ result<shared_bytes> read_part(const fs::path& file) {
   if (!payload) {
     return blame(payload.error().code, payload.error().message);
   }
-  if (!file.native().ends_with(checksum_of(*whole))) {
+  if (!file.native().ends_with(os::checksum_of(*whole))) {
     return blame(errc::corrupt, "has the content of another file");
   }
   return shared_bytes(whole, std::as_bytes(std::span(*payload)));
@@ -123,11 +119,11 @@ future<std::string> state_files::write(const std::string& grain, messages::revis
     auto& files = os::disk::current();
     const auto sealed = os::seal(part_format, content.span());
     // The copy in memory may be the last sound one.
-    if (earlier.ends_with(checksum_of(sealed)) &&
+    if (earlier.ends_with(os::checksum_of(sealed)) &&
         files.read(folder / earlier, max_part_bytes) == sealed) {
       return earlier;
     }
-    auto name = std::to_string(epoch).append("-").append(checksum_of(sealed));
+    auto name = std::to_string(epoch).append("-").append(os::checksum_of(sealed));
     // An earlier part shows that the folder was synced.
     const bool is_settled = !earlier.empty() && files.exists(folder / earlier);
     return (is_settled ? result<void>() : make_folder(folder, 2))

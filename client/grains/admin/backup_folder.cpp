@@ -32,11 +32,6 @@ std::string grain_file_name(std::size_t index) {
   return fmt::format("grains-{:06}", index + 1);
 }
 
-std::string checksum_of(std::string_view sealed) {
-  return std::string(
-      sealed.substr(sealed.find('\n') - os::sha256_hex_digits, os::sha256_hex_digits));
-}
-
 /// With no link in it, and no slash at its end.
 fs::path resolved(const fs::path& folder) {
   std::error_code shows_later;
@@ -86,7 +81,7 @@ result<shared_bytes> read_sealed(const fs::path& file, os::file_format format,
         if (!payload) {
           return fail(payload.error().code, file.string() + " " + payload.error().message);
         }
-        if (!checksum.empty() && checksum != checksum_of(*whole)) {
+        if (!checksum.empty() && checksum != os::checksum_of(*whole)) {
           return fail(errc::corrupt, file.string() + " has the content of another file");
         }
         return shared_bytes(whole, std::as_bytes(std::span(*payload)));
@@ -170,7 +165,7 @@ result<void> backup_writer::write(const std::string& name, const std::string& se
 
 result<std::string> backup_writer::add_part(std::span<const std::byte> content) {
   const auto sealed = os::seal(part_format, content);
-  auto checksum = checksum_of(sealed);
+  auto checksum = os::checksum_of(sealed);
   const auto name = "part-" + checksum;
   std::error_code failure;
   return (fs::exists(draft_ / name, failure) ? result<void>() : write(name, sealed)).map([&] {
@@ -188,7 +183,7 @@ result<void> backup_writer::add(backed_up_grain grain) {
 result<void> backup_writer::write_grains() {
   const auto sealed = os::seal(grains_format, messages::encode(std::exchange(unwritten_, {})));
   unwritten_bytes_ = 0;
-  manifest_.grain_files.push_back(checksum_of(sealed));
+  manifest_.grain_files.push_back(os::checksum_of(sealed));
   return write(grain_file_name(manifest_.grain_files.size() - 1), sealed);
 }
 

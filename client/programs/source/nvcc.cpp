@@ -85,8 +85,9 @@ compile_result<std::string> with_notes(std::string ptx, const compile_job& job) 
     const auto start = variable_for(index) + " = ";
     const auto at = ptx.find(start);
     if (at == npos) {
-      return refusal({errc::entry_not_found, fmt::format("'{}' in {} is not a kernel",
-                                                         job.instances[index], job.code.name)});
+      return messages::give_up(
+          {errc::entry_not_found,
+           fmt::format("'{}' in {} is not a kernel", job.instances[index], job.code.name)});
     }
     const auto end = ptx.find(';', at);
     const auto symbol = ptx.substr(at + start.size(), end - at - start.size());
@@ -178,7 +179,7 @@ bool confirms(const compile_failure& by_nvcc, const std::vector<diagnostic>& kno
 compile_result<source> compile_with_nvcc(const compile_job& job, const nvcc_terms& terms,
                                          const std::vector<std::string>& spared) {
   if (const auto named = messages::check_instances(job.instances); !named) {
-    return refusal(named.error());
+    return messages::give_up(named.error());
   }
   const auto compile = [&](const compile_job& part) {
     return part.instances.empty() && std::ranges::count(spared, part.code.name) != 0

@@ -136,19 +136,20 @@ public:
                                    ptx_file, workspace_.main_file()});
     auto ended = execute(command);
     if (!ended) {
-      return refusal(ended.error());
+      return messages::give_up(ended.error());
     }
     auto& [status, printed] = *ended;
     auto folders = take_search_folders(printed);
     if (!stayed_within(folders, take_opened_headers(printed))) {
-      return refusal({errc::compile_failed,
-                      name_ + " includes a file that is neither among its headers nor in an "
-                              "include folder of the system"});
+      return messages::give_up(
+          {errc::compile_failed, name_ +
+                                     " includes a file that is neither among its headers nor in an "
+                                     "include folder of the system"});
     }
     replace_all(printed, workspace_.main_file().parent_path().string() + "/", "");
     auto log = read_nvcc_log(printed.substr(0, max_shown_bytes));
     if (!status.success()) {
-      return refusal(
+      return messages::give_up(
           {status.signal == 0 ? errc::compile_failed : errc::compiler_crashed,
            name_ + " did not compile with nvcc, which " + to_string(status) + ":\n" + log.text,
            {}},
@@ -157,15 +158,16 @@ public:
     auto ptx = os::read_file(ptx_file, max_source_bytes);
     const auto rule = os::read_file(rule_file, max_source_bytes);
     if (!ptx || !rule) {
-      return refusal(ptx ? rule.error() : ptx.error());
+      return messages::give_up(ptx ? rule.error() : ptx.error());
     }
     auto files = programs_behind(command.front());
     std::ranges::move(files_in_rule(*rule, workspace_.folder()), std::back_inserter(files));
     const auto device_code = device_code_beside(stub_file);
     if (auto found = read_nvcc_log(host_use_errors(device_code, files, log.diagnostics));
         !found.text.empty()) {
-      return refusal({errc::compile_failed, name_ + " did not compile with nvcc:\n" + found.text},
-                     std::move(found.diagnostics));
+      return messages::give_up(
+          {errc::compile_failed, name_ + " did not compile with nvcc:\n" + found.text},
+          std::move(found.diagnostics));
     }
     if (!log.text.empty()) {
       os::log_info("nvcc on " + name_ + ":\n" + log.text);
@@ -260,7 +262,7 @@ run_nvcc(const source& file, const std::vector<std::string>& flags, const nvcc_t
   }
   auto workspace = nvcc_workspace::create(file);
   if (!workspace) {
-    return refusal(workspace.error());
+    return messages::give_up(workspace.error());
   }
   return nvcc_runner(std::move(*workspace), file.name, terms)
       .run(command)

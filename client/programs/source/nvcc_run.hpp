@@ -26,11 +26,6 @@ struct nvcc_terms {
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 };
 
-inline tl::unexpected<messages::compile_failure> refusal(error cause,
-                                                         std::vector<diagnostic> diagnostics = {}) {
-  return tl::unexpected(messages::compile_failure{std::move(cause), std::move(diagnostics)});
-}
-
 /// The PTX of one file, with a note for each warning. It is kept in the disk cache until any file
 /// or setting that nvcc read for it changes. `flags` pass through a shell.
 messages::compile_result<std::string>

@@ -2,8 +2,6 @@
 
 #include "client/programs/source/saved_code.hpp"
 
-#include <algorithm>
-
 #include <gpubridge/code_file.hpp>
 
 #include "messages/codec.hpp"

@@ -47,7 +47,7 @@ result<void> check_target(const compile_job& job, const toolchain& tools) {
   return {};
 }
 
-step_result<device_code> read_input(const compile_job& job, const toolchain& tools) {
+compile_result<device_code> read_input(const compile_job& job, const toolchain& tools) {
   if (!job.code.linked.empty()) {
     return link_files(job, tools.front_end);
   }
@@ -56,12 +56,12 @@ step_result<device_code> read_input(const compile_job& job, const toolchain& too
   }
   auto code = job.code.written_in == language::ptx ? read_ptx(job.code, job.target)
                                                    : read_binary(job.code, job.target);
-  return code ? step_result<device_code>(std::move(*code)) : give_up(code.error());
+  return code ? compile_result<device_code>(std::move(*code)) : give_up(code.error());
 }
 
 /// Assembles the PTX where there is no cubin, and links a cubin that is relocatable.
-step_result<device_code> make_loadable(device_code code, const compile_job& job,
-                                       const linker& back_end) {
+compile_result<device_code> make_loadable(device_code code, const compile_job& job,
+                                          const linker& back_end) {
   const bool assemble = code.cubin.empty();
   if (job.target.is_cpu() || (!assemble && !is_relocatable(code.cubin))) {
     return code;
@@ -104,8 +104,8 @@ step_result<device_code> make_loadable(device_code code, const compile_job& job,
   return code;
 }
 
-step_result<compiled_code> finish(device_code code, const compile_job& job,
-                                  cpu_translator translate) {
+compile_result<compiled_code> finish(device_code code, const compile_job& job,
+                                     cpu_translator translate) {
   compiled_code built = blank_code(job);
   built.ptx = std::move(code.ptx);
   const auto cubin = std::as_bytes(std::span(code.cubin));
@@ -128,8 +128,8 @@ step_result<compiled_code> finish(device_code code, const compile_job& job,
   return built;
 }
 
-step_result<compiled_code> complete(device_code code, const compile_job& job,
-                                    const toolchain& tools) {
+compile_result<compiled_code> complete(device_code code, const compile_job& job,
+                                       const toolchain& tools) {
   const auto from = [&](device_code input) {
     return make_loadable(std::move(input), job, tools.back_end).and_then([&](device_code loadable) {
       return finish(std::move(loadable), job, tools.translate);
@@ -150,14 +150,14 @@ step_result<compiled_code> complete(device_code code, const compile_job& job,
       [&](auto failure) { return at_own_lines(std::move(failure), code.ptx, job.code.name); });
 }
 
-step_result<compiled_code> read_and_complete(const compile_job& job, const toolchain& tools) {
+compile_result<compiled_code> read_and_complete(const compile_job& job, const toolchain& tools) {
   return read_input(job, tools).and_then([&](device_code code) {
     return complete(std::move(code), job, tools);
   });
 }
 
-step_result<compiled_code> build_with_needed_instructions(const compile_job& job,
-                                                          const toolchain& tools) {
+compile_result<compiled_code> build_with_needed_instructions(const compile_job& job,
+                                                             const toolchain& tools) {
   const auto specific = specific_architecture(job.target.architecture);
   if (!specific || !tests_specific_macros(job.code, job.target.architecture)) {
     auto built = read_and_complete(job, tools);
@@ -203,7 +203,7 @@ void add_lines_to_refusals(compiled_code& built, const compile_job& job, const t
 
 } // namespace
 
-step_result<compiled_code> build(const compile_job& job, const toolchain& tools) {
+compile_result<compiled_code> build(const compile_job& job, const toolchain& tools) {
   const auto valid = check_source(job.code, job.target)
                          .and_then([&] { return check_options(job.code.options); })
                          .and_then([&] { return check_target(job, tools); });

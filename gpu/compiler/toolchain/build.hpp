@@ -16,6 +16,6 @@ struct toolchain {
 };
 
 /// Runs one job from start to end. The code lacks only its id and its times.
-step_result<compiled_code> build(const messages::compile_job& job, const toolchain& tools);
+compile_result<compiled_code> build(const messages::compile_job& job, const toolchain& tools);
 
 } // namespace gpubridge::gpu::compiler

@@ -2,17 +2,12 @@
 
 // The steps of a build that every language has.
 
-#include "messages/compile_job.hpp"
+#include "messages/linked_files.hpp"
 
 namespace gpubridge::gpu::compiler {
 
-template <class T>
-using step_result = tl::expected<T, messages::compile_failure>;
-
-inline tl::unexpected<messages::compile_failure> give_up(error cause,
-                                                         std::vector<diagnostic> diagnostics = {}) {
-  return tl::unexpected(messages::compile_failure{std::move(cause), std::move(diagnostics)});
-}
+using messages::compile_result;
+using messages::give_up;
 
 /// Whether it is text, and in a language that the target speaks.
 result<void> check_source(const source& code, const compile_target& target);

@@ -218,8 +218,8 @@ bool may_differ_from_nvcc(const source& code, const nvrtc& front_end, const reci
 
 } // namespace
 
-step_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end,
-                                      cuda_product wanted) {
+compile_result<device_code> compile_cuda(const compile_job& job, const nvrtc& front_end,
+                                         cuda_product wanted) {
   if (const auto named = messages::check_instances(job.instances); !named) {
     return give_up(named.error());
   }

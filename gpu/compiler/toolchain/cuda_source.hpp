@@ -12,7 +12,7 @@ enum class cuda_product : std::uint8_t {
   ptx_to_link,
 };
 
-step_result<device_code> compile_cuda(const messages::compile_job& job, const nvrtc& front_end,
-                                      cuda_product wanted = cuda_product::program);
+compile_result<device_code> compile_cuda(const messages::compile_job& job, const nvrtc& front_end,
+                                         cuda_product wanted = cuda_product::program);
 
 } // namespace gpubridge::gpu::compiler

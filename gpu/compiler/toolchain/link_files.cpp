@@ -144,7 +144,7 @@ result<std::string> ptx_of(const source& file, const compile_target& target) {
 
 } // namespace
 
-step_result<device_code> link_files(const compile_job& job, const nvrtc& front_end) {
+compile_result<device_code> link_files(const compile_job& job, const nvrtc& front_end) {
   for (const auto& file : messages::files_of(job.code)) {
     const auto valid =
         check_source(file, job.target).and_then([&] { return check_options(file.options); });

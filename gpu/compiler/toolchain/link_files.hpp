@@ -7,6 +7,6 @@ namespace gpubridge::gpu::compiler {
 
 /// Compiles each file of a program to PTX, and joins them into one module, within which the
 /// assembler and the CPU device can inline across files.
-step_result<device_code> link_files(const messages::compile_job& job, const nvrtc& front_end);
+compile_result<device_code> link_files(const messages::compile_job& job, const nvrtc& front_end);
 
 } // namespace gpubridge::gpu::compiler

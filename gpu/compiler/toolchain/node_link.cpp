@@ -82,7 +82,7 @@ int refuse_jobs(const error& cause) {
 
 int serve_jobs(
     const result<void>& confined,
-    const std::function<step_result<compiled_code>(const messages::compile_job&)>& build) {
+    const std::function<compile_result<compiled_code>(const messages::compile_job&)>& build) {
   bool connected = send(greeting{std::nullopt, confined ? "" : confined.error().message});
   while (const auto job = connected ? receive_job() : std::nullopt) {
     const auto started = std::chrono::steady_clock::now();

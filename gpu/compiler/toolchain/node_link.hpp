@@ -21,6 +21,6 @@ int refuse_jobs(const error& cause);
 /// Greets the node, and builds and times its jobs until it hangs up.
 int serve_jobs(
     const result<void>& confined,
-    const std::function<step_result<compiled_code>(const messages::compile_job&)>& build);
+    const std::function<compile_result<compiled_code>(const messages::compile_job&)>& build);
 
 } // namespace gpubridge::gpu::compiler

@@ -7,7 +7,6 @@
 #include "gpu/compiler/toolchain/literals.hpp"
 #include "gpu/compiler/toolchain/toolkit_calls.hpp"
 #include "messages/linked_files.hpp"
-#include "os/text.hpp"
 
 namespace gpubridge::gpu::compiler {
 

@@ -1,7 +1,6 @@
 // Many of LLVM's passes take time that grows faster than a function does. So a long kernel becomes
 // several functions of a bounded size, each with a run of its blocks.
 
-#include <algorithm>
 #include <numeric>
 #include <tuple>
 

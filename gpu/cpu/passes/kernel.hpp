@@ -118,6 +118,19 @@ struct kernel {
                                                : static_cast<block_id>(blocks.size());
   }
 
+  /// For each register, the instructions that write it.
+  std::vector<unsigned> count_writes() const {
+    std::vector<unsigned> writes(register_bits.size());
+    for (const auto& step : code) {
+      for (const auto& output : step.outputs) {
+        if (output.is_register()) {
+          ++writes[output.id];
+        }
+      }
+    }
+    return writes;
+  }
+
   ptx::operand add_register(unsigned bits) {
     register_bits.push_back(bits);
     return ptx::operand::of_register(static_cast<ptx::register_id>(register_bits.size() - 1));

@@ -30,14 +30,7 @@ bool may_be_widened(const instruction& step) {
 
 /// For each register that only ever holds a rounded address, a new one for the exact address.
 std::map<ptx::register_id, operand> add_exact_addresses(kernel& code) {
-  std::vector<unsigned> writes(code.register_bits.size());
-  for (const auto& step : code.code) {
-    for (const auto& output : step.outputs) {
-      if (output.is_register()) {
-        ++writes[output.id];
-      }
-    }
-  }
+  const auto writes = code.count_writes();
   std::map<ptx::register_id, operand> exact;
   for (const auto& step : code.code) {
     if (rounds_to_word(step) && writes[step.outputs[0].id] == 1) {

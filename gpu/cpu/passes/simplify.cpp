@@ -21,14 +21,7 @@ void lower_address_spaces(kernel& code) {
 }
 
 void propagate_constants(kernel& code) {
-  std::vector<unsigned> writes(code.register_bits.size());
-  for (const auto& step : code.code) {
-    for (const auto& output : step.outputs) {
-      if (output.is_register()) {
-        ++writes[output.id];
-      }
-    }
-  }
+  const auto writes = code.count_writes();
   std::vector<std::optional<std::int64_t>> constants(writes.size());
   for (auto& step : code.code) {
     for (auto& input : step.inputs) {

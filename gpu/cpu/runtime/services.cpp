@@ -1,6 +1,5 @@
 #include "gpu/cpu/runtime/services.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 

@@ -58,8 +58,8 @@ result<bytes> binary_of(cl_program program, const source& code) {
 
 } // namespace
 
-compiler::step_result<compiled_code> build(const messages::compile_job& job,
-                                           const toolchain& tools) {
+compiler::compile_result<compiled_code> build(const messages::compile_job& job,
+                                              const toolchain& tools) {
   const auto inputs = compiler::check_source(job.code, job.target).and_then([&] {
     return prepare_inputs(job.code, tools.header_dir);
   });

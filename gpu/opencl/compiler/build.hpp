@@ -15,7 +15,7 @@ struct toolchain {
 };
 
 /// Runs one job from start to end. The code lacks only its id and its times.
-compiler::step_result<compiled_code> build(const messages::compile_job& job,
-                                           const toolchain& tools);
+compiler::compile_result<compiled_code> build(const messages::compile_job& job,
+                                              const toolchain& tools);
 
 } // namespace gpubridge::gpu::opencl

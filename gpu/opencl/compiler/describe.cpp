@@ -1,6 +1,5 @@
 #include "gpu/opencl/compiler/describe.hpp"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <map>
