@@ -59,6 +59,17 @@ if(GPUBRIDGE_WITH_CPU)
   add_subdirectory(released)
   add_subdirectory(schedulers)
 endif()
+# NVRTC 12 refuses some code that 13 takes. These run gpubridge's own kernels with the toolkit that
+# scripts/setup has put beside the build's.
+set(cuda_12 ${PROJECT_SOURCE_DIR}/build/cuda)
+cmake_path(IS_PREFIX cuda_12 ${GPUBRIDGE_CUDA_INCLUDE_DIR} is_built_with_it)
+if(GPUBRIDGE_WITH_CPU AND EXISTS ${cuda_12} AND NOT is_built_with_it)
+  add_test(NAME cuda_12_arrays COMMAND array_statistics_test)
+  add_test(NAME cuda_12_swarms
+           COMMAND swarms_test --source-file=*messages_test.cpp,*queries_test.cpp)
+  set_tests_properties(cuda_12_arrays cuda_12_swarms PROPERTIES
+    TIMEOUT 600 ENVIRONMENT "GPUBRIDGE_CUDA_ROOT=${cuda_12};GPUBRIDGE_LOG_LEVEL=off")
+endif()
 # It reduces on the CPU device.
 if(PROJECT_IS_TOP_LEVEL AND GPUBRIDGE_INSTALL AND GPUBRIDGE_WITH_CPU)
   add_subdirectory(docs)

@@ -16,6 +16,11 @@ namespace swarm_detail {
 template <int>
 struct listing;
 
+/// GPUBRIDGE_SWARM defines it. NVRTC 12 instantiates a template that has a body where a handler
+/// first uses it, which is before the list.
+template <auto Handler>
+__device__ __forceinline__ unsigned short number_of();
+
 template <int>
 struct migration {
   using former = void;
@@ -251,9 +256,7 @@ private:
 
   template <auto Handler>
   __device__ swarm_abi::record_head* address(unsigned long long to) {
-    using list = swarm_detail::listing<0 * sizeof(State)>;
-    constexpr unsigned index = list::template index_of<Handler>();
-    static_assert(index < list::count, "gpubridge: GPUBRIDGE_SWARM does not list this handler");
+    const unsigned short index = swarm_detail::number_of<Handler>();
     const unsigned region = messages::swarm::partition_of(to, out_.partitions);
     return add(region, 1, {to, index, swarm_abi::record_kind::send}) ? &out_.head_at(last_sent_ - 1)
                                                                      : nullptr;
@@ -287,6 +290,13 @@ private:
 /// Names the state and the handlers. It stands once, in the global namespace, after them all.
 #define GPUBRIDGE_SWARM(state, ...)                                                                \
   using gpubridge_handlers = gpubridge::swarm_detail::handler_list<state, __VA_ARGS__>;            \
+  template <auto Handler>                                                                          \
+  __device__ __forceinline__ unsigned short gpubridge::swarm_detail::number_of() {                 \
+    constexpr unsigned index = ::gpubridge_handlers::index_of<Handler>();                          \
+    static_assert(index < ::gpubridge_handlers::count,                                             \
+                  "gpubridge: GPUBRIDGE_SWARM does not list this handler");                        \
+    return index;                                                                                  \
+  }                                                                                                \
   template <>                                                                                      \
   struct gpubridge::swarm_detail::listing<0> : gpubridge_handlers {                                \
     __device__ static const char* text() {                                                         \

@@ -49,10 +49,10 @@ struct grouping {
   static constexpr unsigned run_length = 4;
   static constexpr unsigned absent = ~0U;
 
-  union record {
-    u64 words[Words];
-    struct {
-      u64 key;
+  struct record {
+    u64 key;
+    union {
+      u64 room[Words - 1];
       State state;
     };
   };

@@ -162,7 +162,16 @@ TEST_CASE("a check names the lines of barriers that cannot be passed") {
 
 TEST_CASE("an atomic that is widened to its word is held to its own byte") {
   const std::string text = R"(#include <cuda/atomic>
-    template <class T> __device__ void bump(T& x) { cuda::atomic_ref<T>(x).fetch_add(1); }
+    template <class T> __device__ void bump(T& x) {
+    #if __CUDACC_VER_MAJOR__ >= 13
+      cuda::atomic_ref<T>(x).fetch_add(1);
+    #else // The atomic_ref of CUDA 12.6 does not compile for narrow types.
+      const auto word = reinterpret_cast<unsigned*>(reinterpret_cast<size_t>(&x) & ~size_t{3});
+      const unsigned one = 1U << 8 * (reinterpret_cast<size_t>(&x) & 3);
+      unsigned seen = *static_cast<volatile unsigned*>(word);
+      for (unsigned found; (found = atomicCAS(word, seen, seen + one)) != seen;) seen = found;
+    #endif
+    }
     __global__ void bytes(unsigned char* x, int i) { bump(x[i]); }
     __global__ void halves(unsigned short* x, int i) { bump(x[i]); }
     __global__ void whole(int* x) { atomicCAS(x, 0, 1); }
