@@ -79,15 +79,24 @@ log_memory& own_memory() {
   return simulated != nullptr ? simulated->remembered_log() : state().memory;
 }
 
-/// Runs after the exit handlers and the destructors of static objects, which may log.
+std::atomic<bool>& has_logged() {
+  static constinit std::atomic<bool> flag = false;
+  return flag;
+}
+
+/// Runs after the exit handlers and the destructors of static objects, which may log. It also runs
+/// when a library with this code is unloaded, and a state that it made then would leak.
 [[gnu::destructor]] void flush_at_exit() {
-  flush_log(exit_patience);
+  if (has_logged()) {
+    flush_log(exit_patience);
+  }
 }
 
 void write(log_level level, std::string_view message) {
   if (simulated != nullptr && simulated->name().empty()) {
     return;
   }
+  has_logged() = true;
   if (level >= current_log_settings().level && !state().output.write(line_for(level, message))) {
     const std::scoped_lock lock(state().mutex);
     ++state().memory.dropped_lines;

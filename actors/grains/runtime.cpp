@@ -28,7 +28,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned max_workers = 1024;
-/// For grains whose waits have all been failed.
+/// For the next to end of the grains whose waits have all been failed. Any that remain would leak.
 constexpr auto unwinding_patience = 1s;
 constexpr auto drain_poll_interval = 100ms;
 
@@ -285,9 +285,12 @@ void grain_runtime::stop() {
   if (parts_->client) {
     client::hosting::close(*parts_->client);
   }
-  const auto deadline = os::now() + unwinding_patience;
-  while (!is_vacant() && os::now() < deadline) {
+  auto left = parts_->tickets.size();
+  for (auto deadline = os::now() + unwinding_patience; left != 0 && os::now() < deadline;) {
     os::sleep_for(1ms);
+    if (const auto now_left = parts_->tickets.size(); now_left < std::exchange(left, now_left)) {
+      deadline = os::now() + unwinding_patience;
+    }
   }
   parts_->services.threads->close();
   parts_->disk->close();

@@ -192,7 +192,8 @@ private:
     if (!is_scheduled_ && has_news()) {
       is_scheduled_ = true;
       auto& chance = own_->owner->chance();
-      own_->owner->after(chance.spread(10us, 4) + chance.wake_up(),
+      const auto waking = chance.wake_up(); // Apart, as compilers order operands differently.
+      own_->owner->after(chance.spread(10us, 4) + waking,
                          [self = shared_from_this()] { self->take_turn(); });
     }
   }
@@ -254,12 +255,11 @@ private:
 
   void report_closing() {
     if (const auto handler = std::exchange(handler_, nullptr)) {
-      // After the simulation's end there is no later.
-      if (own_->owner->is_over()) {
-        handler->on_closed(*cause_);
-      } else {
-        own_->owner->soon([handler, cause = *cause_] { handler->on_closed(cause); });
-      }
+      // An event that ends with its process tells the handler too, whose requests would else leak.
+      const auto tell = [handler, cause = *cause_](void*) {
+        net::run_guarded("the closing of a connection", [&] { handler->on_closed(cause); });
+      };
+      own_->owner->soon([telling = std::shared_ptr<void>(nullptr, tell)] {});
     }
   }
 

@@ -221,6 +221,11 @@ void flood_log(const target& /*node*/) {
 
 } // namespace
 
+/// A forked child has lost its parent's threads, so what only those point to would seem leaked.
+extern "C" int __lsan_is_turned_off() { // NOLINT(*-reserved-identifier, *-identifier-naming)
+  return static_cast<int>(gpubridge::detail::fork_count != 0);
+}
+
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv, argv + argc);
   const std::map<std::string, void (*)(const target&)> scripts{
