@@ -1,6 +1,6 @@
 #include "client/session/buffer_users.hpp"
 
-#include <algorithm>
+#include <map>
 #include <mutex>
 
 #include "client/queues/event_state.hpp"
@@ -20,12 +20,13 @@ bool is_reached(const std::shared_ptr<event_state>& point) {
 
 struct buffer_users::lists {
   struct user {
-    messages::resource_id id = 0;
     std::weak_ptr<device_state> device;
     std::weak_ptr<queue_flow> flow;
   };
 
-  std::vector<user> users;
+  std::map<messages::resource_id, user> users;
+  /// The count of users at which those that have ended are removed.
+  std::size_t sweep_at = 2;
   std::vector<std::shared_ptr<event_state>> copies;
 };
 
@@ -43,12 +44,11 @@ void buffer_users::note(const queue_state& queue) {
     return;
   }
   std::unique_lock lock(lists_mutex);
-  auto& [users, copies] = own_lists();
-  if (std::ranges::find(users, id, &lists::user::id) == users.end()) {
-    if (users.size() == users.capacity()) {
-      std::erase_if(users, [](const lists::user& each) { return each.flow.expired(); });
-    }
-    users.push_back({id, queue.device, queue.flow});
+  auto& [users, sweep_at, copies] = own_lists();
+  users.try_emplace(id, lists::user{queue.device, queue.flow});
+  if (users.size() >= sweep_at) {
+    std::erase_if(users, [](const auto& each) { return each.second.flow.expired(); });
+    sweep_at = 2 * users.size();
   }
   const auto awaited = copies;
   std::erase_if(copies, is_reached);
@@ -63,10 +63,10 @@ void buffer_users::note(const queue_state& queue) {
 
 std::vector<queue_state> buffer_users::queues() const {
   std::unique_lock lock(lists_mutex);
-  const auto users = lists_ ? lists_->users : std::vector<lists::user>();
+  const auto users = lists_ ? lists_->users : decltype(lists::users)();
   lock.unlock();
   std::vector<queue_state> found;
-  for (const auto& each : users) {
+  for (const auto& [id, each] : users) {
     auto device = each.device.lock();
     if (auto flow = each.flow.lock(); flow && device) {
       found.emplace_back(std::move(device), std::move(flow));
