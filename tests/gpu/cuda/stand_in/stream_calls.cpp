@@ -26,9 +26,9 @@ CUresult status_of(const error& fault) {
                                                            : CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
-void run_stream(const std::shared_ptr<stream_object>& stream) {
+void run_stream(const std::shared_ptr<stream_object>& stream, const CUctx_st* device) {
   machine& all = state();
-  const auto runner = stream->context->engine->open_stream();
+  const auto runner = device->engine->open_stream();
   machine_lock lock(all.mutex);
   const auto may_go_on = [&] {
     return stream->tasks.empty() ? stream->destroyed
@@ -58,7 +58,7 @@ std::shared_ptr<stream_object> start_stream() {
   stream->queue = device.queues.empty()
                       ? std::make_shared<hardware_queue>()
                       : device.queues[device.streams_created++ % device.queues.size()];
-  std::thread(run_stream, stream).detach();
+  std::thread(run_stream, stream, &device).detach();
   return stream;
 }
 
