@@ -13,6 +13,7 @@
 #include "messages/topics.hpp"
 #include "os/sha256.hpp"
 #include "tests/node/grains/journal_cluster.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace gpubridge::test {
 namespace {
@@ -265,12 +266,15 @@ TEST_CASE_FIXTURE(operated_nodes, "a backup that fails or is interrupted leaves 
   start(1);
   call("journal", "k", "grow");
   const std::string backup = backups.path() / "monday";
-  const auto limited = running_program(words{"/bin/sh", "-c", R"(ulimit -f 16; exec "$@")", "sh"} +
-                                       command({"backup", backup}))
-                           .finish();
-  CHECK(limited.status.code == 1);
-  check_holds(limited.err, "cannot write " + backup + "/part-");
-  CHECK(fs::is_empty(backups.path()));
+  if (!is_thread_sanitized) { // The sanitizer crashes when the limit cuts off a file of its own.
+    const auto limited =
+        running_program(words{"/bin/sh", "-c", R"(ulimit -f 16; exec "$@")", "sh"} +
+                        command({"backup", backup}))
+            .finish();
+    CHECK(limited.status.code == 1);
+    check_holds(limited.err, "cannot write " + backup + "/part-");
+    CHECK(fs::is_empty(backups.path()));
+  }
 
   for (const int signal : {SIGINT, SIGKILL}) {
     process(1).signal(SIGSTOP); // The backup waits for it.
