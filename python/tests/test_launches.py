@@ -113,7 +113,8 @@ def test_or_is_refused_and_the_queue_goes_on(kernels, queue, type_name, value, w
 
 def test_the_wrong_arguments_are_named(program, queue):
     scale, x = program.kernel("scale"), queue.allocate(4, np.float64)
-    with pytest.raises(TypeError, match=r"scale takes \(a buffer of f32, f32, u64\).* 1 argument"):
+    wrong_count = r"scale takes 3 arguments \(a buffer of f32, f32, u64\), but the launch has 1$"
+    with pytest.raises(TypeError, match=wrong_count):
         queue.launch(scale, gb.over(4), x)
     with pytest.raises(TypeError, match="argument 1 of scale must be a buffer of f32, but is 0"):
         queue.launch(scale, gb.over(4), 0, 2.0, 4)
