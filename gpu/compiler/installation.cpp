@@ -129,7 +129,8 @@ result<installation> find_toolkit() {
     }
   }
   return fail(errc::no_compiler, "NVRTC was not found: install the CUDA Toolkit 12 or 13 in "
-                                 "/usr/local/cuda, or set CUDA_HOME to where it is");
+                                 "/usr/local/cuda, or set CUDA_HOME to where it is. The build had "
+                                 "it at " GPUBRIDGE_BUILD_NVRTC_LIBRARY);
 }
 
 /// The value that a header gives to a version macro, or "none".

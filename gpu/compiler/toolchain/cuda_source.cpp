@@ -117,6 +117,11 @@ messages::compile_failure explain(attempt failed, const compile_job& job, const 
   }
   auto message = job.code.name + " did not compile";
   for (const auto& problem : errors) {
+    if (auto symbol = after(problem.message, "Unresolved extern function '"); !symbol.empty()) {
+      message += fmt::format(", because {} is declared but not defined",
+                             demangled(take_until(symbol, '\'')));
+      break;
+    }
     if (const auto what = host_code_in(problem, job.code); !what.empty()) {
       message +=
           fmt::format(", because {} at {}({}) is host code", what, problem.file, problem.line);
@@ -209,7 +214,7 @@ bool asks_if_pair_is_trivial(const source& code) {
 /// Of a compile that succeeded. One that needs NVRTC's own types does not count: nvcc refuses it.
 bool may_differ_from_nvcc(const source& code, const nvrtc& front_end, const recipe& how,
                           const compiler_log& log) {
-  return !how.spoken.nvcc_macros || !how.spoken.nvcc_functions ||
+  return !how.spoken.nvcc_macros || !how.spoken.nvcc_functions || !how.spoken.older_standard ||
          std::ranges::any_of(log.diagnostics, shows_ignored_meaning) ||
          (contains(log.complaints, "unrecognized #pragma") &&
           messages::mentions(code, "pop_macro")) ||
@@ -236,6 +241,12 @@ compile_result<device_code> compile_cuda(const compile_job& job, const nvrtc& fr
     return tl::unexpected(messages::compile_failure{
         .cause = {errc::compile_failed, job.code.name + " did not compile with nvcc's meaning"},
         .has_last_resort = true});
+  }
+  if (how.optimized_debug) {
+    tried.log.diagnostics.push_back({.level = severity::warning,
+                                     .file = job.code.name,
+                                     .message = "this NVRTC fails on full debug information, so "
+                                                "the code is optimised and has only lines"});
   }
   if (asks_for_silence(job.code.options)) {
     tried.log.diagnostics.clear();

@@ -7,6 +7,8 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <string_view>
 
 #include <dlfcn.h>
@@ -21,6 +23,28 @@ namespace {
 
 /// Null until the guard is up. It is never freed, as libraries open files until the very end.
 const std::vector<std::filesystem::path>* visible_paths = nullptr;
+
+struct amendments {
+  file_amender amender;
+  std::mutex mutex{};
+  std::map<std::string, std::string> by_path{};
+};
+
+/// Null until there are any, and never freed either.
+amendments* amended_files = nullptr;
+
+std::string* amended_text(const char* path) {
+  if (amended_files == nullptr) {
+    return nullptr;
+  }
+  const std::scoped_lock lock(amended_files->mutex);
+  auto& known = amended_files->by_path;
+  if (const auto found = known.find(path); found != known.end()) {
+    return &found->second;
+  }
+  auto text = amended_files->amender(path);
+  return text ? &(known[path] = std::move(*text)) : nullptr;
+}
 
 bool is_below(std::string_view path, std::string_view root) {
   if (!path.starts_with(root)) {
@@ -74,6 +98,10 @@ void guard_files(std::vector<std::filesystem::path> visible) {
   visible_paths = new auto(std::move(visible));
 }
 
+void amend_files(file_amender amender) {
+  amended_files = new amendments{std::move(amender)};
+}
+
 // The labels give these the C library's names without meeting its declarations.
 std::FILE* guarded_fopen(const char* path, const char* mode) asm("fopen");
 std::FILE* guarded_fopen64(const char* path, const char* mode) asm("fopen64");
@@ -82,7 +110,11 @@ int guarded_stat(int version, const char* path, struct stat* status) asm("__xsta
 
 std::FILE* guarded_fopen(const char* path, const char* mode) {
   static auto* const next = reinterpret_cast<decltype(guarded_fopen)*>(::dlsym(RTLD_NEXT, "fopen"));
-  return is_visible(path) ? next(path, mode) : nullptr;
+  if (!is_visible(path)) {
+    return nullptr;
+  }
+  auto* text = amended_text(path);
+  return text != nullptr ? ::fmemopen(text->data(), text->size(), "r") : next(path, mode);
 }
 
 std::FILE* guarded_fopen64(const char* path, const char* mode) {

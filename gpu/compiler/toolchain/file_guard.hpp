@@ -1,6 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace gpubridge::gpu::compiler {
@@ -12,5 +15,12 @@ namespace gpubridge::gpu::compiler {
 /// not every kernel has it. This covers both, but unlike Landlock does not bind code that has
 /// taken the process over. It works only in a program that exports those functions.
 void guard_files(std::vector<std::filesystem::path> visible);
+
+/// Gives the text to read in place of a file's own, if any.
+using file_amender = std::function<std::optional<std::string>(const std::filesystem::path&)>;
+
+/// From now on, `fopen` reads what `amender` gives for a visible path, which is then kept.
+/// NVRTC's headers in memory cannot do this, as they replace a file only under one spelling.
+void amend_files(file_amender amender);
 
 } // namespace gpubridge::gpu::compiler

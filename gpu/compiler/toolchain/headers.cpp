@@ -111,7 +111,7 @@ void shield_from(const std::vector<std::string_view>& defines, std::vector<heade
 
 std::vector<header> headers_for(const source& code, const dialect& spoken,
                                 const std::vector<std::filesystem::path>& search_path) {
-  auto headers = standard_headers(search_path, spoken.whole_library ? nullptr : &code);
+  auto headers = standard_headers(spoken.whole_library ? nullptr : &code);
   const directives seen(code);
   auto prelude = fmt::format("#undef NULL\n#define NULL 0L\n{}{}#include <{}>\n",
                              spoken.nvcc_types ? "" : "#define __gpubridge_nvrtc_types\n",

@@ -19,6 +19,8 @@ struct dialect {
   bool nvcc_functions = true;
   /// A test for a macro such as `M_PI` or `__linux__`, or for a system header, finds it.
   bool nvcc_macros = true;
+  /// A `-std` before C++17 is kept to.
+  bool older_standard = true;
   /// Whether `std` sees all of libcu++, or just its common names.
   bool whole_library = true;
 

@@ -29,6 +29,18 @@ bool is_type_mismatch(const diagnostic& problem) {
          std::ranges::any_of(signs, [&](auto sign) { return contains(problem.message, sign); });
 }
 
+bool is_older_standard(std::string_view flag) {
+  return flag.ends_with("std=c++11") || flag.ends_with("std=c++14");
+}
+
+/// Whether there is an error in a header that is not the source's own.
+bool fails_in_library(const source& code, const attempt& failed) {
+  return std::ranges::any_of(failed.log.diagnostics, [&](const diagnostic& problem) {
+    return problem.level == severity::error && problem.file != code.name &&
+           std::ranges::count(code.options.headers, problem.file, &header::name) == 0;
+  });
+}
+
 } // namespace
 
 attempt run(const messages::compile_job& job, const nvrtc& front_end, const recipe& how) {
@@ -43,6 +55,10 @@ attempt run(const messages::compile_job& job, const nvrtc& front_end, const reci
       work.flags.push_back(std::move(flag));
     }
   };
+  if (!how.spoken.older_standard) {
+    std::erase_if(work.flags, is_older_standard);
+  }
+  add_if(how.optimized_debug, "--dopt=on");
   work.flags.push_back("-arch=" + how.architecture);
   work.flags.push_back(fmt::format("--pre-include={}", prelude_name));
   for (const auto& define : options.defines) {
@@ -96,6 +112,10 @@ bool has_main(std::string_view text) {
 }
 
 recipe amended(recipe how, const messages::compile_job& job, const attempt& failed) {
+  // NVRTC 12.6 loses the lines of some inlined calls, even in libcu++, and then rejects its own
+  // work.
+  how.optimized_debug |= job.code.options.debug_info && !job.target.is_cpu() &&
+                         contains(failed.made.log, "Broken module found");
   for (const auto& problem : failed.log.diagnostics) {
     const auto name = missing_name(problem);
     how.implicit_header |= is_implicitly_declared(name);
@@ -113,9 +133,12 @@ recipe conceded(recipe how, const source& code, const attempt& failed) {
   const auto& log = failed.made.log;
   const bool is_mismatch = std::ranges::any_of(failed.log.diagnostics, is_type_mismatch);
   auto& spoken = how.spoken;
-  if (spoken.nvcc_types && is_mismatch &&
-      (contains(log, "int64_t") || contains(log, "intptr_t") ||
-       contains(log, "gpubridge_stdint.h") || contains(log, "long"))) {
+  if (spoken.older_standard && std::ranges::any_of(code.options.flags, is_older_standard) &&
+      fails_in_library(code, failed)) {
+    spoken.older_standard = false;
+  } else if (spoken.nvcc_types && is_mismatch &&
+             (contains(log, "int64_t") || contains(log, "intptr_t") ||
+              contains(log, "gpubridge_stdint.h") || contains(log, "long"))) {
     spoken.nvcc_types = false;
   } else if (spoken.nvcc_functions &&
              (contains(log, replaced_function_prefix) || contains(log, overloads_header_name))) {
@@ -131,6 +154,7 @@ std::vector<std::string_view> departures_of(const dialect& spoken) {
   for (const auto& [kept, phrase] :
        {std::pair{spoken.nvcc_types, "with int64_t as long long, which for nvcc is long"},
         {spoken.nvcc_functions, "with NVRTC's own math overloads, which are fewer than nvcc's"},
+        {spoken.older_standard, "as C++17, which its standard headers need"},
         {spoken.nvcc_macros,
          "without the macros and headers that nvcc has, such as M_PI, __linux__ or <vector>"}}) {
     if (!kept) {

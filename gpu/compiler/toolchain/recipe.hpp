@@ -25,6 +25,7 @@ struct recipe {
   bool implicit_header = false;
   bool relocatable = false;
   bool line_info = false;
+  bool optimized_debug = false;
   bool instances = true;
 
   friend bool operator==(const recipe&, const recipe&) = default;

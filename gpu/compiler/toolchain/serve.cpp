@@ -3,6 +3,7 @@
 #include "gpu/compiler/toolchain/file_guard.hpp"
 #include "gpu/compiler/toolchain/landlock.hpp"
 #include "gpu/compiler/toolchain/node_link.hpp"
+#include "gpu/compiler/toolchain/standard_headers.hpp"
 
 namespace gpubridge::gpu::compiler {
 
@@ -20,6 +21,9 @@ int serve(const std::vector<std::string>& command_line, cpu_translator translate
   auto visible = tools.back_end.files();
   visible.push_back(front_end->include_dir());
   guard_files(visible);
+  amend_files([version = front_end->version()](const auto& file) {
+    return amended_toolkit_header(file, version);
+  });
   return serve_jobs(enter_landlock(visible), [&](const auto& job) { return build(job, tools); });
 }
 

@@ -76,22 +76,25 @@ constexpr auto library_headers = std::to_array<library_header>({
 
 /// A header of the toolkit that declares, for NVRTC alone, what a stand-in does, and otherwise.
 struct contradiction {
+  /// The end of its path.
   std::string_view toolkit_header;
   std::string_view stand_in;
 };
 
 constexpr auto contradictions = std::to_array<contradiction>({
-    {"cuda/std/__cstddef/types.h", "gpubridge_offsetof.h"},
-    {"cuda/std/__cuda/climits_prelude.h", "gpubridge_limits.h"},
-    {"cuda/std/__cuda/cstddef_prelude.h", "gpubridge_offsetof.h"},
-    {"cuda/std/climits", "gpubridge_limits.h"},
-    {"cuda/std/cstdint", "gpubridge_stdint.h"},
-    {"cuda/std/detail/libcxx/include/cmath", "gpubridge_infinity.h"},
-    {"cuda_awbarrier_helpers.h", "gpubridge_stdint.h"},
-    {"cuda_pipeline_helpers.h", "gpubridge_stdint.h"},
+    {"/__cstddef/types.h", "gpubridge_offsetof.h"},
+    {"/__cuda/climits_prelude.h", "gpubridge_limits.h"},
+    {"/__cuda/cstddef_prelude.h", "gpubridge_offsetof.h"},
+    {"/__cuda/cstdint_prelude.h", "gpubridge_stdint.h"},
+    {"/cuda/std/climits", "gpubridge_limits.h"},
+    {"/cuda/std/cstddef", "gpubridge_offsetof.h"},
+    {"/cuda/std/cstdint", "gpubridge_stdint.h"},
+    {"/cuda_awbarrier_helpers.h", "gpubridge_stdint.h"},
+    {"/cuda_pipeline_helpers.h", "gpubridge_stdint.h"},
+    {"/detail/libcxx/include/cmath", "gpubridge_infinity.h"},
 });
 
-/// The name that a `#define`, or a type's alias outside any block, declares on this line.
+/// The name that a `#define`, or a type's alias at its very start, declares on this line.
 std::string_view name_declared_by(std::string_view line) {
   if (consume(line, "typedef ")) {
     line = take_until(line, ';');
@@ -115,26 +118,17 @@ std::set<std::string_view> names_declared_in(std::string_view stand_in) {
   return names;
 }
 
+/// `text` without the lines that declare what `stand_in` does.
 std::string deferring_to(std::string_view stand_in, std::string_view text) {
   const auto taken = names_declared_in(stand_in);
   auto amended = fmt::format("#include <{}>\n#line 1\n", stand_in);
   while (!text.empty()) {
     const auto line = take_until(text, '\n');
-    amended.append(taken.contains(name_declared_by(line)) ? "" : line) += '\n';
-  }
-  return amended;
-}
-
-std::vector<header> amended_headers(const std::vector<fs::path>& search_path) {
-  constexpr std::uint64_t max_header_bytes = 1U << 20U;
-  std::vector<header> amended;
-  for (const auto& [name, stand_in] : contradictions) {
-    for (const auto& folder : search_path) {
-      if (const auto text = os::read_file(folder / name, max_header_bytes)) {
-        amended.push_back({std::string(name), deferring_to(stand_in, *text)});
-        break;
-      }
-    }
+    const auto bare = trimmed(line);
+    // That macro declares int_fast16_t and its kin.
+    const bool is_taken =
+        taken.contains(name_declared_by(bare)) || bare.starts_with("_LIBCUDACXX_ADDITIONAL_INTS(");
+    amended.append(is_taken ? "" : line) += '\n';
   }
   return amended;
 }
@@ -155,7 +149,11 @@ std::string declarations_for(std::string_view exports, const source& code) {
 
 std::string text_of(const library_header& library, const source* only_names_in) {
   auto text =
-      fmt::format("#include <cuda/std/{}>\n#include <gpubridge_std_math.h>\n", library.name);
+      fmt::format("#if !__has_include(<cuda/std/{0}>)\n"
+                  "#error <{0}> needs a newer CUDA Toolkit: this one has no <cuda/std/{0}>\n"
+                  "#endif\n"
+                  "#include <cuda/std/{0}>\n#include <gpubridge_std_math.h>\n",
+                  library.name);
   if (only_names_in != nullptr) {
     text +=
         fmt::format("namespace std {{ {} }}\n", declarations_for(library.exports, *only_names_in));
@@ -171,10 +169,31 @@ std::string text_of(const library_header& library, const source* only_names_in) 
 
 } // namespace
 
-std::vector<header> standard_headers(const std::vector<fs::path>& search_path,
-                                     const source* only_names_in) {
-  static const auto amended = amended_headers(search_path); // A process has one toolkit.
-  auto headers = amended;
+std::optional<std::string> amended_toolkit_header(const fs::path& file, int nvrtc_version) {
+  const auto path = file.lexically_normal().string();
+  const auto* clash = std::ranges::find_if(contradictions, [&](const contradiction& each) {
+    return path.ends_with(each.toolkit_header);
+  });
+  // Before CUDA 12.6, libcu++ includes its own headers as "climits" and the like, and NVRTC would
+  // take the stand-ins of those names.
+  const bool has_bare_includes = nvrtc_version < 1206 && contains(path, "/include/cuda/");
+  if (clash == contradictions.end() && !has_bare_includes) {
+    return std::nullopt;
+  }
+  constexpr std::uint64_t max_header_bytes = 1U << 20U;
+  auto text = os::read_file(file, max_header_bytes);
+  if (!text) {
+    return std::nullopt;
+  }
+  if (has_bare_includes) {
+    replace_all(*text, "include \"", "include \"./");
+  }
+  return clash != contradictions.end() ? deferring_to(clash->stand_in, *text) : std::move(*text);
+}
+
+std::vector<header> standard_headers(const source* only_names_in) {
+  std::vector<header> headers;
+  headers.reserve(written_shims.size() + library_headers.size());
   for (const auto& [name, text] : written_shims) {
     headers.push_back({std::string(name), std::string(text)});
   }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,11 +19,13 @@ inline constexpr std::string_view overloads_header_name = "gpubridge_overloads.h
 /// What that header puts before the names of the functions that it replaces.
 inline constexpr std::string_view replaced_function_prefix = "__as_nvcc_";
 
-/// Stand-ins for the standard library, and amended copies of those headers in `search_path` that
-/// would contradict them. `std` sees all of libcu++, or with `only_names_in` just the common names
-/// that this source mentions, which `using namespace std` cannot make ambiguous.
-std::vector<header> standard_headers(const std::vector<std::filesystem::path>& search_path,
-                                     const source* only_names_in);
+/// Stand-ins for the standard library. `std` sees all of libcu++, or with `only_names_in` just the
+/// common names that this source mentions, which `using namespace std` cannot make ambiguous.
+std::vector<header> standard_headers(const source* only_names_in);
+
+/// What NVRTC is to read in place of a header of the toolkit that would contradict the stand-ins.
+std::optional<std::string> amended_toolkit_header(const std::filesystem::path& file,
+                                                  int nvrtc_version);
 
 /// Whether including the implicit header may make `identifier` known.
 bool is_implicitly_declared(std::string_view identifier);

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "gpu/compiler/cache/cache_key.hpp"
+#include "gpu/compiler/installation.hpp"
 #include "messages/entry_lookup.hpp"
 #include "tests/gpu/compiler/expectations.hpp"
 
@@ -196,6 +197,46 @@ TEST_CASE("the habitual standard headers work") {
   CHECK(code->diagnostics.empty());
 }
 
+TEST_CASE("a standard header that the toolkit lacks is said to need a newer one") {
+  const auto code = try_compile({.text = "#include <numbers>\n"
+                                         "static_assert(std::numbers::pi > 3.14);\n"
+                                         "__global__ void k() {}"},
+                                sm_75);
+  const auto headers = must(gpu::compiler::find_installation()).include_dir;
+  if (exists(headers / "cuda/std/numbers") || exists(headers / "cccl/cuda/std/numbers")) {
+    CHECK(names_of(must(code)->kernels) == "k");
+  } else {
+    check_error(code, errc::compile_failed, "<numbers> needs a newer CUDA Toolkit");
+  }
+}
+
+TEST_CASE("the standard headers work with debug information, and with an older standard") {
+  const std::string text = R"(
+    #include <array>
+    #include <atomic>
+    #include <complex>
+    #include <tuple>
+    __global__ void k(double* x, std::atomic<int>* count) {
+      const std::array<double, 2> pair{{pow(x[0], 2), std::abs(std::complex<double>(x[1], 1))}};
+      x[count->fetch_add(1)] = std::get<1>(std::make_tuple(pair[0], pair[1]));
+    })";
+  CHECK(holds(compile(text, sm_90, {}, {.debug_info = true})->ptx, ".loc"));
+  for (const char* flag : {"-std=c++11", "-std=c++14"}) {
+    CAPTURE(flag);
+    const auto code = run_job({.code = {.text = text, .options = {.flags = {flag}}},
+                               .instances = {},
+                               .target = sm_90,
+                               .is_last_resort = true});
+    REQUIRE(code.has_value());
+    CHECK(std::ranges::any_of((*code)->diagnostics, [](const diagnostic& each) {
+      return holds(each.message, "only as C++17");
+    }));
+    const auto plain = compile("static_assert(__cplusplus < 201703L, \"\"); __global__ void k() {}",
+                               sm_90, {}, {.flags = {flag}});
+    CHECK(plain->diagnostics.empty());
+  }
+}
+
 TEST_CASE("what nvcc declares unasked is there, unless the source brings its own") {
   const auto unasked =
       compile("__global__ void k(float* x, uint32_t a, uint b) {"
@@ -324,7 +365,7 @@ TEST_CASE("diagnostics point at the user's file and line") {
                   sm_75),
       errc::compile_failed, "too much shared data");
   check_error(try_compile({"__device__ void f(); __global__ void k() { f(); }"}, sm_90),
-              errc::compile_failed, "Unresolved extern function");
+              errc::compile_failed, "because f() is declared but not defined:\nptxas fatal");
 }
 
 TEST_CASE("host code is named as the cause") {

@@ -12,6 +12,11 @@
 // clang-format off
 namespace std {
 
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 2 // Later, libcu++ declares them.
+template <class _Tuple> struct tuple_size;
+template <size_t _Index, class _Tuple> struct tuple_element;
+#endif
+
 template <class _Value, size_t _Size> struct __array_storage { typedef _Value type[_Size]; };
 template <class _Value> struct __array_storage<_Value, 0> {
   struct type { constexpr operator _Value*() const { return nullptr; } };

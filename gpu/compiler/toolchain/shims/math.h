@@ -4,8 +4,8 @@
 #include <gpubridge_infinity.h>
 #include <gpubridge_std_math.h>
 
-#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
-#define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000)
+#define HUGE_VALF INFINITY
+#define HUGE_VAL ((double)INFINITY)
 #define MAXFLOAT 0x1.fffffep127f
 #define FP_NAN 0
 #define FP_INFINITE 1

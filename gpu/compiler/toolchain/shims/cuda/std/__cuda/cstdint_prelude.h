@@ -1,2 +1,0 @@
-// Where CUDA 12's libcu++ declares int64_t.
-#include <gpubridge_stdint.h>
