@@ -2,6 +2,7 @@ find_package(doctest REQUIRED)
 
 # Where scripts/setup puts the tools that it does not install.
 list(APPEND CMAKE_PROGRAM_PATH ${PROJECT_SOURCE_DIR}/build/tools)
+find_program(GPUBRIDGE_ETCD etcd REQUIRED)
 
 gpubridge_add_library(test_support
   SOURCES
@@ -19,6 +20,7 @@ gpubridge_add_library(test_servers
     support/etcd_cluster.cpp
   PUBLIC gpubridge_coordination gpubridge_test_processes)
 target_compile_options(gpubridge_test_servers PRIVATE -O0)
+target_compile_definitions(gpubridge_test_servers PRIVATE ETCD="${GPUBRIDGE_ETCD}")
 
 # The preset tsan builds and runs the doctest programs in these folders.
 set(tsan_folders
@@ -67,8 +69,16 @@ if(GPUBRIDGE_WITH_CPU AND EXISTS ${cuda_12} AND NOT is_built_with_it)
   add_test(NAME cuda_12_arrays COMMAND array_statistics_test)
   add_test(NAME cuda_12_swarms
            COMMAND swarms_test --source-file=*messages_test.cpp,*queries_test.cpp)
-  set_tests_properties(cuda_12_arrays cuda_12_swarms PROPERTIES
+  add_test(NAME cuda_12_headers COMMAND compiler_source_test "--test-case=*standard header*")
+  set_tests_properties(cuda_12_arrays cuda_12_headers cuda_12_swarms PROPERTIES
     TIMEOUT 600 ENVIRONMENT "GPUBRIDGE_CUDA_ROOT=${cuda_12};GPUBRIDGE_LOG_LEVEL=off")
+endif()
+# Before 12.6, libcu++ has other files, which include each other in another way.
+if(EXISTS ${cuda_12}-12.2)
+  add_test(NAME cuda_12_2_headers
+           COMMAND compiler_source_test "--test-case=*standard header*,*supplied headers*,*unasked*")
+  set_tests_properties(cuda_12_2_headers PROPERTIES
+    TIMEOUT 600 ENVIRONMENT GPUBRIDGE_CUDA_ROOT=${cuda_12}-12.2)
 endif()
 # It reduces on the CPU device.
 if(PROJECT_IS_TOP_LEVEL AND GPUBRIDGE_INSTALL AND GPUBRIDGE_WITH_CPU)

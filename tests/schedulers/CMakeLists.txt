@@ -2,7 +2,8 @@ gpubridge_add_test(schedulers SOURCES allotment_test.cpp rendezvous_file_test.cp
                    LINK gpubridge_client gpubridge_test_processes
                    NEEDS gpubridge_cli saving_node)
 
-set(environment BIN_DIR=$<TARGET_FILE_DIR:gpubridge_cli>)
+cmake_path(GET GPUBRIDGE_ETCD PARENT_PATH etcd_dir)
+set(environment BIN_DIR=$<TARGET_FILE_DIR:gpubridge_cli> ETCD_DIR=${etcd_dir})
 if(TARGET stand_in_driver)
   add_dependencies(schedulers_test stand_in_driver)
   list(APPEND environment STAND_IN_DIR=$<TARGET_FILE_DIR:stand_in_driver>)

@@ -22,7 +22,7 @@ SKIPPED = 77
 Word = str | Path
 Environment = dict[str, str]
 
-os.environ["PATH"] = f"{os.environ['BIN_DIR']}:{os.environ['PATH']}:/usr/sbin:/sbin"
+os.environ["PATH"] = "{BIN_DIR}:{PATH}:{ETCD_DIR}:/usr/sbin:/sbin".format_map(os.environ)
 for inherited in list(os.environ):
     is_setting = inherited.startswith(("GPUBRIDGE_", "SLURM", "SBATCH_", "CUDA_VISIBLE_"))
     if is_setting and inherited != "GPUBRIDGE_CUDA_ROOT":

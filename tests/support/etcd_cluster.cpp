@@ -78,7 +78,8 @@ void etcd_cluster::start(std::size_t member, const words& flags) {
     peers.push_back(fmt::format("m{}={}", each, peer_url(each)));
   }
   auto command =
-      split(fmt::format("etcd --name m{0} --listen-client-urls {1} --advertise-client-urls {1} "
+      words{ETCD} +
+      split(fmt::format("--name m{0} --listen-client-urls {1} --advertise-client-urls {1} "
                         "--listen-peer-urls {2} "
                         "--initial-advertise-peer-urls {2} --initial-cluster {3} --data-dir",
                         member, settings_.endpoints[member], peer_url(member),
