@@ -29,6 +29,9 @@ HostData = ArrayLike | SupportsDLPack
 
 
 def export_of(source: Any, **how: object) -> object:
+    # PyTorch keeps the sign of a view like z.conj().imag apart, and exports the memory without it.
+    if hasattr(source, "is_neg") and source.is_neg():
+        raise BufferError("the tensor is a negated view; call resolve_neg() first")
     try:
         return source.__dlpack__(max_version=(1, 0), **how)
     except TypeError:  # It is older than that version.

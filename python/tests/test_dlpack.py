@@ -30,6 +30,13 @@ def test_a_tensor_of_any_strides_is_uploaded(queue, values):
     assert_array_equal(queue.upload(Foreign(values)), values, strict=True)
 
 
+def test_a_view_whose_sign_would_be_lost_is_refused(queue):
+    tensor = Foreign(VALUES)
+    tensor.is_neg = lambda: True
+    with pytest.raises(BufferError, match="resolve_neg"):
+        queue.upload(tensor)
+
+
 def test_an_embedded_buffer_is_given_without_a_copy(embedded):
     queue = embedded.device().queue()
     x = queue.upload(VALUES)
@@ -145,6 +152,10 @@ def test_pytorch(embedded, queue):
     torch.from_dlpack(x).mul_(5)
     assert x.numpy().tolist() == [5, 5, 5]
     assert embedded.scatter(torch.arange(5)).reduce("sum").get() == 10
+    negated = torch.tensor([1j, 2j]).conj().imag
+    with pytest.raises(BufferError, match="resolve_neg"):
+        embedded.scatter(negated)
+    assert embedded.scatter(negated.resolve_neg()).reduce("sum").get() == -3
 
 
 def test_jax(embedded, queue):
