@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -183,6 +185,26 @@ result<const function_table::overload*> function_table::choose(const call_step& 
     if (std::ranges::equal(each.function->parameters, call.arguments, fits)) {
       return &each;
     }
+  }
+  // The overloads that fit the most arguments say what the next one must be.
+  std::size_t position = 0;
+  std::set<std::string> wanted;
+  for (const auto& each : overloads) {
+    const auto& parameters = each.function->parameters;
+    const auto fitting = static_cast<std::size_t>(
+        std::ranges::mismatch(parameters, call.arguments, fits).in1 - parameters.begin());
+    if (parameters.size() == call.arguments.size() && fitting >= position) {
+      if (fitting > std::exchange(position, fitting)) {
+        wanted.clear();
+      }
+      wanted.insert(messages::describe(each.signature.metadata.extended.parameters[fitting]));
+    }
+  }
+  if (!wanted.empty()) {
+    return fail(errc::argument_mismatch,
+                fmt::format("argument {} of {} must be {}, but is {}", position + 1, call.function,
+                            fmt::join(wanted, " or "),
+                            messages::describe(call.arguments[position])));
   }
   const auto offers = std::views::transform(overloads, [](const overload& each) {
     return describe_all(each.signature.metadata.extended.parameters);

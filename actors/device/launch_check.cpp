@@ -142,7 +142,9 @@ misfit misfit_of_buffer(const kernel_info& kernel, std::size_t index,
   if (!accepts_buffer(wanted, given, linkage)) {
     const bool mixes_floats =
         wanted.kind == parameter_kind::pointer && messages::mixes_floats(wanted, given);
-    return mixes_floats ? "; if that is meant, say so with reinterpret() or as:TYPE:" : "";
+    return mixes_floats
+               ? "; if that is meant, say so with reinterpret(), view() in Python, or as:TYPE:"
+               : "";
   }
   if (const auto only_reads =
           given.is_read_only ? read_only_parameters(kernel) : std::vector<bool>();

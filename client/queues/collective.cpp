@@ -268,7 +268,8 @@ void group_recorder::send(const member_buffer& from, const member_buffer& to) co
   if (!check.is_member(from.member, "sender") || !check.is_member(to.member, "receiver") ||
       !check.is_at(from.member, from.data) || !check.is_at(to.member, to.data) ||
       !check.require(have_one_type(from.data, to.data), errc::argument_mismatch,
-                     "{} cannot be sent to {}; if that is meant, say so with reinterpret()",
+                     "{} cannot be sent to {}; if that is meant, say so with reinterpret(), or "
+                     "view() in Python",
                      describe(from.data), describe(to.data)) ||
       !check.passes(client::check_transfer(to.data, from.data.size_bytes()))) {
     return;

@@ -18,6 +18,15 @@ bool knows_node_of(const device_state& own, const device_state& other) {
          std::ranges::count(client->members(), other.incarnation, &node_info::incarnation) != 0;
 }
 
+bool is_of_two_clients(const device_state& one, const device_state& other) {
+  // A device that stands for a failure never had a client.
+  const auto had_one = [](const device_state& each) {
+    return std::weak_ptr<cluster_state>().owner_before(each.client) ||
+           each.client.owner_before(std::weak_ptr<cluster_state>());
+  };
+  return had_one(one) && had_one(other) && !one.has_client_of(other);
+}
+
 /// A failure such as that client's end would otherwise read like the waiting client's own.
 std::shared_ptr<shared_outcome> as_another_clients(const std::shared_ptr<event_state>& point) {
   auto told = std::make_shared<shared_outcome>();
@@ -85,7 +94,7 @@ queued_step step_to_await(const queue_state& queue, const std::shared_ptr<event_
                           messages::wait_rule rule) {
   const auto heard =
       [&](const std::shared_ptr<event_state>& of) -> std::shared_ptr<shared_outcome> {
-    return point->device->has_client_of(*queue.device) ? of : as_another_clients(of);
+    return is_of_two_clients(*point->device, *queue.device) ? as_another_clients(of) : of;
   };
   queued_step made{messages::wait_step{0, rule}, {}, {nullptr, rule}};
   if (point->peek() != nullptr) {

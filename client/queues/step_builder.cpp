@@ -288,10 +288,10 @@ result<void> check_copied_type(const any_buffer& from, const any_buffer& to) {
   if (source.form != messages::argument_form::has_pointers &&
       target.form != messages::argument_form::has_pointers &&
       messages::mixes_floats({0, parameter_kind::pointer, target.type, target.scalar}, source)) {
-    return fail(
-        errc::argument_mismatch,
-        fmt::format("{} cannot be copied to {}; if that is meant, say so with reinterpret()",
-                    messages::describe(source), messages::describe(target)));
+    return fail(errc::argument_mismatch,
+                fmt::format("{} cannot be copied to {}; if that is meant, say so with "
+                            "reinterpret(), or view() in Python",
+                            messages::describe(source), messages::describe(target)));
   }
   return {};
 }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,6 +16,7 @@ from ._future import Future
 from ._host import convert, pack, raw_bytes
 from ._types import DType, device_dtype, dtype_named, numbers_in, shown
 
+T = TypeVar("T")
 Key = int | str | np.integer[Any]
 Keys = Sequence[Key] | NDArray[Any]
 
@@ -124,7 +125,8 @@ class Handler:
     def broadcast(self, message: object = _NOTHING) -> None:
         """Sends to every actor that exists when the message reaches its partition."""
         dtype = self._type_of(message)
-        self._core.broadcast(b"" if dtype is None else pack(message, dtype))
+        bits = b"" if dtype is None else self._checked("message", pack, message, dtype)
+        self._core.broadcast(bits)
 
     def _type_of(self, message: object) -> DType | None:
         dtype = self._types.message
@@ -133,14 +135,23 @@ class Handler:
             raise ArgumentMismatchError(f"{self._name} takes {wanted}")
         return dtype
 
+    def _checked(self, role: str, make: Callable[[Any, DType], T], value: Any, dtype: DType) -> T:
+        try:
+            return make(value, dtype)
+        except ArgumentMismatchError as cause:
+            raise ArgumentMismatchError(f"the {role} for {self._name}: {cause}") from None
+
     def _batch(self, key: Any, message: Any) -> tuple[object, object]:
         dtype = self._type_of(message)
         if isinstance(key, int | str | np.integer):
             number = key_of(key) if isinstance(key, str) else key
-            return pack(number, _KEY), b"" if dtype is None else pack(message, dtype)
+            return (
+                self._checked("key", pack, number, _KEY),
+                b"" if dtype is None else self._checked("message", pack, message, dtype),
+            )
         if isinstance(key, list | tuple) or np.asarray(key).dtype.kind in "UO":
             key = [key_of(each) if isinstance(each, str) else each for each in key]
-        keys = np.require(convert(key, _KEY), requirements=["C", "A"])
+        keys = np.require(self._checked("keys", convert, key, _KEY), requirements=["C", "A"])
         if keys.ndim != 1:
             raise ArgumentMismatchError(f"the keys have the shape {keys.shape}, and not one axis")
         if dtype is None:
@@ -149,7 +160,7 @@ class Handler:
             given = device_dtype(message.dtype)
             if _is_laid_out_as(given, dtype):
                 message = np.ascontiguousarray(message, given).view(dtype)
-        messages = convert(message, dtype)
+        messages = self._checked("messages", convert, message, dtype)
         if messages.shape != keys.shape:
             raise ArgumentMismatchError(f"{len(keys)} keys have messages of {messages.shape}")
         return raw_bytes(keys), raw_bytes(np.ascontiguousarray(messages))

@@ -63,6 +63,10 @@ def test_what_does_not_fit_is_refused_before_it_is_sent(cluster, bank):
     ):
         with pytest.raises(gb.ArgumentMismatchError):
             wrong()
+    with pytest.raises(gb.ArgumentMismatchError, match=r"the key for deposit: .* but is -1"):
+        deposit.send(-1, 2)
+    with pytest.raises(gb.ArgumentMismatchError, match="the messages for deposit: "):
+        deposit.send([1], [2.5])
     with pytest.raises(gb.UnknownMethodError, match="deposit, pay"):
         bank.handler("steal")
     bank.flush().get()

@@ -264,6 +264,7 @@ TEST_CASE_FIXTURE(array_nodes,
   }
   check_error(scattered.reduce(sum).get(), errc::shard_lost, nodes.address(2));
   check_error(written.gather().get(), errc::shard_lost, "may have been written");
+  CHECK(scattered.reduce(sum).get().error().message.starts_with("rows "));
 
   nodes.add([&](auto& wanted) { wanted.join = nodes.address(0); });
   must(client.nodes().get());

@@ -119,12 +119,13 @@ TEST_CASE_FIXTURE(remote_functions, "a call is checked like a launch") {
               "argument 2 of scale must be a buffer of f32");
   check_error(attempt("scale", y, std::uint64_t{4096}, 2.0F), errc::argument_mismatch,
               "argument 2");
-  check_error(attempt("clamp", y, x, true, 1), errc::argument_mismatch, "is called with");
+  check_error(attempt("clamp", y, x, true, 1), errc::argument_mismatch,
+              "argument 2 of clamp must be");
   check_error(attempt("clamp", y, 1.0F, true, 1), errc::argument_mismatch, "argument 2");
   check_error(attempt("clamp", y, bounds{}, true, -1), errc::argument_mismatch,
               "outside that range");
   check_error(attempt("size", y.reinterpret(dtype::opaque)), errc::argument_mismatch,
-              "takes (a buffer of f32) or (a buffer of f64)");
+              "argument 1 of size must be a buffer of f32 or a buffer of f64");
   check_error(attempt("scale", y, commands.table<float>({x}), 2.0F), errc::argument_mismatch,
               "argument 2 of scale holds addresses");
   check_error(attempt("scale", y, x, slot<float>{}), errc::invalid_argument, "slot");

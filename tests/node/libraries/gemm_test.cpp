@@ -227,8 +227,9 @@ TEST_CASE("gemm refuses what does not fit, and leaves C alone") {
               "arguments 1 and 3 of gemm overlap");
 
   check_error(attempt({1, 1, 1}, a.reinterpret<double>(), c), errc::argument_mismatch,
-              "gemm is called with (a buffer of f64, a buffer of f32, a buffer of f32,");
-  check_error(attempt({1, 1, 1}, a, c.reinterpret<int>()), errc::argument_mismatch, "but takes");
+              "argument 2 of gemm must be a buffer of f64, but is a buffer of f32");
+  check_error(attempt({1, 1, 1}, a, c.reinterpret<int>()), errc::argument_mismatch,
+              "argument 3 of gemm must be a buffer of f32, but is a buffer of i32");
   check_error(attempt({1, 1, 1}, a.slice_bytes(2, 8), c), errc::argument_mismatch, "middle");
   CHECK(must(setup.download(c).get()) == floats(12, 5));
   must(attempt({2, 3, 2}, c.slice(0, 6), c.slice(6, 6)));
