@@ -26,6 +26,10 @@ std::string own_loopback_host() {
   return fmt::format("127.{}.{}.{}", 64 + (process >> 16U), (process >> 8U) & 255U, process & 255U);
 }
 
+std::string etcd_program() {
+  return ETCD;
+}
+
 etcd_cluster::etcd_cluster(std::size_t members, security wanted, std::string host)
     : host_(std::move(host)), members_(members) {
   if (wanted == security::mutual_tls) {
@@ -78,7 +82,7 @@ void etcd_cluster::start(std::size_t member, const words& flags) {
     peers.push_back(fmt::format("m{}={}", each, peer_url(each)));
   }
   auto command =
-      words{ETCD} +
+      words{etcd_program()} +
       split(fmt::format("--name m{0} --listen-client-urls {1} --advertise-client-urls {1} "
                         "--listen-peer-urls {2} "
                         "--initial-advertise-peer-urls {2} --initial-cluster {3} --data-dir",

@@ -13,6 +13,9 @@ namespace gpubridge::test {
 /// free when a server starts on it again.
 std::string own_loopback_host();
 
+/// The path of the program, which need not be on PATH.
+std::string etcd_program();
+
 /// Real etcd processes, by default on loopback.
 class etcd_cluster {
 public:

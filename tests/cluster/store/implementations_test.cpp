@@ -103,8 +103,8 @@ TEST_CASE("a renewal does not count if etcd's leader has lost its majority") {
 TEST_CASE("an etcd without its JSON gateway is refused by that setting's name") {
   const scratch_dir folder;
   const auto url = "http://" + own_loopback_host() + ":23790";
-  const running_program etcd(split("etcd --enable-grpc-gateway=false") +
-                             words{"--listen-client-urls", url, "--advertise-client-urls", url,
+  const running_program etcd(words{etcd_program(), "--enable-grpc-gateway=false",
+                                   "--listen-client-urls", url, "--advertise-client-urls", url,
                                    "--listen-peer-urls", "http://" + own_loopback_host() + ":23800",
                                    "--data-dir", folder.path() / "data"});
   const auto opened = must(net::open_etcd_store({.endpoints = {url}}));
