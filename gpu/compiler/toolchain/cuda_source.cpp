@@ -234,6 +234,12 @@ compile_result<device_code> compile_cuda(const compile_job& job, const nvrtc& fr
     how.relocatable = how.line_info = true;
   }
   auto tried = compile_somehow(job, front_end, how);
+  // NVRTC 12.2 drops all debug information where 12.6 fails.
+  if (job.code.options.debug_info && !job.target.is_cpu() && contains(tried.made.ptx, ".entry") &&
+      !contains(tried.made.ptx, ".loc\t")) {
+    how.optimized_debug = true;
+    tried = run(job, front_end, how);
+  }
   if (!tried.made.succeeded) {
     return tl::unexpected(explain(std::move(tried), job, front_end, how));
   }

@@ -220,7 +220,7 @@ TEST_CASE("the standard headers work with debug information, and with an older s
       const std::array<double, 2> pair{{pow(x[0], 2), std::abs(std::complex<double>(x[1], 1))}};
       x[count->fetch_add(1)] = std::get<1>(std::make_tuple(pair[0], pair[1]));
     })";
-  CHECK(holds(compile(text, sm_90, {}, {.debug_info = true})->ptx, ".loc"));
+  CHECK(holds(compile(text, sm_90, {}, {.debug_info = true})->ptx, ".loc\t"));
   for (const char* flag : {"-std=c++11", "-std=c++14"}) {
     CAPTURE(flag);
     const auto code = run_job({.code = {.text = text, .options = {.flags = {flag}}},
